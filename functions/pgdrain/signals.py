@@ -28,5 +28,6 @@ class Metric(StrEnum):
     # From the worker, on every invocation. BATCH_DURATION is its longest batch, in milliseconds.
     RANGES_DONE = "RangesDone"
     ROWS_DELETED = "RowsDeleted"
+    ROWS_SCRUBBED = "RowsScrubbed"
     BATCH_DURATION = "BatchDuration"
     LOCK_WAITS = "LockWaits"

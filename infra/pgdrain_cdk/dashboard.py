@@ -12,7 +12,7 @@ from pgdrain_cdk.paging import own_metric
 from pgdrain_cdk.queues import Queues
 
 _GRAPHS = {
-    "Rows deleted a minute": ("Sum", [Metric.ROWS_DELETED]),
+    "Rows a minute": ("Sum", [Metric.ROWS_DELETED, Metric.ROWS_SCRUBBED]),
     "Ranges done and ticks, a minute": ("Sum", [Metric.RANGES_DONE, Metric.TICKS]),
     "Longest batch (ms)": ("Maximum", [Metric.BATCH_DURATION]),
     "Lock waits a minute": ("Sum", [Metric.LOCK_WAITS]),

@@ -22,6 +22,7 @@ _from = click.option(
 @_run
 @_from
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
+@click.option("--schema", metavar="NAME", help="Only what the policy took in this schema.")
 @click.option("--into", metavar="SCHEMA", help="Make plain tables there, and touch nothing else.")
 @click.option(
     "--pace",
@@ -35,6 +36,7 @@ def restore(
     run: str | None,
     source: str | None,
     keys: tuple[str, ...],
+    schema: str | None,
     into: str | None,
     pace: str | None,
     workers: int,
@@ -51,6 +53,7 @@ def restore(
       pgdrain restore --from s3://acme/old_orders/RUN-FOLDER --into look
     """
     asked = {"run": run, "source": _source(call, source), "keys": list(keys), "into": into}
+    asked |= {} if schema is None else {"only_schema": schema}  # An older stack does not know it.
     begun = call.perform("restore", **asked, pace=pace, by=login_name() or "pgdrain")
     if said := call.text(begun, archives.first_steps):
         click.echo(said, err=True)

@@ -1,5 +1,6 @@
 """What `plan` and `apply` print."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,9 +44,16 @@ def applied(result: dict[str, Any]) -> Iterator[str]:
 def _plan(plan: dict[str, Any]) -> Iterator[str]:
     cutoff = moment(plan["cutoff"], "%Y-%m-%d %H:%M:%S UTC")
     share = f" of {plan['table_rows']:,} ({plan['share']:.1%})" if plan["estimated_rows"] else ""
-    yield from field("table", f"{plan['table']}, by {plan['column']}")
+    yield from field("table", f"{plan['table']}, by {plan['column'] or plan['expression']}")
     yield from field("cutoff", f"{cutoff} (keep {plan['keep']})")
-    yield from field("deletes", f"about {count(plan['estimated_rows'], 'row')}{share}")
+    if newest := plan.get("keep_last"):
+        groups = f"each {', '.join(plan['per'])}" if plan["per"] else "the table"
+        yield from field("keeps", f"the newest {count(newest, 'row')} of {groups}, however old")
+    verb = "scrubs" if plan.get("scrub") else "deletes"
+    yield from field(verb, f"about {count(plan['estimated_rows'], 'row')}{share}")
+    for label, lines in _details(plan).items():
+        for place, line in enumerate(lines):
+            yield from field("" if place else label, line)
     for place, line in enumerate(_family(plan)):
         yield f"  {'' if place else 'family':<10}{line}"
     if held := [f"{one['column']} in {one['table']}" for one in plan.get("exemptions", [])]:
@@ -76,10 +84,44 @@ def _plan(plan: dict[str, Any]) -> Iterator[str]:
         yield from (f"    {line}" for line in some(plan["sql"].split("\n"), 40))
 
 
+def _details(plan: dict[str, Any]) -> dict[str, list[str]]:
+    return {
+        "sets": [
+            f"{one['column']} to {'NULL' if one['value'] is None else repr(one['value'])}"
+            for one in plan.get("scrub", [])
+        ],
+        "schemas": list(_schemas(plan)) if plan.get("schemas") else [],
+        "examples": list(map(_example, plan.get("examples", []))),
+    }
+
+
+def _schemas(plan: dict[str, Any]) -> Iterator[str]:
+    lines = sorted(plan["schemas"], key=lambda one: -one.get("estimated_rows", math.inf))
+    yield from some(
+        [
+            f"{one['schema']}: "
+            + ("refused" if one["refusal"] else f"about {count(one['estimated_rows'], 'row')}")
+            for one in lines
+        ]
+    )
+    yield f"The rest of this plan shows {plan['table_shown']}."
+
+
+def _example(row: dict[str, Any]) -> str:
+    key = ", ".join(map("=".join, row["key"].items()))
+    if row["error"]:
+        return f"{key}: fails. {row['error']}"
+    if row["value"] is None:
+        return f"{key}: NULL, so it never expires"
+    time = row["time"] or "no time"
+    value = time if time == row["value"] else f"{row['value']} is {time}"
+    return f"{key}: {value}, {'before the cutoff' if row['is_old'] else 'stays'}"
+
+
 def _family(plan: dict[str, Any]) -> Iterator[str]:
     """Each table stands under the one that it refers to."""
     links = plan.get("family", [])
-    yield from [plan["table"]] if links else []
+    yield from [plan.get("table_shown", plan["table"])] if links else []
     for link in links[:_MOST_LINKS]:
         rows = link["estimated_rows"]
         some_rows = "an unknown number" if rows is None else f"about {rows:,}" if rows else "none"

@@ -6,6 +6,7 @@ from typing import Any
 from pgdrain_cli.render.text import advice, count, field, moment, size, some, span, wrapped
 
 _EXACT = "%Y-%m-%d %H:%M:%S UTC"
+_MOST_CHILDREN = 100
 UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain worker`."
 
 
@@ -55,8 +56,7 @@ def waiting_for(jobs: list[dict[str, Any]]) -> Iterator[str]:
 def pace(run: dict[str, Any]) -> str:
     if tables := run.get("planning"):
         return f"planning, {tables['done']:,} of {count(tables['total'], 'table')}"
-    rows = run["rows_restored" if run["kind"] == "restore" else "rows_deleted"]
-    parts = [f"{run['progress']:.0%}", count(rows, "row")]
+    parts = [f"{run['progress']:.0%}", count(run[f"rows_{_verb(run)}"], "row")]
     if run["seconds_left"] is not None:
         parts += [
             f"{run['rows_per_second'] or 0:,} rows/s",
@@ -83,6 +83,28 @@ def delays(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "waiting", UNATTENDED.format(command)
 
 
+def _verb(run: dict[str, Any]) -> str:
+    if run["kind"] == "restore":
+        return "restored"
+    return "scrubbed" if run.get("action") == "scrub" else "deleted"
+
+
+def _schemas(run: dict[str, Any]) -> list[str]:
+    if not run.get("schemas_covered"):
+        return []
+    lines = []
+    for one in run["schemas"]:
+        said = [count(one[f"rows_{_verb(run)}"], "row")]
+        said += [f"{one['rows_blocked']:,} blocked"] if one["rows_blocked"] else []
+        if stuck := one["ranges_quarantined"]:
+            said.append(f"{count(stuck, 'range')} quarantined")
+        said += [f"refused. {one['refusal']}"] if one["refusal"] else []
+        lines.append(f"{one['schema']}: {', '.join(said)}")
+    quiet = run["schemas_covered"] - len(lines)
+    had = "had nothing to do" if run["finished_at"] else "with no row so far"
+    return [*lines, f"{quiet:,}{' more' * bool(lines)} {had}"] if quiet else lines
+
+
 def _facts(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from delays(run)
     if run["cleared"]:
@@ -98,14 +120,15 @@ def _facts(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
         return
     ranges = run["ranges"]
     yield "table", run["table"] or "not planned"
-    verb = "restored" if run["kind"] == "restore" else "deleted"
+    verb = _verb(run)
     yield from _asked(run) if verb == "restored" else [("cutoff", moment(run["cutoff"], _EXACT))]
     if run["finished_at"]:
         yield verb, f"{count(run[f'rows_{verb}'], 'row')} in {span(run['seconds'])}"
     else:
         yield "progress" if run.get("planning") else verb, pace(run)
-    for place, (table, rows) in enumerate(run.get("children", {}).items()):
-        yield "" if place else "children", f"{count(rows, 'row')} of {table}"
+    children = [f"{count(n, 'row')} of {table}" for table, n in run.get("children", {}).items()]
+    for place, line in enumerate(some(children, _MOST_CHILDREN)):
+        yield "" if place else "children", line
     if run.get("restore"):
         yield from _left_out(run)
     if run.get("rows_unlinked"):
@@ -182,7 +205,8 @@ def _lists(run: dict[str, Any]) -> dict[str, list[str]]:
     return {
         "": some(blocked, total=run["rows_blocked"]),
         "errors": some(errors),
-        "walk": some(walks),
+        "schemas": _schemas(run),
+        "walk": [] if run.get("schemas_covered") else some(walks),
         "whole": some([f"{row['table']} was {row['outcome']}" for row in run["partitions"]]),
         "exempt": some(
             [f"{name} has an exempt row, and stays" for name in run.get("partitions_exempt", [])]

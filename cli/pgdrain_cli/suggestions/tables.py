@@ -13,7 +13,7 @@ from pgdrain.errors import Busy, Refused
 from pgdrain.monitoring import views
 from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Code, Notice
-from pgdrain.operations.plan import cutoff_now, session_search_path
+from pgdrain.operations.plan import scope_now, session_search_path
 from pgdrain.planning import planner, review
 from pgdrain.store import Database
 from pgdrain.tables.catalog import base_type
@@ -120,7 +120,7 @@ def _planned(
         untried = "This role lacks the privileges to plan it. Run the grants that `init` printed."
         return Suggestion(table, keys, is_expiry, [], Notice(Code.MISSING_PRIVILEGE, untried))
     try:
-        made = planner.plan(db, policy, cutoff_now(db, policy), path, approved=True)
+        made = planner.plan(db, policy, scope_now(db, policy, path), approved=True)
     except Busy as busy:
         untried = f"It was not planned, because {busy.cause}."
         return Suggestion(table, keys, is_expiry, [], Notice(Code.BUSY, untried))

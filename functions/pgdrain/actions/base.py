@@ -18,6 +18,7 @@ class Action(ABC):
     """
 
     privileges: tuple[str, ...]  # that the role needs on the policy's table
+    deletes = True  # the rows that it counts
     tallies = False  # its statement is a query for its counts, in the form of pgdrain.tally
     runs_on_server = True  # A batch needs nothing from the worker between its statement and COMMIT.
 

@@ -89,7 +89,7 @@ class _Statement:
         return self._with(self._read(condition), [found.from_roots(_ROOTS)], count)
 
     def _read(self, condition: sql.Composable) -> sql.Composed:
-        return self._table.select(sql.SQL(self._columns(ROOT)), condition, self._table.expired())
+        return self._table.select(sql.SQL(self._columns(ROOT)), self._table.expired(condition))
 
     def _with(self, roots: sql.Composed, searches: list[str], last: str) -> sql.Composed:
         steps = [f"pgdrain_{n} AS ({text})" for n, (_, text) in enumerate(self._steps, 1)]

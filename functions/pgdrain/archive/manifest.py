@@ -51,11 +51,17 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     state: str  # how the run ended, or RUNNING
     reason: str | None = None
     split_families: bool = False
+    has_schemas: bool = False  # Its policy had `schemas`.
     tables: tuple[Table, ...]
 
     @property
     def own_rows(self) -> int:
         return sum(file.rows for table in self.tables if table.is_own for file in table.files)
+
+    def of_schema(self, schema: str) -> "Manifest":
+        """The part that went with one schema's rows. A child may lie in another schema."""
+        taken = [one for one in self.tables if (one.went_with or one.schema) == schema]
+        return msgspec.structs.replace(self, tables=tuple(taken))
 
     def segments(self) -> list[list[tuple[Table, File]]]:
         """The last first. In that order, no row comes before one that it refers to."""

@@ -26,6 +26,9 @@ from pgdrain.tables.shapes import Shape
 log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 32 * 2**20
 _MOST_BATCHES = 20_000  # in a segment
+_MOST_TABLES = (
+    32  # in a segment, beyond its last batch's. Each is an open file until it is written.
+)
 
 
 def segment_bytes(limits: Limits) -> int:
@@ -109,7 +112,8 @@ def _first_batches(entries: list[spool.Entry], most_bytes: int) -> list[int]:
     batches, size = [], 0
     for batch, group in groupby(entries, key=lambda one: one.batch):
         own = list(group)
-        if size >= most_bytes or any(
+        is_full = size >= most_bytes or len(forms) >= _MOST_TABLES
+        if is_full or any(
             forms.setdefault(shapes[one.shape].names, one.shape) != one.shape for one in own
         ):
             break
@@ -185,6 +189,7 @@ def manifest_of(
         started_at=run.created_at,
         state=ending or manifest.RUNNING,
         reason=run.reason if ending else None,
+        has_schemas=run.sets("schemas"),
         split_families=run.sets("split_families"),
         tables=tuple(sorted(tables, key=lambda table: not table.is_own)),
     )

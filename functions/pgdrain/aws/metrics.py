@@ -30,6 +30,7 @@ def report_work(counters: Counters) -> None:
         {
             Metric.RANGES_DONE: counters.ranges_done,
             Metric.ROWS_DELETED: counters.rows_deleted,
+            Metric.ROWS_SCRUBBED: counters.rows_scrubbed,
             Metric.LOCK_WAITS: counters.lock_waits,
             Metric.BATCH_DURATION: counters.longest_batch_seconds * 1000,
         }

@@ -11,6 +11,9 @@ _SYNONYMS = {
     "schedule": ("cron",),
     "where": ("filter", "condition"),
     "batch_rows": ("batch_size",),
+    "keep_last": ("keep_latest", "keep_newest", "keep_min", "min_rows"),
+    "per": ("group_by", "partition_by"),
+    "scrub": ("anonymize", "anonymise", "redact", "mask", "nullify"),
 }
 
 

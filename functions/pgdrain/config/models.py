@@ -1,6 +1,7 @@
 """Policies, jobs and the database's limits, and the JSON in which the control tables keep them."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,8 +24,10 @@ KEYS_ADDED_IN: dict[str, int] = {
     **dict.fromkeys(("pace", "window"), 3),
     **dict.fromkeys(("children", "unlink", "split_families"), 4),
     **dict.fromkeys(("archive", "max_spool"), 5),
+    **dict.fromkeys(("expression", "keep_last", "per", "scrub", "schemas"), 6),
 }
-MAX_RELATED = 100  # entries in `children`, and in `unlink`
+MAX_RELATED = 100  # entries in each of `children`, `unlink`, `scrub` and `schemas`
+MAX_PER = 4  # The SQL doubles in length with each of these columns that can be NULL.
 
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
@@ -58,13 +61,25 @@ class Child(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     parent: Text | None = None
 
 
+class Constant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """An entry of `scrub` whose column gets a value instead of NULL."""
+
+    column: Text
+    value: str | bool | int | float
+
+
 class Policy(Scheduled, frozen=True, kw_only=True):
     table: Text
-    column: Text
+    column: Text | None = None
     keep: Duration
+    expression: str | None = None
+    schemas: Text | tuple[Text, ...] | None = None
     column_timezone: str = "UTC"
-    column_unit: Literal["s", "ms", "us"] | None = None
+    column_unit: Literal["s", "ms", "us", "ns"] | None = None
     where: str | None = None
+    keep_last: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    per: tuple[Text, ...] = ()
+    scrub: tuple[Text | Constant, ...] | None = None
     children: tuple[Text | Child, ...] = ()
     unlink: tuple[Text, ...] = ()
     split_families: bool = False
@@ -79,36 +94,64 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     max_blocked_rows: Annotated[int, Meta(ge=0, le=1_000_000)] = 1000
     hold_above: Annotated[float, Meta(ge=0, le=1)] = 0.9
 
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        """Those of `schemas`, however it is written."""
+        return (self.schemas,) if isinstance(self.schemas, str) else self.schemas or ()
+
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from super().faults()
-        if self.where is not None and not self.where.strip():
-            yield (
-                "where",
-                "is empty. Write a condition, or remove the key to take all expired rows.",
-            )
-        if self.where and self.partitions != "rows":
-            yield (
-                "partitions",
-                f'"{self.partitions}" takes whole partitions, so it cannot obey `where`. '
-                'Remove `where`, or set partitions = "rows".',
-            )
-        for key, entries in (("children", self.children), ("unlink", self.unlink)):
-            if entries and self.partitions != "rows":
+        yield from self._faults_of_one_key()
+        yield from self._clashes()
+
+    def _faults_of_one_key(self) -> Iterator[tuple[str, str]]:
+        cures = {
+            "where": "Write a condition, or remove the key to take all expired rows.",
+            "expression": "Write SQL that gives a row's time, or use `column`.",
+            "scrub": "List the columns to blank, or remove the key to delete the rows.",
+            "schemas": 'Write a pattern such as "tenant_*", or remove the key.',
+        }
+        for key, cure in cures.items():
+            value = getattr(self, key)
+            if value == () or (isinstance(value, str) and not value.strip()):
+                yield key, f"is empty. {cure}"
+        for key in ("children", "unlink", "scrub", "schemas", "per"):
+            entries, most = getattr(self, key), MAX_PER if key == "per" else MAX_RELATED
+            if isinstance(entries, tuple) and len(entries) > most:
+                yield key, f"has {len(entries):,} entries, and the limit is {most}."
+        values = [one.value for one in self.scrub or () if isinstance(one, Constant)]
+        if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+            yield "scrub", 'holds inf or nan. Put it in quotes, as in value = "NaN".'
+
+    def _clashes(self) -> Iterator[tuple[str, str]]:
+        if self.column and self.expression:
+            yield "expression", "takes the place of `column`. Keep one of the two."
+        for key in ("where", "children", "unlink", "expression", "keep_last", "scrub"):
+            if getattr(self, key) and self.partitions != "rows":
                 yield (
                     "partitions",
                     f'"{self.partitions}" takes whole partitions, so it cannot obey `{key}`. '
                     f'Remove `{key}`, or set partitions = "rows".',
                 )
-            if len(entries) > MAX_RELATED:
-                yield key, f"has {len(entries):,} entries, and the limit is {MAX_RELATED}."
         if self.archive and self.partitions == "drop":
             yield (
                 "partitions",
                 '"drop" reads no row, so it cannot fill `archive`. Set partitions = "rows", or '
                 '"detach" to keep each old partition as a table.',
             )
+        if self.scrub and self.archive:
+            yield "scrub", "removes values, and `archive` would keep them. Remove `archive`."
+        for key in ("children", "unlink"):
+            if self.scrub and getattr(self, key):
+                yield (
+                    "scrub",
+                    f"deletes no row, so it cannot obey `{key}`. Remove `{key}`. To scrub another "
+                    "table too, give that table a policy of its own.",
+                )
         if self.split_families and not self.children:
             yield "split_families", "has nothing to split. List `children`, or remove this key."
+        if self.per and not self.keep_last:
+            yield "per", "only forms the groups for `keep_last`. Add that key, or remove this one."
 
 
 # A complete run's cutoff still holds after a change to these keys. A change to any other may bring
@@ -181,6 +224,7 @@ class Restore(Section, frozen=True, kw_only=True):
     into: str | None = None
     keys: tuple[tuple[str, ...], ...] = ()
     joins: tuple[Join, ...] = ()
+    schema: str | None = None  # only the rows that the policy took in this schema
     pace: Literal["gentle", "normal", "fast"] = "normal"
     max_attempts: Count = 5
     deadline: Duration = Duration("7 days")

@@ -118,6 +118,8 @@ def _section(kind: type[S], place: str, raw: Any, faults: list[str]) -> S | None
                 values[key] = read_value(key, given[key], field.type)
             elif field.required:
                 raise BadConfig("is missing. Add it.")
+            elif key == "column" and "expression" not in given:
+                raise BadConfig("is missing. Add it, or an `expression` that gives a row's time.")
         except Refused as error:
             faults.append(f"{place} {key}: {error}")
     is_whole = all(key in values for key, field in fields.items() if field.required)
@@ -125,6 +127,8 @@ def _section(kind: type[S], place: str, raw: Any, faults: list[str]) -> S | None
     # If a required key is missing, which only a policy can cause, still check the schedule.
     shared = {key: value for key, value in values.items() if key in Scheduled.__struct_fields__}
     found, unread = (section or Scheduled(**shared)).faults(), given.keys() - values.keys()
+    # A value that could not be read looks missing, which must not be blamed on another key too.
+    unread |= {"per"} if "keep_last" in unread else set()
     faults += [f"{place} {key}: {fault}" for key, fault in found if key not in unread]
     return section
 

@@ -21,16 +21,20 @@ _CANONICAL: dict[str, Callable[[str], str]] = {
     "timezone": lambda name: zone(name).key,
     "column_timezone": lambda name: zone(name).key,
 }
-_RELATED = {
+_LISTS = {
     "children": 'a list of tables, such as ["items", { table = "notes", on = "notes.id = t.id" }]. '
     "An entry in braces has `table`, `on` and perhaps `parent`, and no other key",
     "unlink": 'a list of columns with their tables, such as ["customers.last_order_id"]',
+    "scrub": 'a list of columns, such as ["ip", { column = "name", value = "unknown" }]. An entry '
+    "in braces has `column` and `value`, and a date or JSON goes in quotes there",
+    "per": 'a list of columns, such as ["page_id"]',
+    "schemas": 'a pattern in quotes, such as "tenant_*", or a list of them',
 }
 
 
 def read_value(key: str, raw: Any, annotation: Any) -> Any:
     kind = inspect.type_info(annotation)
-    if isinstance(kind, inspect.UnionType):  # Every union in the config is `X | None`.
+    if isinstance(kind, inspect.UnionType):  # `X | None`, or a key that is in _LISTS.
         kind = next(one for one in kind.types if not isinstance(one, inspect.NoneType))
     if any("\0" in text for text in _texts(raw)):
         raise BadConfig("holds a NUL character, which Postgres cannot store. Remove it.")
@@ -43,7 +47,7 @@ def read_value(key: str, raw: Any, annotation: Any) -> Any:
         return msgspec.convert(raw, annotation, dec_hook=_unit)
     except msgspec.ValidationError:
         shown = msgspec.json.encode(raw).decode()
-        expected = _RELATED.get(key) or _expected(kind)
+        expected = _LISTS.get(key) or _expected(kind)
         raise BadConfig(f"{shown[:80]} will not do. Write {expected}.") from None
 
 

@@ -20,6 +20,8 @@ class Claim(NamedTuple):
     spec: Json
     search_path: str
     slot: datetime
+    cutoff: datetime | None
+    schema: str | None  # of its table, under `schemas`
     payload: str | None
     target: Json
     leaf_id: int | None

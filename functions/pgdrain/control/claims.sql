@@ -56,7 +56,12 @@ where g.state in ('pending', 'queued') and r.id = g.run_id and g.id = coalesce(%
     order by id limit 1 for no key update skip locked))
 returning g.id as range_id, g.run_id, g.token, %(lease)s::float as seconds, g.attempts, g.retry,
           g.leaf_id, coalesce(g.checkpoint, g.lo) as position, g.checkpoint_at, g.lo, g.hi,
-          r.name, r.kind, r.spec, r.search_path, r.target, r.slot,
+          r.name, r.kind, r.spec, r.search_path, r.slot, r.cutoff,
+          (select schema_name from pgdrain.leaves where id = g.leaf_id) as schema,
+          coalesce((select target from pgdrain.run_schemas
+                    where run_id = r.id
+                      and name = (select schema_name from pgdrain.leaves where id = g.leaf_id)),
+                   r.target) as target,
           r.payload::text as payload,
           g.sweep, g.rows_deleted, (select plan from pgdrain.leaves where id = g.leaf_id) as plan,
           (select batch_rows from pgdrain.leaves where id = g.leaf_id) as batch_rows

@@ -11,6 +11,8 @@ class Claim(NamedTuple):
     spec: Json
     cutoff: datetime
     has_sane_cutoff: bool
+    slot: datetime
+    idle_seconds: float  # since its planning last moved on
     search_path: str
     approved: bool
     token: int

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from pgdrain.store import Transaction, query
+from pgdrain.store import Json, Transaction, query
 
 
 class Sweep(NamedTuple):
@@ -15,12 +15,14 @@ class Sweep(NamedTuple):
 class OtherRun(NamedTuple):
     name: str
     deletes_from: list[int]  # its table, and the listed ones
-    updates: list[int]  # the tables in its `unlink`
+    updates: list[int]  # the table that it scrubs, or those in its `unlink`
     is_at_work: bool
 
 
 @query
 def last(tx: Transaction, run_id: int) -> Sweep: ...
+@query
+def targets(tx: Transaction, run_id: int) -> list[Json]: ...
 @query
 def runs_beside(tx: Transaction, id: int, since: datetime) -> list[OtherRun]: ...
 @query

@@ -10,24 +10,33 @@ left join (select sweep, sum(rows_deleted) as rows_deleted, min(created_at) as c
            group by sweep order by sweep desc limit 1) g on true
 where r.id = %(run_id)s
 
+-- name: targets
+select target from pgdrain.run_targets where run_id = %(run_id)s
+
 -- name: runs_beside
 -- The other drains that have deleted rows since the given time. One is at work if a worker holds
 -- one of its ranges, or if it sweeps too and is the older, which goes first.
 with own as (select created_at from pgdrain.runs where id = %(id)s)
-select o.name,
-       (o.target ->> 'oid')::bigint || array(select jsonb_path_query(o.target, '$.children[*].oid')::bigint)
-           as deletes_from,
-       array(select jsonb_path_query(o.target, '$.unlink[*].oid')::bigint) as updates,
+select o.name, coalesce(changed.deletes_from, '{}') as deletes_from,
+       coalesce(changed.updates, '{}') as updates,
        exists (select from pgdrain.ranges
                where run_id = o.id and state = 'leased' and lease_expires_at > pgdrain.now())
            or (o.holds_back is not null and o.id < %(id)s and o.waiting_on is null
                and exists (select from pgdrain.working_runs where id = o.id)) as is_at_work
-from pgdrain.runs o
+from pgdrain.runs o, lateral (
+    select array_agg(relid::bigint) filter (where not is_update) as deletes_from,
+           array_agg(relid::bigint) filter (where is_update) as updates
+    from pgdrain.run_targets t,
+         lateral (values ('$.oid', t.target ? 'scrub'), ('$.children[*].oid', false),
+                         ('$.unlink[*].oid', true)) paths (path, is_update),
+         jsonb_path_query(t.target, path::jsonpath) relid
+    where t.run_id = o.id and t.target ->> 'oid' ~ '^[0-9]{1,10}$'
+) changed
 where o.id in (select id from pgdrain.runs where kind = 'policy' and not is_over
                union all
                select id from pgdrain.runs
                where kind = 'policy' and is_over and finished_at >= (table own))
-  and o.id <> %(id)s and o.target ->> 'oid' ~ '^[0-9]{1,10}$'
+  and o.id <> %(id)s
   and exists (select from pgdrain.ranges
               where run_id = o.id and (rows_deleted > 0 or other_rows <> '{}')
                 and checkpoint_at >= %(since)s)

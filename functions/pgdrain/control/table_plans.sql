@@ -1,13 +1,13 @@
 -- name: add
--- Each item has a table's plan and its ranges' bounds. A plan that another worker has just added
--- is skipped, with its ranges.
+-- Each item has a table's plan, its ranges' bounds and, under `schemas`, its schema. A plan that
+-- another worker has just added is skipped, with its ranges.
 with items as (
-    select item -> 0 as plan, item -> 1 as bounds, place
+    select item -> 0 as plan, item -> 1 as bounds, item ->> 2 as schema_name, place
     from jsonb_array_elements(%(items)s) with ordinality as given (item, place)
 ), added as (
-    insert into pgdrain.leaves (run_id, relid, filenode, walk, plan, replaces)
+    insert into pgdrain.leaves (run_id, relid, filenode, walk, plan, replaces, schema_name)
     select %(run_id)s, (plan ->> 'oid')::bigint, (plan ->> 'filenode')::bigint, plan ->> 'walk', plan,
-           %(replaces)s
+           %(replaces)s, coalesce(schema_name, (select schema_name from pgdrain.leaves where id = %(replaces)s))
     from items order by place
     on conflict do nothing
     returning id, relid

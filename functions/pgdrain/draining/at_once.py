@@ -72,7 +72,9 @@ class AtOnce:
         except psycopg.Error as error:
             batches.note_duration(seconds := time.monotonic() - started)
             batches.throttle.after_batch(self._expected if chunks else 0, seconds)
-            return self._after_an_error(Rejected(error), known, may_have_moved=len(chunks) > 1)
+            return self._after_an_error(
+                Rejected(error, batches.lease.target), known, may_have_moved=len(chunks) > 1
+            )
         done = list(takewhile(lambda one: one.outcome is Outcome.OK, ran))
         batches.throttle.after_batch(sum(one.total for one in done), time.monotonic() - started)
         if not done:
@@ -132,7 +134,7 @@ class AtOnce:
         if not shares:
             return None
         largest = sql.SQL("greatest({})").format(sql.SQL(", ").join(shares))
-        return tx.render(table.select(largest, chunk.condition, table.expired()))
+        return tx.render(table.select(largest, table.expired(chunk.condition)))
 
     def _learn(self, done: list[Ran], last: Chunk) -> None:
         batches, size, final = self._batches, self._size, done[-1]

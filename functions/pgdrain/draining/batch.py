@@ -104,7 +104,7 @@ class Batches:
         # Under deadlock_timeout, so that in a deadlock pgdrain gives up, and not the application.
         self.lock_timeout_ms = max(1, min(_LOCK_TIMEOUT_MS, deadlock_timeout_ms // 2))
         self.settings = {
-            "search_path": lease.search_path,
+            **lease.scope.settings(),
             "lock_timeout": str(self.lock_timeout_ms),
             "statement_timeout": str(round(limits.statement_timeout.seconds * 1000)),
             "idle_in_transaction_session_timeout": str(round(min(lease.seconds, 5) * 1000)),
@@ -145,7 +145,10 @@ class Batches:
     def note_committed(self, held: claims.Held, deleted: int) -> None:
         self.checkpoint_at = held.checkpoint_at
         self.rows_deleted += deleted
-        self.counters.rows_deleted += deleted
+        if self.action.deletes:
+            self.counters.rows_deleted += deleted
+        else:
+            self.counters.rows_scrubbed += deleted
 
     def note_duration(self, seconds: float) -> None:
         self.counters.longest_batch_seconds = max(self.counters.longest_batch_seconds, seconds)
@@ -181,7 +184,7 @@ class Batches:
                 else:
                     tx.roll_back_at_the_end()
         except psycopg.Error as error:
-            return Rejected(error)
+            return Rejected(error, self.lease.target)
         finally:
             self.note_duration(seconds := time.monotonic() - started)
             self.throttle.after_batch(batch.tried if batch else 0, seconds)

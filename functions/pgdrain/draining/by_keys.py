@@ -35,6 +35,7 @@ _MOST_SLOW_IN_A_ROW = 20  # Then the table is slow, and not some of its rows.
 _FEW_ENOUGH_TO_TRY_EACH = 32
 _MOST_TRIED_AT_ONCE = 500
 _KEPT = "A trigger or rule kept the row."
+_NOT_SCRUBBED = "A trigger or rule kept the row from taking its new values."
 _LOCKED = "The application holds a lock on the row, or on one that refers to it."
 _CHANGED_BY_A_TRIGGER = "27000"
 _LEAVE_IT_TO_THE_TRIGGER = "If a trigger deletes a table's rows, take that table out of `children`."
@@ -75,8 +76,11 @@ class ByKeys:
         most: int | None = None,
         unfiltered: bool = False,
     ) -> list[Values]:
-        expired = batch.table.predicate.old() if unfiltered else batch.table.expired()
-        query = batch.table.select(self._key.as_text(), condition, expired)
+        """With `unfiltered`, it tests nothing that can be slow or fail, and so finds more rows."""
+        table = batch.table
+        old = [] if table.target.expression else [table.predicate.old()]
+        tests = [condition, *old] if unfiltered else [table.expired(condition)]
+        query = table.select(self._key.as_text(), *tests)
         return batch.tx.all(Values, sql.SQL("{} LIMIT {}").format(query, most))
 
     def delete(
@@ -86,7 +90,7 @@ class ByKeys:
 
         With `timed_out`, they are known to be too slow together. Returns how many went.
         """
-        before, start = self._batches.counters.rows_deleted, 0
+        before, start = self._batches.rows_deleted, 0
         while start < len(keys):
             most = self._size.most_deleted
             some = keys[start : start + (most if timed_out else min(most, self._size.rows))]
@@ -99,7 +103,7 @@ class ByKeys:
                 if not isinstance(smaller, list):
                     return smaller
                 stack += smaller
-        return self._batches.counters.rows_deleted - before
+        return self._batches.rows_deleted - before
 
     def retry_blocked(self) -> Stop | None:
         """One pass over the table's blocked rows, latest first: children tend to follow parents."""
@@ -210,7 +214,7 @@ class ByKeys:
             blocked: list[New] = []
             others = []
             for key, found in zip(keys, tried, strict=False):
-                if not is_the_rows_fault(found.error_class):
+                if not is_the_rows_fault(found.error_class, lease.target):
                     others.append(key)
                 elif lease.is_retry or len(blocked) < max(room, 1):
                     why = self._explained(
@@ -277,7 +281,8 @@ class ByKeys:
             name, ctids = batch.table.name.as_string(), [ctid for (ctid,) in before]
             after = [[ctid] for ctid in catalog.current_ctids(batch.tx, name, ctids)]
         kept = self.expired_keys(batch, self._key.among(after))
-        if too_many := self._list_as_blocked(batch, [New(key, None, _KEPT) for key in kept]):
+        why = _NOT_SCRUBBED if batch.table.target.scrub else _KEPT
+        if too_many := self._list_as_blocked(batch, [New(key, None, why) for key in kept]):
             return too_many
         # A rule reports its own statement's count.
         return counts._replace(own=min(counts.own, len(before) - len(kept)))

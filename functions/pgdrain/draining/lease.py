@@ -10,6 +10,7 @@ from pgdrain.control import claims
 from pgdrain.control.batches import NOTHING, Counts
 from pgdrain.store import Transaction
 from pgdrain.tables.plan import Position, TablePlan
+from pgdrain.tables.scope import Scope
 from pgdrain.tables.target import Target
 
 
@@ -21,7 +22,7 @@ class DrainLease:
     run_id: int
     token: int
     seconds: float
-    search_path: str
+    scope: Scope
     policy: Policy
     target: Target
     plan_id: int
@@ -42,7 +43,7 @@ class DrainLease:
             run_id=claim.run_id,
             token=claim.token,
             seconds=claim.seconds,
-            search_path=claim.search_path,
+            scope=Scope(claim.search_path, claim.cutoff or claim.slot, claim.slot, claim.schema),
             policy=policy or stored_policy(claim.spec),
             target=stored_plan(Target, claim.target),
             plan=stored_plan(TablePlan, claim.plan),

@@ -7,6 +7,8 @@ import psycopg
 from pgdrain.control.batches import FAMILIES_TOO_LARGE
 from pgdrain.control.blocked_rows import LOCK_CLASSES
 from pgdrain.runs.endings import Failure, LeaseLost, Wait
+from pgdrain.tables.predicate import is_about_data
+from pgdrain.tables.target import Target
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Rejected:
     """Postgres refused a statement. The caller may try the same rows in another way."""
 
     error: psycopg.Error
+    target: Target
 
     @property
     def is_timeout(self) -> bool:
@@ -50,9 +53,11 @@ class Rejected:
 
     @property
     def is_about_a_row(self) -> bool:
-        return is_the_rows_fault(self.error.sqlstate) or self.needs_fewer_rows
+        return is_the_rows_fault(self.error.sqlstate, self.target) or self.needs_fewer_rows
 
 
-def is_the_rows_fault(sqlstate: str | None) -> bool:
+def is_the_rows_fault(sqlstate: str | None, target: Target) -> bool:
     """Class 23 is a constraint, P0 a trigger's RAISE, and 27 a trigger that changed the row."""
+    if target.expression and is_about_data(sqlstate):
+        return True
     return (sqlstate or "").startswith(("23", "27", "P0"))

@@ -10,7 +10,7 @@ from pgdrain.tables.family import loading
 def explain(db: Database, lease: DrainLease, limits: Limits) -> str:
     with db.transaction() as tx:
         family = loading.load(tx, lease.target)
-        reach = references.follow(tx, family, [lease.target.oid, lease.plan.oid])
+        reach = references.follow(tx, lease.target, family, [lease.target.oid, lease.plan.oid])
     causes = []
     if reach.triggers:
         causes.append(f"It runs the {_some(reach.triggers)}, which may be slow.")
@@ -26,8 +26,9 @@ def explain(db: Database, lease: DrainLease, limits: Limits) -> str:
         )
     causes = causes or ["Its values may be very large, or the database overloaded."]
     return (
-        f"Deleting this one row takes longer than statement_timeout ({limits.statement_timeout}). "
-        f"{' '.join(causes)} You can raise statement_timeout under [database]."
+        f"{'Scrubbing' if lease.target.scrub else 'Deleting'} this one row takes longer than "
+        f"statement_timeout ({limits.statement_timeout}). {' '.join(causes)} "
+        "You can raise statement_timeout under [database]."
     )
 
 

@@ -92,9 +92,11 @@ class Walker:
         return Next.DONE if chunk.is_last else Next.GO_ON
 
     def _keys(self, batch: Batch, chunk: Chunk, timed_out: bool) -> list[Values]:
-        # A filter may be what timed out. If so, leave it to the statements that take few rows.
+        # A filter may be what timed out, and an expression what failed. If so, leave them to the
+        # statements that take few rows.
         most = _MOST_TIED_KEYS if chunk.tie else None
-        return self._by_keys.expired_keys(batch, chunk.condition, most=most, unfiltered=timed_out)
+        unfiltered = timed_out or bool(batch.table.target.expression)
+        return self._by_keys.expired_keys(batch, chunk.condition, most=most, unfiltered=unfiltered)
 
     def _is_dense(self, batch: Batch) -> bool:
         pages = catalog.size(batch.tx, batch.table.oid).pages

@@ -6,7 +6,7 @@ from typing import Any
 
 from pgdrain.config import Config, JobSpec, Policy, to_json
 from pgdrain.config.models import KEYS_THAT_KEEP_THE_LAG
-from pgdrain.config.stored import CODE_VERSION, Unreadable, needs_version, stored_spec
+from pgdrain.config.stored import CODE_VERSION, Unreadable, needs_version, stored_spec, to_stored
 from pgdrain.control import definitions, exemptions, runs, schedules, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import Kind
@@ -14,13 +14,14 @@ from pgdrain.cron import Cron
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.operations.control import finish_archive, wait_for_batches
-from pgdrain.operations.plan import cutoff_now, session_search_path
-from pgdrain.planning import planner, review
+from pgdrain.operations.plan import described, scope_now, session_search_path
+from pgdrain.planning import review
 from pgdrain.runs import settling, states
 from pgdrain.runs.faults import Faults
 from pgdrain.store import Database, Json, Transaction, ledger, schema
 
 Spec = Policy | JobSpec
+_SECONDS_FOR_SCHEMAS = 5  # of one policy. A deploy must not wait for thousands.
 
 
 def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict[str, Any]:
@@ -55,12 +56,9 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict
     wait_for_batches(db, cancelled, and_jobs=False)
     for run_id in cancelled if config.folder else []:  # A deploy leaves this to the workers.
         finish_archive(db, run_id)
-    return changes | {
-        "migrations": migrated,
-        "cancelled_runs": cancelled,
-        "warnings": [str(notice) for notice in warnings],
-        "notices": [notice.as_json() for notice in warnings],
-    }
+    return (
+        changes | {"migrations": migrated, "cancelled_runs": cancelled} | review.in_words(warnings)
+    )
 
 
 def _settle(db: Database) -> None:
@@ -92,7 +90,7 @@ def _is_same(tx: Transaction, old: Definition, spec: Spec, path: str) -> bool:
 
 
 def _as_stored(policies: dict[str, Policy]) -> dict[str, Json]:
-    return {name: to_json(policy) for name, policy in policies.items()}
+    return {name: to_stored(policy) for name, policy in policies.items()}
 
 
 def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Spec]:
@@ -108,8 +106,9 @@ def _preflight(db: Database, policies: dict[str, Policy], path: str) -> list[Not
     refusals, warnings = [], []
     for name, policy in policies.items():
         try:
-            made = planner.plan(db, policy, cutoff_now(db, policy), path, approved=True)
-            warnings += [_about(name, one) for one in review.warnings(policy, made)]
+            scope = scope_now(db, policy, path)
+            found = described(db, policy, scope, approved=True, seconds=_SECONDS_FOR_SCHEMAS)
+            warnings += [_about(name, Notice(**one)) for one in found["notices"]]
         except Refused as refusal:
             refusals.append(_about(name, refusal.notice))
     if refusals:
@@ -127,8 +126,8 @@ def _put(tx: Transaction, name: str, spec: Spec, path: str, old: Definition | No
     kind: Kind = "policy" if isinstance(spec, Policy) else "job"
     before = old.spec if old and isinstance(old.spec, dict) else {}
     same_path = old is not None and old.search_path.rstrip() == path
-    same_rows = same_path and _picks(before) == _picks(to_json(spec))
-    definitions.put(tx, name, kind, to_json(spec), path, needs_version(spec), same_rows)
+    same_rows = same_path and _picks(before) == _picks(to_stored(spec))
+    definitions.put(tx, name, kind, to_stored(spec), path, needs_version(spec), same_rows)
     if not spec.enabled:
         return _retire(tx, name, "It was disabled in the config.")
     if old and old.kind == kind == "job":

@@ -19,6 +19,10 @@ _WHY = (
     "reusable for new rows, and returns only empty pages at the file's end. To shrink the file, "
     "use pg_repack or VACUUM FULL."
 )
+_AFTER_A_SCRUB = (
+    "UPDATE writes a new version of each row. The old values stay in the file until vacuum has "
+    "removed the old versions, and in WAL and backups for as long as you keep those."
+)
 
 
 def report(
@@ -29,6 +33,6 @@ def report(
     holders = Monitor(tx).all(views.vacuum_holders, run.first_xid, run.finished_at)
     return {
         "reusable_bytes": sum(plan.row_bytes * rows for plan, rows in deleted),
-        "note": _WHY,
+        "note": _AFTER_A_SCRUB if run.sets("scrub") else _WHY,
         "vacuum_held_by": [_HOLDERS[holder.kind].format(holder.name) for holder in holders],
     }

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg import sql
 
+from pgdrain.config import Policy
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, exemptions, settings
 from pgdrain.errors import Refused
-from pgdrain.planning import preflight
+from pgdrain.planning import preflight, schemas
 from pgdrain.store import Database
 from pgdrain.tables.catalog import FoundTable
+from pgdrain.tables.scope import Scope
 
 _SECONDS = 2  # for the rows, and again for the policies
 
@@ -46,16 +48,18 @@ def rows_covered(
     return {"rows": None, "unmatched": None}
 
 
-def policies_bound(db: Database, column_id: int) -> dict[str, Any]:
-    """`policies` is None if not all could be checked."""
+def policies_bound(db: Database, column_id: int, schema: str) -> dict[str, Any]:
+    """`schema` is the exempt table's. `policies` is None if not all could be checked."""
     with db.transaction(read_only=True) as tx:
         applied = [one for one in definitions.listing(tx) if one.kind == "policy"]
         now, stop_at = settings.get(tx).now, time.monotonic() + _SECONDS
     bound, refusals, checked = [], [], 0
     for one in takewhile(lambda _: time.monotonic() < stop_at, applied):
         try:
-            with db.transaction(read_only=True, search_path=one.search_path) as tx:
-                found = preflight.check(tx, stored_policy(one.spec), now).exemptions()
+            policy = stored_policy(one.spec)
+            scope = Scope(one.search_path, now, now, _likeliest_schema(db, policy, schema))
+            with db.transaction(read_only=True, snapshot_after=None, **scope.settings()) as tx:
+                found = preflight.check(tx, policy, scope).exemptions()
         except Refused as refusal:
             refusals += [replace(refusal.notice, policy=one.name)] if one.enabled else []
         except psycopg.Error:
@@ -67,3 +71,9 @@ def policies_bound(db: Database, column_id: int) -> dict[str, Any]:
         "policies": sorted(bound) if checked == len(applied) else None,
         "notices": [notice.as_json() for notice in refusals],
     }
+
+
+def _likeliest_schema(db: Database, policy: Policy, own: str) -> str | None:
+    """Under `schemas`, the exempt table's own. For a table that all of them share, any will do."""
+    covered = [one.schema for one in schemas.find(db, policy)] if policy.schemas else []
+    return own if own in covered else next(iter(covered), None)

@@ -68,7 +68,7 @@ def add(
         "already_exempt": len(read) - added,
         "until": ends,
         **reach.rows_covered(db, found, id, read),
-        **reach.policies_bound(db, id),
+        **reach.policies_bound(db, id, found.schema),
     }
 
 

@@ -8,9 +8,10 @@ from pgdrain.config.stored import read_stored
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import instant
-from pgdrain.planning import planner, review
+from pgdrain.planning import planner, review, schemas_review
 from pgdrain.store import Database
 from pgdrain.tables import catalog
+from pgdrain.tables.scope import Scope
 
 
 def plan(
@@ -21,9 +22,8 @@ def plan(
     for name, spec in policies.items():
         try:
             policy = read_stored(Policy, spec, "policy")
-            chosen = choose_cutoff(cutoff, cutoff_now(db, policy), policy)
-            made = planner.plan(db, policy, chosen, path, approved=False)
-            found = {"cutoff": chosen, "refusal": None} | review.describe(policy, made)
+            scope = scope_now(db, policy, path, cutoff)
+            found = {"cutoff": scope.cutoff, "refusal": None} | described(db, policy, scope)
         except Refused as refusal:
             found = {"refusal": str(refusal), "notices": [refusal.notice.as_json()]}
         plans.append({"policy": name} | found)
@@ -35,9 +35,20 @@ def session_search_path(db: Database) -> str:
         return catalog.search_path(tx)
 
 
-def cutoff_now(db: Database, policy: Policy) -> datetime:
+def scope_now(db: Database, policy: Policy, path: str, cutoff: str | None = None) -> Scope:
+    """The scope of a run that began now."""
     with db.transaction(read_only=True) as tx:
-        return catalog.cutoff(tx, str(policy.keep))
+        latest, now = (catalog.cutoff(tx, keep) for keep in (str(policy.keep), "0"))
+    return Scope(path, choose_cutoff(cutoff, latest, policy), now)
+
+
+def described(
+    db: Database, policy: Policy, scope: Scope, approved: bool = False, seconds: float = 120
+) -> dict[str, Any]:
+    """`seconds` bounds the time for a policy's `schemas`."""
+    if policy.schemas:
+        return schemas_review.describe(db, policy, scope, approved, seconds)
+    return review.describe(policy, planner.plan(db, policy, scope, approved=approved))
 
 
 def choose_cutoff(asked: str | None, latest: datetime, policy: Policy) -> datetime:

@@ -5,7 +5,16 @@ from datetime import timedelta
 from typing import Any
 
 from pgdrain.config.stored import CODE_VERSION, Unreadable, stored_plan, stored_restore
-from pgdrain.control import archives, blocked_rows, planning, ranges, runs, settings, table_plans
+from pgdrain.control import (
+    archives,
+    blocked_rows,
+    planning,
+    ranges,
+    run_schemas,
+    runs,
+    settings,
+    table_plans,
+)
 from pgdrain.control.batches import UNLINKED
 from pgdrain.control.runs import Run
 from pgdrain.control.states import WORKING, RunState
@@ -16,6 +25,7 @@ from pgdrain.notices import Code
 from pgdrain.operations import advice, disk
 from pgdrain.restoring.plan import LEFT_OUT, PRESENT, RESTORED, missing_keys
 from pgdrain.runs import states
+from pgdrain.runs.schemas import notice_of
 from pgdrain.store import Database, Transaction
 from pgdrain.tables.plan import TablePlan
 from pgdrain.tables.target import Target
@@ -40,7 +50,7 @@ def receipt(db: Database, run_id: int) -> dict[str, Any]:
             "table": run.target.get("label") if isinstance(run.target, dict) else None,
             "tables": [
                 {"table": plan.label, "walk": plan.walk, "why": plan.why}
-                | {"rows_deleted": row.rows_deleted}
+                | _own_rows(run, row.rows_deleted)
                 for plan, row in plans
                 if not plan.goes_whole
             ],
@@ -49,6 +59,7 @@ def receipt(db: Database, run_id: int) -> dict[str, Any]:
                 for plan, row in plans
                 if row.outcome and row.outcome != STAYS_ATTACHED
             ],
+            **_schemas(tx, run),
             "partitions_exempt": [p.label for p, row in plans if row.outcome == STAYS_ATTACHED],
             "blocked": [_blocked(row, by_oid[row.relid]) for row in blocked if row.relid in by_oid],
             "errors": [row._asdict() for row in ranges.in_error(tx, run_id, MOST_LISTED)],
@@ -101,7 +112,8 @@ def _summary(tx: Transaction, run: Run, totals: ranges.Totals) -> dict[str, Any]
         "finished_at": run.finished_at,
         "deadline": None if run.is_over or run.stopped_at else run.deadline_at,
         "seconds": round(seconds, 3),
-        "rows_deleted": totals.rows_deleted,
+        "action": None if run.kind != "policy" else "scrub" if run.sets("scrub") else "delete",
+        **_own_rows(run, totals.rows_deleted),
         **(counts := _restored(tx, run) if run.kind == "restore" else _family(tx, run)),
         "archive": _shown(archive) if archive else None,
         "rows_blocked": blocked,
@@ -114,12 +126,33 @@ def _summary(tx: Transaction, run: Run, totals: ranges.Totals) -> dict[str, Any]
     return found | pace | {"next_step": advice.next_step(tx, found, all_paused)}
 
 
+def _own_rows(run: Run, rows: int) -> dict[str, int]:
+    """A range counts the rows that its action took, whichever action that is."""
+    return {"rows_deleted": 0, "rows_scrubbed": 0} | {
+        "rows_scrubbed" if run.sets("scrub") else "rows_deleted": rows
+    }
+
+
+def _schemas(tx: Transaction, run: Run) -> dict[str, Any]:
+    if not run.sets("schemas"):
+        return {"schemas": None, "schemas_covered": None}
+    lines = []
+    for line in run_schemas.lines(tx, run.id):
+        refusal = notice_of(line.refusal) if line.refusal else None
+        lines.append(
+            {"schema": line.name, **_own_rows(run, line.rows), "rows_blocked": line.rows_blocked}
+            | {"ranges_quarantined": line.ranges_quarantined}
+            | {"refusal": refusal and str(refusal), "notice": refusal and refusal.as_json()}
+        )
+    covered = run.target.get("schemas") if isinstance(run.target, dict) else None
+    return {"schemas": lines, "schemas_covered": covered}
+
+
 def _family(tx: Transaction, run: Run) -> dict[str, Any]:
-    children, unlinks = {}, False
-    with suppress(Unreadable):
-        target = stored_plan(Target, run.target)
-        children, unlinks = {one.label: 0 for one in target.children}, bool(target.unlink)
-    counts = ranges.other_rows(tx, run.id) if children or unlinks else {}
+    children = {}
+    with suppress(Unreadable):  # Under `schemas`, only the tables that lost rows are listed.
+        children = {one.label: 0 for one in stored_plan(Target, run.target).children}
+    counts = ranges.other_rows(tx, run.id) if run.sets("children") or run.sets("unlink") else {}
     unlinked = counts.pop(UNLINKED, 0)
     return {"children": children | counts, "rows_unlinked": unlinked} | _NOT_A_RESTORE
 
@@ -195,7 +228,7 @@ def _planning(tx: Transaction, run: Run) -> dict[str, int] | None:
     """How many of its tables have been looked at."""
     if run.planned_at or run.is_over or not run.tables_to_plan:
         return None
-    done = planning.count_results(tx, run.id)
+    done = (run_schemas.count if run.sets("schemas") else planning.count_results)(tx, run.id)
     return {"done": min(done, run.tables_to_plan), "total": run.tables_to_plan}
 
 

@@ -15,7 +15,7 @@ from pgdrain.config import Policy, to_json
 from pgdrain.config.models import Child, Join, Restore
 from pgdrain.config.stored import stored_restore
 from pgdrain.control import archives, definitions, restores, runs, schedules, settings
-from pgdrain.errors import BadArgument, Refused
+from pgdrain.errors import BadArgument, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.operations import control, exemptions, sources
 from pgdrain.operations.lookup import find_run
@@ -28,6 +28,7 @@ from pgdrain.restoring.preflight import prepare
 from pgdrain.runs import states
 from pgdrain.store import Database, Transaction, ledger, schema
 from pgdrain.tables.family.joins import quoted
+from pgdrain.tables.scope import search_path
 
 MOST_KEYS = 1000
 _MOST_NAMED = 5
@@ -41,15 +42,17 @@ def restore(
     keys: list[str] | None = None,
     pace: Literal["gentle", "normal", "fast"] | None = None,
     by: str = "pgdrain",
+    only_schema: str | None = None,
 ) -> dict[str, Any]:
     """`run` may also be the id of a restore, which then goes on or is done again."""
     if earlier := _earlier_restore(db, run):
         found = [sources.find(db, None, place)[0] for place in earlier.sources]
         into, wanted, pace = earlier.into, earlier.keys, pace or earlier.pace
+        only_schema = earlier.schema
     else:
         with _stopping_anyway(db, None if keys or into is not None else run):
             found = sources.find(db, run, source, every=bool(keys))
-        wanted = _read_keys(keys or [], found)
+        wanted = _read_keys(keys or [], _plan(found, only_schema))
     found = [sources.finished(db, one) for one in found] if earlier else found
     name, path = found[0].manifest.policy, session_search_path(db)
     with db.transaction(search_path=path) as tx:  # A refusal undoes all of this.
@@ -62,14 +65,15 @@ def restore(
             sources=tuple(one.location for one in found),
             into=into,
             keys=wanted,
-            joins=_joins(tx, policy) if policy else (),
+            joins=_joins(tx, policy, _plan(found, only_schema), path) if policy else (),
+            schema=only_schema,
             pace=pace or (policy.pace if policy else "normal"),
         )
-        spec, retyped = prepare(tx, spec, _plan(found))
+        spec, retyped = prepare(tx, spec, _plan(found, only_schema))
     done: dict[str, Any] = {"schedule_disabled": False, "retyped": retyped}
     done |= {name: [] for name in ("cancelled_runs", "earlier_runs", "exempted")}
     if wanted and into is None:
-        done["exempted"] = _exempt(db, spec, policy, _plan(found).tables, by)
+        done["exempted"] = _exempt(db, spec, policy, _plan(found, only_schema).tables, by)
     elif into is None:
         done |= _stop_policy(db, name)
         found = [sources.finished(db, one) for one in found]  # It may have archived more meanwhile.
@@ -77,7 +81,8 @@ def restore(
             others = [id for id in archives.with_rows(tx, name) if id < found[0].manifest.run_id]
         done["earlier_runs"] = others[:_MOST_NAMED] if run == name else []
     done["is_partial"] = not wanted and found[0].manifest.state == RUNNING
-    return control.settled_receipt(db, _run_for(db, spec, _plan(found), path, began)) | done
+    run_id = _run_for(db, spec, _plan(found, only_schema), path, began)
+    return control.settled_receipt(db, run_id) | done
 
 
 @contextmanager
@@ -108,15 +113,26 @@ def _earlier_restore(db: Database, run: str | None) -> Restore | None:
     return stored_restore(found.spec) if found and found.kind == "restore" else None
 
 
-def _plan(found: list[Source]) -> Plan:
-    tables = sorted((t for one in found for t in one.manifest.tables), key=lambda t: not t.is_own)
-    return Plan(tables[0].label if tables else "", tuple(one.manifest for one in found))
+def _plan(found: list[Source], only_schema: str | None) -> Plan:
+    manifests = tuple(one.manifest for one in found)
+    if only_schema is not None:
+        manifests = tuple(one.of_schema(only_schema) for one in manifests)
+    tables = sorted((t for one in manifests for t in one.tables), key=lambda t: not t.is_own)
+    if only_schema is not None and not tables:
+        known = sorted({t.schema for one in found for t in one.manifest.tables if t.is_own})
+        hint = nearest(only_schema, known) or f" It has rows from {', '.join(known[:_MOST_NAMED])}."
+        raise BadArgument(f"--schema: the archive has no row from {only_schema}.{hint}")
+    others = len({table.schema for table in tables if table.is_own}) - 1
+    more = f", and {others:,} more in other schemas" if others > 0 else ""
+    return Plan(tables[0].label + more if tables else "", manifests)
 
 
-def _read_keys(given: list[str], found: list[Source]) -> tuple[tuple[str, ...], ...]:
+def _read_keys(given: list[str], plan: Plan) -> tuple[tuple[str, ...], ...]:
     if not given:
         return ()
-    own = [table for one in found for table in one.manifest.tables if table.is_own]
+    own = [table for table in plan.tables if table.is_own]
+    if len({table.schema for table in own}) > 1 and any(m.has_schemas for m in plan.manifests):
+        raise BadArgument("--key: each schema has keys of its own. Name one with --schema.")
     if not (key := next((table.key for table in own if table.key), None)):
         raise CannotRestore(
             "--key: the policy's table has no key, or the archive has none of its rows. Restore "
@@ -134,14 +150,18 @@ def _read_keys(given: list[str], found: list[Source]) -> tuple[tuple[str, ...], 
     return tuple(dict.fromkeys(keys))
 
 
-def _joins(tx: Transaction, policy: Policy) -> tuple[Join, ...]:
-    joins = []
-    for child in (one for one in policy.children if isinstance(one, Child)):
-        with suppress(Refused):
-            own, parent = (
-                names.find_table(tx, n) for n in (child.table, child.parent or policy.table)
-            )
-            joins.append(Join((own.schema, own.name), (parent.schema, parent.name), child.on))
+def _joins(tx: Transaction, policy: Policy, plan: Plan, path: str) -> tuple[Join, ...]:
+    joins, children = [], [one for one in policy.children if isinstance(one, Child)]
+    covered = {table.schema for table in plan.tables if table.is_own and children}
+    for first in sorted(covered) if policy.schemas else [None]:
+        tx.set(search_path=search_path(path, first))
+        for child in children:
+            with suppress(Refused):
+                own, parent = (
+                    names.find_table(tx, n) for n in (child.table, child.parent or policy.table)
+                )
+                joins.append(Join((own.schema, own.name), (parent.schema, parent.name), child.on))
+    tx.set(search_path=path)
     return tuple(joins)
 
 
@@ -153,7 +173,7 @@ def _exempt(
     for names_, key in dict.fromkeys(
         (one.names, one.key) for one in tables if one.is_own and one.key
     ):
-        times = names.spellings(policy.column) if policy else set()
+        times = names.spellings(policy.column) if policy and policy.column else set()
         column = ([name for name in key if name not in times] or list(key))[-1]
         if values := [one[key.index(column)] for one in spec.keys if len(one) == len(key)]:
             added = exemptions.add(db, quoted(*names_), quoted(column), values, _reason(spec), by)

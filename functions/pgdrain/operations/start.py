@@ -18,12 +18,13 @@ from pgdrain.operations import control
 from pgdrain.operations.lookup import control_tables, instant, lock_definition
 from pgdrain.operations.plan import choose_cutoff
 from pgdrain.operations.receipt import summary
-from pgdrain.planning import planner
+from pgdrain.planning import planner, schemas
 from pgdrain.planning.progress import Interrupted, TimeLimited
 from pgdrain.runs import plans, settling, states
 from pgdrain.runs.faults import Faults
 from pgdrain.scheduler.slots import overlap_of
 from pgdrain.store import Database, Transaction
+from pgdrain.tables.scope import Scope
 
 _PLANNING_SECONDS = 10  # What is not planned by then is left to the workers.
 
@@ -149,13 +150,19 @@ def _create(db: Database, definition: Definition, cutoff: str | None, approve: b
     with db.transaction() as tx:
         slot = settings.get(tx).now
         chosen = states.latest_cutoff(tx, definition, slot)
-    made, progress = None, TimeLimited(_PLANNING_SECONDS)
+    made, progress, has_schemas = None, TimeLimited(_PLANNING_SECONDS), False
     if chosen:  # Planned before it is created, so that a refusal leaves nothing behind.
         policy = stored_policy(definition.spec)
-        chosen = choose_cutoff(cutoff, chosen, policy)
-        approved, path = approve or definition.approved, definition.search_path
+        chosen, has_schemas = choose_cutoff(cutoff, chosen, policy), bool(policy.schemas)
+        approved, scope = (
+            approve or definition.approved,
+            Scope(definition.search_path, chosen, slot),
+        )
         with suppress(Busy, Interrupted):  # A tick or a worker plans the rest.
-            made = planner.plan(db, policy, chosen, path, approved=approved, progress=progress)
+            if policy.schemas:
+                schemas.require_one_to_pass(db, policy, scope, progress)
+            else:
+                made = planner.plan(db, policy, scope, approved=approved, progress=progress)
     with db.transaction() as tx:
         if lock_definition(tx, definition.name).applied_at != definition.applied_at:
             said = f"{definition.name} was applied anew just now. Try again."
@@ -167,6 +174,9 @@ def _create(db: Database, definition: Definition, cutoff: str | None, approve: b
         assert run_id is not None  # Only a schedule's slot can be taken.
         if made:
             plans.save(tx, run_id, made)
-        elif progress.results:
+        elif progress.results and not has_schemas:
             planning.save_results(tx, run_id, progress.target, progress.results, progress.tables)
+        claim = planning.claim(tx, run_id, 2 * _PLANNING_SECONDS) if has_schemas else None
+    if claim:  # Each schema's plan is stored with the run, so the run comes first.
+        plans.work(db, claim, progress.has_time)
     return run_id

@@ -13,10 +13,11 @@ from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.planning.choice import Choice, Chooser
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, indexes
+from pgdrain.tables import catalog, faulty_rows, indexes
 from pgdrain.tables import sample as sampling
 from pgdrain.tables.keys import CTID, Key
 from pgdrain.tables.plan import Bounds, Plain, TablePlan, WalkName
+from pgdrain.tables.predicate import is_about_data
 from pgdrain.tables.sample import Sample, TimeBudget
 from pgdrain.tables.table import Table
 from pgdrain.tables.walks import Walk, walk_of
@@ -40,6 +41,8 @@ class Analysis(msgspec.Struct, frozen=True):
     example: str  # of a batch's statement
     has_brin: bool = False
     has_groups: bool = False  # an index that allows `expiry` whenever the data does
+    failing_rows: int = 0  # as in `Sample`
+    error: str = ""
 
 
 class Facts(NamedTuple):
@@ -71,7 +74,7 @@ def analyze(
     key = own.keys[0] if own.keys else CTID
     if key == CTID and table.may_keep_rows and not table.may_read:
         raise Refused(
-            f"table: {label} has a delete trigger or rule and no key, so pgdrain must read it "
+            f"table: {label} has a trigger or rule and no key, so pgdrain must read it "
             "directly to follow the rows that are kept. As its owner, run:",
             code=Code.MISSING_PRIVILEGE,
             sql=f"GRANT SELECT ON {label} TO {catalog.current_role(tx)};",
@@ -83,7 +86,7 @@ def analyze(
     if is_idle:
         choice = Choice("expiry", "its index shows that nothing has expired", own.expiry)
     else:
-        choice = chooser.choose(policy.walk, may_use_expiry=not why_not_expiry)
+        choice = chooser.choose(policy.walk, may_use_expiry=not (why_not_expiry or sample.error))
     plan = TablePlan(
         oid=table.oid,
         label=label,
@@ -115,6 +118,8 @@ def analyze(
         example=tx.render(action_of(policy).statement(table, walk.example())),
         has_brin=own.brin is not None,
         has_groups=any(other.group for other in own.others),
+        failing_rows=sample.failing_rows,
+        error=sample.error,
     )
 
 
@@ -128,6 +133,20 @@ def sampled_pages(share: float) -> int:
 
 def _sample(tx: Transaction, facts: Facts, share: float, budget: TimeBudget) -> tuple[Sample, bool]:
     """Also says whether the table's index on the expiry column holds nothing that is old."""
+    if not facts.table.target.expression:
+        return _plain_sample(tx, facts, share, budget)
+    try:
+        with tx.savepoint():
+            return _plain_sample(tx, facts, share, budget)
+    except psycopg.Error as error:
+        if not is_about_data(error.sqlstate):
+            raise
+    return faulty_rows.take(tx, facts.table, facts.size), False
+
+
+def _plain_sample(
+    tx: Transaction, facts: Facts, share: float, budget: TimeBudget
+) -> tuple[Sample, bool]:
     table, has_index = facts.table, "expiry" in facts.indexes.walks
     is_tiny = facts.size.pages <= LEAST_SAMPLED_PAGES  # The sample reads all of it.
     is_idle = has_index and not is_tiny and _nothing_is_old(tx, facts)

@@ -15,6 +15,7 @@ from pgdrain.notices import Code, Notice
 from pgdrain.store import Transaction
 from pgdrain.tables.family import joins, loading, search
 from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
+from pgdrain.tables.keys import at_ctids
 from pgdrain.tables.table import Table
 from pgdrain.tables.target import Listed, Target, Unlinked
 
@@ -45,7 +46,7 @@ def shares(tx: Transaction, table: Table, ctids: list[str]) -> dict[Link, float 
     """For each key that blocks, the share of these rows that it holds. None if that is unknown."""
     links = table.family.with_effect(Effect.BLOCKS)
     found: dict[Link, float | None] = dict.fromkeys(links)
-    among = sql.SQL("ctid = ANY ({}::tid[])").format(ctids)
+    among = at_ctids(ctids)
     for link in (link for link in links if search.can_be_searched(table.family, link)):
         held = sql.SQL(f"({search.is_referred_to(table.family, link)})")
         with suppress(psycopg.errors.QueryCanceled), tx.limited(max(_SECONDS / len(links), 0.05)):

@@ -12,7 +12,8 @@ from pgdrain.notices import Code
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_1980 = 315_532_800
-_PER_SECOND = {"s": 1, "ms": 1000, "us": 1_000_000}
+_LEAST_BIGINT = -(2**63)
+PER_SECOND = {"s": 1, "ms": 1000, "us": 1_000_000, "ns": 1_000_000_000}
 _TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
 _NUMBERS = {
     "smallint": "bigint",
@@ -34,16 +35,12 @@ def boundary(policy: Policy, column_type: str, cutoff: datetime) -> Boundary:
     if column_type in _NUMBERS:
         return _since_1970(policy, _NUMBERS[column_type], cutoff)
     if column_type not in _TIMES:
-        raise Refused(
-            f"column: {policy.column} is of type {column_type}, which holds no point in time. "
-            "Name a timestamptz, timestamp, date or epoch number column.",
-            code=Code.BAD_COLUMN,
-        )
+        cure = "Name a timestamptz, timestamp, date or epoch number column, or use `expression`."
+        if policy.expression:
+            cure = "Make it give a timestamptz, a timestamp, a date or an epoch number."
+        raise _refusal(policy, f"is of type {column_type}, which holds no point in time. {cure}")
     if policy.column_unit:
-        raise Refused(
-            f"column_unit: {policy.column} is a {column_type}, not a number. Remove it.",
-            code=Code.BAD_COLUMN,
-        )
+        raise _refusal(policy, f"is a {column_type}, not a number. Remove it.", "column_unit")
     if column_type == "timestamp with time zone":
         return Boundary(cutoff.astimezone(UTC).isoformat(" "), "timestamptz")
     wall = _earliest_wall_time(cutoff, policy.column_timezone)
@@ -54,15 +51,23 @@ def boundary(policy: Policy, column_type: str, cutoff: datetime) -> Boundary:
 
 def _since_1970(policy: Policy, number_type: str, cutoff: datetime) -> Boundary:
     if policy.column_unit is None:
-        raise Refused(
-            f"column: {policy.column} is a number, so pgdrain must be told what it counts since "
-            '1970. Set column_unit to "s", "ms" or "us".',
-            code=Code.BAD_COLUMN,
+        raise _refusal(
+            policy,
+            "is a number, so pgdrain must be told what it counts since 1970. "
+            'Set column_unit to "s", "ms", "us" or "ns".',
         )
-    scale = _PER_SECOND[policy.column_unit]
+    scale = PER_SECOND[policy.column_unit]
     exact = Decimal((cutoff - _EPOCH) // timedelta(microseconds=1)) * scale / 1_000_000
+    exact = max(exact, Decimal(_LEAST_BIGINT))  # which nanoseconds reach in the year 1677
     bound = str(math.ceil(exact)) if number_type == "bigint" else f"{exact:f}"
     return Boundary(bound, number_type, floor=str(_YEAR_1980 * scale))
+
+
+def _refusal(policy: Policy, fault: str, key: str = "") -> Refused:
+    if policy.expression:
+        about = f"{key}: the expression's value" if key else "expression: its value"
+        return Refused(f"{about} {fault}", code=Code.BAD_EXPRESSION)
+    return Refused(f"{key or 'column'}: {policy.column} {fault}", code=Code.BAD_COLUMN)
 
 
 def _earliest_wall_time(cutoff: datetime, zone_name: str) -> datetime:

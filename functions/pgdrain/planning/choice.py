@@ -15,6 +15,7 @@ from pgdrain.tables.keys import Columns, Key
 from pgdrain.tables.plan import Bounds, WalkName
 from pgdrain.tables.sample import Sample
 from pgdrain.tables.table import Table
+from pgdrain.tables.target import Newest
 from pgdrain.tables.walks.grouped import ranges_of_groups
 
 _FEW_ROWS = 0.025  # Up to this share of scattered rows, the index beats reading every page.
@@ -22,6 +23,7 @@ _FEW_PAGES = 1 / 3
 _SEARCH_SECONDS = 10  # for one search of an index. After that, the table is read page by page.
 _MOST_BYTES_THROUGH_BRIN = 4 * 2**30
 _LEAST_STRETCH = 32  # pages
+_MOVES_ROWS = "this policy's deletes may update its other rows"
 T = TypeVar("T")
 
 
@@ -86,14 +88,16 @@ class Chooser:
         """Each way through an index, and whether it beats reading every page."""
         if not self.table.is_read_alone:
             return
+        if newest := self.table.target.newest:
+            yield from self._group_by_group(newest)
         if self.indexes.expiry:
             why, is_better = self._spread("old")
             yield Choice("expiry", why, self.indexes.expiry), is_better
-        if self.table.predicate.filters:
+        if self.table.predicate.narrowing() or self.table.target.expression:
             for other in filter(self._serves_the_filters, self.indexes.others):
                 why, is_better = self._spread("expired", other)
                 yield Choice("expiry", why, other.expiry, other, is_filtered=True), is_better
-        if self.indexes.expiry:
+        if self.indexes.expiry or newest:
             return
         for other in self.indexes.others:
             if not other.group:
@@ -104,6 +108,24 @@ class Chooser:
                 why, is_better = self._spread("old", other, visits=len(bounds))
                 choice = Choice("expiry", why, other.expiry, other, False, other.group, bounds)
                 yield choice, is_better
+
+    def _group_by_group(self, newest: Newest) -> Iterator[tuple[Choice, bool]]:
+        """In any other order, a batch may read N entries of the index for each of its rows."""
+        table, target = self.table, self.table.target
+        if not (other := next((one for one in self.indexes.others if one.group), None)):
+            return
+        nullable = [target.qualified(one.column) for one in newest.per if one.may_be_null]
+        nulls = sql.SQL(" OR ").join(sql.SQL("{} IS NULL").format(name) for name in nullable)
+        first = table.select(sql.SQL(""), sql.SQL("({})").format(nulls), target.old())
+        if target.moves_rows:
+            self._ruled_out[other.name] = _MOVES_ROWS
+        elif nullable and self._search(lambda: self.tx.run(first + sql.SQL(" LIMIT 1"))) != 0:
+            self._ruled_out[other.name] = "an old row may have NULL in a column of `per`"
+        else:
+            why = f"{other.name} holds each group's rows together"
+            is_better = self.sample.count("old") * newest.rows > self.sample.count("rows")
+            why += "" if is_better else ", but few rows are old"
+            yield Choice("expiry", why, other.expiry, other, group=other.group), is_better
 
     def _spread(self, what: str, other: Other | None = None, visits: int = 1) -> tuple[str, bool]:
         """`visits` is how many times the walk may come to each page."""
@@ -129,7 +151,7 @@ class Chooser:
 
     def _groups(self, other: Other) -> Bounds | str:
         if self.table.target.moves_rows:  # A row may change its group.
-            return "this policy's deletes may update its other rows"
+            return _MOVES_ROWS
         group, expiry = Key(self.table.target, other.group), Key(self.table.target, other.expiry)
         found = self._search(lambda: ranges_of_groups(self.tx, self.table, group, expiry))
         return f"searching it took over {_SEARCH_SECONDS} seconds" if found is None else found

@@ -14,9 +14,15 @@ _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 
-def find_table(tx: Transaction, written: str, key: str = "table") -> catalog.FoundTable:
-    """`key` is the config's key or the command's argument, for messages."""
-    rows = [catalog.find_table(tx, schema, name) for schema, name in table_spellings(written)]
+def find_table(
+    tx: Transaction, written: str, key: str = "table", schema: str | None = None
+) -> catalog.FoundTable:
+    """`key` is the config's key or the command's argument, for messages.
+
+    With `schema`, it looks there alone, and the text is only the table's own name.
+    """
+    meant = [(schema, name) for name in spellings(written)] if schema else table_spellings(written)
+    rows = [catalog.find_table(tx, *names) for names in meant]
     found = {row.label: row for row in rows if row}
     if len(found) > 1:
         raise Refused(

@@ -37,7 +37,7 @@ def sort(tx: Transaction, policy: Policy, target: Target, members: list[Member])
     if policy.partitions != "rows" and not by_expiry:
         raise Refused(
             f'partitions: "{policy.partitions}" needs a table partitioned by range on '
-            f'{target.column} alone, and {target.label} is not. Set partitions = "rows".',
+            f'{target.time_label} alone, and {target.label} is not. Set partitions = "rows".',
             code=Code.BAD_PARTITIONS,
             config='partitions = "rows"',
         )

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
 
 import psycopg
 from psycopg import sql
@@ -14,7 +13,7 @@ from pgdrain.config import Policy
 from pgdrain.control.batches import table_versions
 from pgdrain.errors import Busy, Refused
 from pgdrain.notices import Code
-from pgdrain.planning import preflight, survey
+from pgdrain.planning import examples, preflight, survey
 from pgdrain.planning.analysis import Analysis, Facts, analyze, estimate, facts_of, sampled_pages
 from pgdrain.planning.progress import Progress, TableResult
 from pgdrain.planning.references import no_replica_identity
@@ -23,7 +22,8 @@ from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import sample as sampling
 from pgdrain.tables.catalog import Member
 from pgdrain.tables.plan import Bounds, TablePlan
-from pgdrain.tables.predicate import Predicate, filters_of
+from pgdrain.tables.predicate import Predicate, filter_keys
+from pgdrain.tables.scope import Scope
 from pgdrain.tables.table import locate, locate_all
 from pgdrain.tables.target import Target
 
@@ -53,28 +53,22 @@ class TooSlow(Busy):
 
 
 def plan(
-    db: Database,
-    policy: Policy,
-    cutoff: datetime,
-    search_path: str,
-    *,
-    approved: bool,
-    progress: Progress | None = None,
+    db: Database, policy: Policy, scope: Scope, *, approved: bool, progress: Progress | None = None
 ) -> Plan:
-    return _Planner(db, policy, search_path, progress or Progress()).plan(cutoff, approved)
+    """Under `schemas`, it plans the scope's schema alone."""
+    return _Planner(db, policy, scope, progress or Progress()).plan(approved)
 
 
 @dataclass(frozen=True)
 class _Planner:
     db: Database
     policy: Policy
-    search_path: str
+    scope: Scope
     progress: Progress
-    budget: sampling.TimeBudget = field(default_factory=sampling.TimeBudget)
 
-    def plan(self, cutoff: datetime, approved: bool) -> Plan:
-        with self._reading(self.policy.table) as tx:
-            checked = preflight.check(tx, self.policy, cutoff)
+    def plan(self, approved: bool) -> Plan:
+        with self._reading(".".join(filter(None, [self.scope.schema, self.policy.table]))) as tx:
+            checked = preflight.check(tx, self.policy, self.scope)
         target, tree = checked.target, checked.tree
         self.progress.begin(target, len(tree.by_rows) + sum(len(some) for _, some in tree.whole))
         pages = max(sum(member.pages for member in tree.by_rows), 1)
@@ -95,32 +89,38 @@ class _Planner:
         if may_hold and rows > HELD_FROM_ROWS and expired > self.policy.hold_above * rows:
             about = "up to" if any(one.is_upper_bound for one in walked) else "about"
             hold = (
-                f"It would delete {about} {expired:,} of the {rows:,} rows of {target.label} "
-                f"({expired / rows:.0%}), and hold_above is {self.policy.hold_above:g}."
+                f"It would {target.verb} {about} {expired:,} of the {rows:,} rows of "
+                f"{target.label} ({expired / rows:.0%}), and hold_above is "
+                f"{self.policy.hold_above:g}."
             )
         return Plan(checked, walked, whole, expired, rows, hold, self._survey(checked, walked))
 
     def _survey(self, checked: preflight.Checked, walked: list[Analysis]) -> Survey:
-        expired = estimate(walked, "expired")
-        if self.progress.is_for_a_run or not checked.family.links:
-            return Survey()
-        if not expired:
-            return Survey(dict.fromkeys(checked.family.links, 0))
-        largest = max((one.plan for one in walked), key=lambda plan: plan.estimated_rows)
+        policy, expired, links = self.policy, estimate(walked, "expired"), checked.family.links
+        found, shows_rows = Survey(dict.fromkeys(links, 0)), policy.expression or policy.column_unit
+        if not (self.progress.surveys and walked and (shows_rows or (links and expired))):
+            return found
+        largest = max(walked, key=lambda one: (one.plan.estimated_rows, one.estimates["rows"])).plan
         with self._reading(largest.label) as tx:
-            table = locate(tx, Predicate.of(self.policy, checked.target), largest.oid)
-            return survey.take(tx, self.policy, table, expired) if table else Survey()
+            table = locate(tx, Predicate.of(policy, checked.target), largest.oid)
+            if table and links and expired:
+                found = survey.take(tx, policy, table, expired)
+            if table and shows_rows:
+                found.examples += examples.take(tx, policy, table, largest.key)
+        return found
 
     def _analyze(self, target: Target, members: list[Member], pages: int) -> list[Analysis]:
         def look(tx: Transaction, member: Member, facts: Facts) -> TableResult:
             share = member.pages / pages
             try:
                 tx.run_with_next(action_of(self.policy).explain(facts.table))
-                found = analyze(tx, self.policy, facts, member.label, share, self.budget)
+                found = analyze(tx, self.policy, facts, member.label, share, self.progress.budget)
                 if not facts.size.pages:  # No query has followed.
                     tx.run(sql.SQL("SELECT"))
             except psycopg.errors.ObjectNotInPrerequisiteState:
-                raise no_replica_identity(member.label) from None
+                raise no_replica_identity(
+                    member.label, "UPDATE" if target.scrub else "DELETE"
+                ) from None
             return TableResult(found)
 
         results = self.progress.results
@@ -196,7 +196,8 @@ class _Planner:
         try:
             with self.db.transaction(
                 read_only=True,
-                search_path=self.search_path,
+                snapshot_after=None,
+                **self.scope.settings(),
                 lock_timeout="'500ms'",
                 statement_timeout=str(round(seconds * 1000)),
             ) as tx:
@@ -208,7 +209,7 @@ class _Planner:
         except psycopg.OperationalError as error:
             raise Busy(f"the database could not read {label} ({brief(error)})") from None
         except psycopg.Error as error:
-            key = " or ".join(["table", *(one.key for one in filters_of(self.policy))])
+            key = " or ".join(["table", *filter(None, [filter_keys(self.policy).replace("`", "")])])
             raise Refused(
                 f"{key}: trying the policy on {label} failed: {brief(error)} Mend that first.",
                 code=Code.PREFLIGHT_FAILED,
@@ -225,7 +226,7 @@ def _check_together(policy: Policy, target: Target, walked: list[Analysis]) -> N
             return  # An index would not help: they are reached through their parent, by pages.
         needs = {
             "key": "a primary key, or a unique index on NOT NULL columns that all sort one way",
-            "expiry": f"a valid b-tree index that starts with {target.column}",
+            "expiry": f"a valid b-tree index that starts with {target.time_label}",
         }
         raise Refused(
             f'walk: "{policy.walk}" needs {needs[policy.walk]}, and {target.label} has none. '
@@ -235,8 +236,8 @@ def _check_together(policy: Policy, target: Target, walked: list[Analysis]) -> N
         )
     if 2 * estimate(walked, "early") > estimate(walked, "times"):
         raise Refused(
-            f'column_unit: read as "{policy.column_unit}", most values of {target.column} lie '
+            f'column_unit: read as "{policy.column_unit}", most values of {target.time_label} lie '
             "before 1980. Check the unit: times of today have 10 digits in seconds, 13 in "
-            '"ms" and 16 in "us".',
+            '"ms", 16 in "us" and 19 in "ns".',
             code=Code.BAD_COLUMN,
         )

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 
 import msgspec
 
@@ -13,13 +12,14 @@ from pgdrain.control import exemptions
 from pgdrain.control.exemptions import InForce
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.planning import names, partitions, references, related
+from pgdrain.planning import names, newest, partitions, references, related, scrubbing, times
 from pgdrain.planning.boundary import boundary
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, relations
+from pgdrain.tables import catalog, conditions, relations
 from pgdrain.tables.family import checks, exempt, loading
 from pgdrain.tables.family.graph import Family
 from pgdrain.tables.predicate import Predicate, filter_keys
+from pgdrain.tables.scope import Scope
 from pgdrain.tables.table import members_of
 from pgdrain.tables.target import Target
 
@@ -39,12 +39,12 @@ class Checked:
         return list({(one.id, one.label, one.column): one for one in found}.values())
 
 
-def check(tx: Transaction, policy: Policy, cutoff: datetime) -> Checked:
-    table = names.find_table(tx, policy.table)
-    column = names.find_column(tx, table, policy.column)
-    column_type = catalog.base_type(tx, column.type_oid)
-    bound = boundary(policy, column_type, cutoff)
+def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
+    """The transaction must have the scope's settings."""
+    table = names.find_table(tx, policy.table, schema=scope.schema)
     _require_access(tx, table, action_of(policy).privileges)
+    column, column_type = times.find(tx, policy, table)
+    bound = boundary(policy, column_type, scope.cutoff)
     members = members_of(tx, table.oid, column.name)
     oids = [member.oid for member in members]
     target = Target(
@@ -65,35 +65,52 @@ def check(tx: Transaction, policy: Policy, cutoff: datetime) -> Checked:
         children=related.children(tx, policy, table, oids),
         unlink=related.unlinked(tx, policy),
         archive=policy.archive,
+        expression=policy.expression,
+        scrub=scrubbing.columns(tx, policy, table, oids),
     )
     family = _checked_family(tx, target, oids)
-    reach = references.follow(tx, family, oids)
-    target = msgspec.structs.replace(target, moves_rows=reach.moves_rows)
+    reach = references.follow(tx, target, family, oids)
+    kept, warnings = newest.find(tx, policy, table, target, members)
+    target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
     filters = Predicate.of(policy, target).filters
-    if filters and policy.partitions != "rows":
+    if (filters or policy.expression) and policy.partitions != "rows":
         raise Refused(
             f'partitions: "{policy.partitions}" takes whole partitions, so it cannot obey '
             f'{filter_keys(policy)}. Set partitions = "rows".',
             code=Code.BAD_PARTITIONS,
             config='partitions = "rows"',
         )
-    warnings = [warning for one in filters for warning in one.check(tx, target)]
-    warnings += [*_exemptions_without_a_table(tx), *reach.warnings]
-    for trigger in relations.triggers(tx, oids):
+    warnings += [warning for one in filters for warning in one.check(tx, target)]
+    warnings += conditions.clock_warnings("expression", policy.expression or "")
+    warnings += [*scrubbing.check(tx, target, oids), *_exemptions_without_a_table(tx)]
+    warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
+    tree = partitions.sort(tx, policy, target, members)
+    return Checked(target, tree, family, reach.cascades, warnings)
+
+
+def _own_triggers(
+    tx: Transaction, policy: Policy, target: Target, oids: list[int]
+) -> Iterator[Notice]:
+    for trigger in relations.triggers(tx, oids, updated=bool(target.scrub)):
         if policy.archive and trigger.kind == "rule":
             raise Refused(
-                f"archive: {table.label} has the rule {trigger.name}, under which Postgres cannot "
+                f"archive: {target.label} has the rule {trigger.name}, under which Postgres cannot "
                 "return the deleted rows. Replace it with a trigger.",
                 code=Code.BAD_ARCHIVE,
             )
+        if target.scrub:
+            said = (
+                f"The {trigger.kind} {trigger.name} runs on each update. Check that it does not "
+                "copy the old values elsewhere, and expect smaller batches."
+            )
+            yield Notice(Code.UPDATE_TRIGGER, said)
+            continue
         skipped = "" if policy.partitions == "rows" else ", but not for partitions that go whole"
         said = (
             f"The {trigger.kind} {trigger.name} runs on each delete{skipped}. Check that it "
             "should, and expect smaller batches."
         )
-        warnings.append(Notice(Code.DELETE_TRIGGER, said))
-    tree = partitions.sort(tx, policy, target, members)
-    return Checked(target, tree, family, reach.cascades, warnings)
+        yield Notice(Code.DELETE_TRIGGER, said)
 
 
 def _checked_family(tx: Transaction, target: Target, oids: list[int]) -> Family:

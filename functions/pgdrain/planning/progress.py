@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from pgdrain.planning.analysis import Analysis
+from pgdrain.tables.sample import TimeBudget
 from pgdrain.tables.target import Target
 
 
@@ -24,12 +25,14 @@ class Progress:
 
     statement_seconds: float = 15  # the most that one statement may take
     is_for_a_run: bool = False  # If so, the control schema is there.
+    surveys: bool = True  # whether the plan is to be shown to a person
+    budget: TimeBudget = field(default_factory=TimeBudget)
     target: Target | None = None
     tables: int = 0
     results: dict[int, TableResult] = field(default_factory=dict)  # by oid
 
     def begin(self, target: Target, tables: int) -> None:
-        self.target, self.tables = target, tables
+        self.target, self.tables, self.results = target, tables, {}
 
     def keep(self, results: dict[int, TableResult]) -> None:
         self.results |= results
@@ -40,9 +43,12 @@ class Progress:
 
 class TimeLimited(Progress):
     def __init__(self, seconds: float) -> None:
-        super().__init__(is_for_a_run=True)
+        super().__init__(is_for_a_run=True, surveys=False)
         self._stop_at = time.monotonic() + seconds
 
+    def has_time(self) -> bool:
+        return time.monotonic() < self._stop_at
+
     def before_table(self) -> None:
-        if time.monotonic() > self._stop_at:
+        if not self.has_time():
             raise Interrupted

@@ -8,6 +8,7 @@ from pgdrain.store import Transaction
 from pgdrain.tables import relations
 from pgdrain.tables.family.catalog import ForeignKey
 from pgdrain.tables.family.graph import Effect, Family
+from pgdrain.tables.target import Target
 
 
 @dataclass
@@ -20,7 +21,7 @@ class References:
     moves_rows: bool = False  # a link, a trigger or a rule may update the policy's own table
 
 
-def follow(tx: Transaction, family: Family, oids: list[int]) -> References:
+def follow(tx: Transaction, target: Target, family: Family, oids: list[int]) -> References:
     """`oids` are the policy's table and its partitions."""
     found = References()
     for link in family.links:
@@ -42,7 +43,7 @@ def follow(tx: Transaction, family: Family, oids: list[int]) -> References:
                 "Check that this is meant."
             )
             found.warnings.append(Notice(Code.ON_DELETE_SET, said))
-    _check_members(tx, family, oids, found)
+    _check_members(tx, target, family, oids, found)
     found.cascades, found.acted_on = sorted(set(found.cascades)), sorted(set(found.acted_on))
     if found.cascades:
         said = (
@@ -53,9 +54,11 @@ def follow(tx: Transaction, family: Family, oids: list[int]) -> References:
     return found
 
 
-def _check_members(tx: Transaction, family: Family, own: list[int], found: References) -> None:
+def _check_members(
+    tx: Transaction, target: Target, family: Family, own: list[int], found: References
+) -> None:
     going = [oid for member in family.going for oid in family.members[member].tree]
-    triggers = relations.triggers(tx, [*own, *going])
+    triggers = relations.triggers(tx, [*own, *going], updated=bool(target.scrub))
     found.triggers = [f"{trigger.kind} {trigger.name}" for trigger in triggers]
     found.moves_rows |= bool(triggers)
     if going and (label := relations.published_without_identity(tx, going)):
@@ -66,7 +69,7 @@ def _check_members(tx: Transaction, family: Family, own: list[int], found: Refer
         if updated and (label := relations.published_without_identity(tx, member.tree, updated)):
             raise no_replica_identity(label, "UPDATE")
         if updated:
-            found.moves_rows |= bool(relations.can_move_rows(tx, own[0], [oid], updated))
+            found.moves_rows |= bool(relations.can_move_rows(tx, own[:1], [oid], updated))
         for trigger in relations.triggers(tx, member.tree, updated):
             said = (
                 f"The trigger {trigger.name} runs on each {change} in {member.label}. Check that "

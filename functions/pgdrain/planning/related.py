@@ -14,7 +14,7 @@ from pgdrain.tables import conditions
 from pgdrain.tables.catalog import FoundTable, find_table
 from pgdrain.tables.family import catalog, joins
 from pgdrain.tables.family.graph import Family, Link
-from pgdrain.tables.target import Listed, Unlinked
+from pgdrain.tables.target import Listed, Unlinked, enclosed
 
 _SECONDS_TO_TRY = 1
 
@@ -25,11 +25,21 @@ def children(
     """`tree` is the policy's table with its partitions and inheritance children."""
     written = [one if isinstance(one, str) else one.table for one in policy.children]
     tables = [_whole_table(tx, name, "children") for name in written]
+    forbidden = (*tree, catalog.whole_table(tx, own.oid)) if tables else ()
     for table in tables:
-        if table.oid in (*tree, catalog.whole_table(tx, own.oid)):
+        if table.oid in forbidden:
             raise Refused(
                 f"children: {table.label} is the policy's own table, whose rows go only when they "
                 "expire. If they refer to each other, put that column in `unlink`.",
+                code=Code.BAD_CHILDREN,
+            )
+    for entry, table in zip(policy.children, tables, strict=True):
+        is_elsewhere = policy.schemas and table.schema != own.schema
+        if is_elsewhere and isinstance(entry, Child) and table.name in names.spellings(entry.table):
+            raise Refused(
+                f"children: {own.schema_label} has no table {entry.table}, and `on` could match "
+                f"other schemas' rows in {table.label}. If they all share that table, write its "
+                "name with its schema.",
                 code=Code.BAD_CHILDREN,
             )
     return tuple(
@@ -95,7 +105,7 @@ def _matches_without_a_parent(tx: Transaction, family: Family, link: Link, on: s
     nulls = f"(SELECT (NULL::{joins.quoted(parent.schema, parent.name)}).*)"
     query = f"SELECT FROM {child}, {nulls} {joins.alias(family, link.parent)}"
     with suppress(psycopg.errors.QueryCanceled, psycopg.DataError), tx.limited(_SECONDS_TO_TRY):
-        return bool(tx.run(sql.SQL(f"{query} WHERE {joins.one_condition(on)} LIMIT 1")))
+        return bool(tx.run(sql.SQL(f"{query} WHERE {enclosed(on)} LIMIT 1")))
     return False
 
 

@@ -1,5 +1,6 @@
 """A plan in words, for a change review."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
@@ -14,7 +15,12 @@ from pgdrain.notices import Code, Notice
 from pgdrain.planning import survey
 from pgdrain.planning.analysis import Analysis, estimate
 from pgdrain.planning.planner import Plan
+from pgdrain.tables import indexes
+from pgdrain.tables.filters.unscrubbed import differs
 from pgdrain.tables.predicate import filter_keys
+from pgdrain.tables.target import Target
+
+_IS_TEXT = re.compile(r"(text|character varying(\(\d+\))?)$")
 
 
 def describe(policy: Policy, plan: Plan) -> dict[str, Any]:
@@ -24,11 +30,17 @@ def describe(policy: Policy, plan: Plan) -> dict[str, Any]:
         for table, bounds in plan.tables()
     ]
     examples = {one.plan.walk: one.example for one in reversed(plan.walked)}
-    notices = warnings(policy, plan)
+    notices, newest = warnings(policy, plan), plan.checked.target.newest
     exempt = dict.fromkeys((one.label, one.column) for one in plan.checked.exemptions())
     return {
         "table": plan.checked.target.label,
-        "column": plan.checked.target.column,
+        "column": plan.checked.target.column or None,
+        "expression": policy.expression,
+        "examples": [one._asdict() for one in plan.survey.examples],
+        "keep_last": policy.keep_last,
+        "per": [one.column for one in newest.per] if newest else [],
+        "scrub": [{"column": one.column, "value": one.value} for one in plan.checked.target.scrub],
+        "schemas": None,
         "keep": str(policy.keep),
         "enabled": policy.enabled,
         "archive": policy.archive,
@@ -45,9 +57,12 @@ def describe(policy: Policy, plan: Plan) -> dict[str, Any]:
         "cascades": plan.checked.cascades,
         "family": survey.tree(plan.checked.family, plan.survey.rows),
         "exemptions": [{"table": table, "column": column} for table, column in exempt],
-        "warnings": [str(notice) for notice in notices],
-        "notices": [notice.as_json() for notice in notices],
+        **in_words(notices),
     }
+
+
+def in_words(notices: list[Notice]) -> dict[str, Any]:
+    return {"warnings": list(map(str, notices)), "notices": [one.as_json() for one in notices]}
 
 
 def warnings(policy: Policy, plan: Plan) -> list[Notice]:
@@ -75,18 +90,26 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
         yield Notice(
             Code.THROUGH_PARENT,
             f"{_listed(indirect)} must be reached through {target.label}, so each batch also reads "
-            "the siblings. It is faster with SELECT and DELETE granted on each of them, where no "
+            "the siblings. It is faster with the same privileges granted on each of them, where no "
             "statement trigger or rule stands in the way.",
         )
     direct = [one for one in plan.walked if one.is_read_alone]
-    if bare := [one for one in direct if "expiry" not in one.walks and not one.has_brin]:
-        column = sql.Identifier(target.column).as_string()
-        each = "index each. For the first, " if len(bare) > 1 else ""
+    bare = [one for one in direct if "expiry" not in one.walks and not one.has_brin]
+    if bare and not target.newest:  # That has a warning of its own.
+        advice = indexes.advice(target, bare[0].plan.label, [target.column], where=_undone(target))
+        each = "each. This is for the first." if len(bare) > 1 else "it."
         yield Notice(
             Code.NO_EXPIRY_INDEX,
-            f"No index on {target.column} can be used, so each run reads all of {_listed(bare)}. "
-            f"If few rows expire between runs, {each}run:",
-            sql=f"CREATE INDEX CONCURRENTLY ON {bare[0].plan.label} ({column});",
+            f"No index on {target.time_label} can be used, so each run reads all of "
+            f"{_listed(bare)}. If few rows expire between runs, index {each} {advice.text}",
+            sql=advice.sql,
+        )
+    if failing := [one for one in plan.walked if one.failing_rows]:
+        yield Notice(
+            Code.EXPRESSION_FAILS,
+            f"`expression` fails for about {sum(one.failing_rows for one in failing):,} of the "
+            f"rows of {_listed(failing)}, which a run will list as blocked. One error is: "
+            f"{failing[0].error} Mend those rows, or leave them out with `where`.",
         )
     if untried := [one for one in plan.walked if one.is_upper_bound]:
         tests = filter_keys(policy) or "The search for exempt rows"
@@ -98,9 +121,18 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
     if 0 < estimate(plan.walked, "far") == estimate(plan.walked, "times"):
         yield Notice(
             Code.FAR_FUTURE,
-            f"The values of {target.column} all lie in the far future, so nothing will expire. "
+            f"The values of {target.time_label} all lie in the far future, so nothing will "
+            "expire. "
             + ("Check column_unit." if policy.column_unit else "Check how they are written."),
         )
+
+
+def _undone(target: Target) -> str:
+    """A partial index with this condition spares a scrub the rows that earlier runs have done."""
+    if any(one.value is not None and not _IS_TEXT.match(one.type) for one in target.scrub):
+        return ""  # Casting another type to text may depend on a setting, which no index allows.
+    each = (differs(sql.Identifier(one.column), one) for one in target.scrub)
+    return sql.SQL(" OR ").join(each).as_string()
 
 
 def _listed(analyses: list[Analysis]) -> str:

@@ -12,14 +12,17 @@ from psycopg import sql
 from pgdrain.config import Policy
 from pgdrain.notices import Notice
 from pgdrain.planning import blockers
+from pgdrain.planning.examples import Example
 from pgdrain.store import Transaction
 from pgdrain.tables import sample
 from pgdrain.tables.family import joins, search
 from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
+from pgdrain.tables.keys import at_ctids
 from pgdrain.tables.table import Table
 
 _SECONDS = 1.5  # for finding the sample, and again for counting its relatives
 _MOST_NAMED = 3
+_SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
 
 
 @dataclass
@@ -27,12 +30,14 @@ class Survey:
     rows: dict[Link, int | None] = field(default_factory=dict)  # estimated, or None if unknown
     cure: blockers.Cure | None = None
     warnings: list[Notice] = field(default_factory=list)
+    examples: list[Example] = field(default_factory=list)
 
 
 def take(tx: Transaction, policy: Policy, table: Table, expired_rows: int) -> Survey:
     """`table` stands for all of the policy's partitions, which hold `expired_rows` together."""
     ctids: list[str] = []
-    with suppress(psycopg.errors.QueryCanceled), tx.limited(_SECONDS):
+    # Only an `expression` can raise the others: planning has refused a `where` that does.
+    with suppress(*_SLOW_OR_FAULTY), tx.limited(_SECONDS):
         ctids = sample.some_expired(tx, table, blockers.SAMPLED_ROWS)
     shares: dict[Link, float | None] = dict.fromkeys(table.family.links)
     if ctids:
@@ -80,7 +85,7 @@ def _relatives(tx: Transaction, table: Table, ctids: list[str]) -> dict[Link, fl
         parents = "pgdrain_0" if link.parent == ROOT else found.rows(link.parent, [link])
         rows = joins.refers_to(family, link, parents)
         counts.append(f"(SELECT count(*) FROM {joins.source(family, link.child)} WHERE {rows})")
-    among = sql.SQL("ctid = ANY ({}::tid[])").format(ctids)
+    among = at_ctids(ctids)
     roots = table.select(sql.SQL(joins.columns(family, ROOT, links)), among)
     closure = f", {found.from_roots('pgdrain_0')}" if taking else ""
     query = sql.SQL("WITH RECURSIVE pgdrain_0 AS ({}){} SELECT ARRAY[{}]").format(

@@ -18,7 +18,8 @@ from pgdrain.control import restores
 from pgdrain.restoring.destination import Destination
 from pgdrain.restoring.plan import LEFT_OUT, PRESENT, RESTORED, found_key
 from pgdrain.store import Transaction
-from pgdrain.tables.family.joins import one_condition, quoted
+from pgdrain.tables.family.joins import quoted
+from pgdrain.tables.target import enclosed
 
 # Each staged row has three marks. `same` is for a skipped row that is in the table, unchanged.
 _WANTED, _SKIPPED, _SAME = _MARKS = "pgdrain_wanted", "pgdrain_skipped", "pgdrain_same"
@@ -157,7 +158,7 @@ class Staged:
                 yield child, (parent.schema, parent.name), "pgdrain_parent", " AND ".join(same)
             for join in self._restore.joins:
                 if join.table == child.table.names:
-                    yield child, join.parent, quoted(join.parent[1]), one_condition(join.on)
+                    yield child, join.parent, quoted(join.parent[1]), enclosed(join.on)
 
     def _remember_parents(self) -> None:
         marked = _WANTED if self._restore.keys else _SKIPPED

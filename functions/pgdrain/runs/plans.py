@@ -1,52 +1,39 @@
 """Gives a policy's run its ranges. This is leased work, which can stop after any table."""
 
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 
 import psycopg
 
 from pgdrain.archive import stores
-from pgdrain.config.stored import stored_plan, stored_policy
-from pgdrain.control import archives, exemptions, planning, runs, settings, table_plans, waits
+from pgdrain.config import Policy
+from pgdrain.config.stored import stored_policy
+from pgdrain.control import (
+    archives,
+    exemptions,
+    planning,
+    run_schemas,
+    runs,
+    settings,
+    table_plans,
+    waits,
+)
 from pgdrain.errors import Busy, Refused, Unreachable
 from pgdrain.notices import Code, Notice
 from pgdrain.planning.planner import Plan, TooSlow, plan
-from pgdrain.planning.progress import Interrupted, Progress, TableResult
-from pgdrain.runs import states
+from pgdrain.planning.progress import Interrupted, Progress
+from pgdrain.planning.schemas import label
+from pgdrain.planning.schemas_review import hold
+from pgdrain.runs import schemas, states
 from pgdrain.runs.faults import describe
+from pgdrain.runs.stored_progress import GoesOn, StoredProgress
 from pgdrain.store import Database, Transaction
 from pgdrain.tables.plan import Bounds, TablePlan
-from pgdrain.tables.target import Target
+from pgdrain.tables.scope import Scope
 
 log = logging.getLogger(__name__)
 _KNOWS_OTHER_INDEXES = 3  # the first CODE_VERSION that can follow `TablePlan.index`
-GoesOn = Callable[[], bool]
-
-
-class _StoredProgress(Progress):
-    """Two planners of one run find the same things, so one that lost its lease does no harm."""
-
-    def __init__(self, db: Database, run: planning.Claim, goes_on: GoesOn, seconds: float) -> None:
-        super().__init__(seconds, is_for_a_run=True)
-        self._db, self._run, self._goes_on = db, run, goes_on
-        self._has_lease: bool | None = None  # None at first, so that every turn plans one table
-
-    def begin(self, target: Target, tables: int) -> None:
-        super().begin(target, tables)
-        with self._db.transaction() as tx:
-            stored = planning.results(tx, self._run.id, target)
-        self.results = {row.relid: stored_plan(TableResult, row.found) for row in stored}
-
-    def keep(self, results: dict[int, TableResult]) -> None:
-        super().keep(results)
-        with self._db.transaction(synchronous_commit="off") as tx:
-            planning.save_results(tx, self._run.id, self.target, results, self.tables)
-            self._has_lease = planning.renew(tx, self._run.id, self._run.token, self._run.lease)
-
-    def before_table(self) -> None:
-        if self._has_lease is not None and not (self._has_lease and self._goes_on()):
-            raise Interrupted
+_TABLES_AT_ONCE = 100
 
 
 def work(
@@ -54,15 +41,20 @@ def work(
 ) -> None:
     """Plans a claimed run, until `goes_on` says no or one statement takes `most_seconds`."""
     try:
-        progress = _StoredProgress(db, run, goes_on, most_seconds or Progress.statement_seconds)
+        progress = StoredProgress(db, run, goes_on, most_seconds or Progress.statement_seconds)
         policy = stored_policy(run.spec)
         if not run.has_sane_cutoff:
             said = "Its cutoff is damaged, or lies in the future. Start a new run."
             raise Refused(said, code=Code.UNREADABLE)
-        path = run.search_path
-        made = plan(db, policy, run.cutoff, path, approved=run.approved, progress=progress)
-        with db.transaction() as tx:
-            save(tx, run.id, made)
+        scope = Scope(run.search_path, run.cutoff, run.slot)
+        if policy.schemas:
+            schemas.plan_the_rest(db, run, policy, scope, progress)
+            with db.transaction() as tx:
+                _save_schemas(tx, run.id, policy)
+        else:
+            made = plan(db, policy, scope, approved=run.approved, progress=progress)
+            with db.transaction() as tx:
+                save(tx, run.id, made)
     except Interrupted:
         pass
     except Busy as busy:
@@ -85,13 +77,30 @@ def save(tx: Transaction, run_id: int, made: Plan) -> None:
     """Does nothing if another planner has finished meanwhile."""
     if planning.finish(tx, run_id, made.checked.target, made.expired_rows):
         save_tables(tx, run_id, list(made.tables()))
-        planning.forget_results(tx, run_id)
-        if root := made.checked.target.archive:
-            archives.create(tx, run_id, root, stores.resolved(root, settings.get(tx).folder))
         if made.checked.family.exemptions:
             exemptions.follow_changes(tx)
-        if made.hold:
-            states.move(tx, states.HOLD, run_id, reason=Notice(Code.HOLD_ABOVE, made.hold))
+        _begin(tx, run_id, made.checked.target.archive, made.hold)
+
+
+def _save_schemas(tx: Transaction, run_id: int, policy: Policy) -> None:
+    runs.lock(tx, run_id)  # From here on, no other planner adds a schema.
+    each = run_schemas.planned(tx, run_id)
+    target = {"label": label(policy), "schemas": len(each)}
+    if planning.finish(tx, run_id, target, sum(one.estimated_rows for one in each)):
+        tables = [table for one in each if isinstance(one.tables, list) for table in one.tables]
+        for start in range(0, len(tables), _TABLES_AT_ONCE):
+            table_plans.add(tx, run_id, tables[start : start + _TABLES_AT_ONCE], 0)
+        run_schemas.tidy(tx, run_id)
+        exemptions.follow_changes(tx)
+        _begin(tx, run_id, policy.archive, hold([one.hold for one in each if one.hold]))
+
+
+def _begin(tx: Transaction, run_id: int, archive: str | None, why_held: str | None) -> None:
+    planning.forget_results(tx, run_id)
+    if archive:
+        archives.create(tx, run_id, archive, stores.resolved(archive, settings.get(tx).folder))
+    if why_held:
+        states.move(tx, states.HOLD, run_id, reason=Notice(Code.HOLD_ABOVE, why_held))
 
 
 def save_tables(

@@ -5,7 +5,7 @@ import logging
 from pgdrain.control import archives, blocked_rows, definitions, ranges, runs
 from pgdrain.control.states import WORKING
 from pgdrain.errors import Refused
-from pgdrain.runs import states, sweeps
+from pgdrain.runs import schemas, states, sweeps
 from pgdrain.runs.faults import Faults, Strict
 from pgdrain.store import Database, Transaction
 
@@ -48,6 +48,8 @@ def _conclude(tx: Transaction, run: runs.Run) -> None:
             ranges.add_retries(tx, run.id, totals.retries + 1, wait)
         else:
             is_drained = True
+            if run.sets("schemas"):
+                schemas.require_none_refused(tx, run.id)
         if has_archive:
             archives.set_drained(tx, run.id, is_drained)
         if is_drained and (not has_archive or archives.close_if_complete(tx, run.id)):

@@ -16,11 +16,13 @@ def go_on(tx: Transaction, run: Run) -> bool:
     """For a run whose ranges are all done. False if no further sweep is needed."""
     if run.kind != "policy":
         return False
-    target, last = stored_plan(Target, run.target), sweeps.last(tx, run.id)
-    if others := _runs_that_moved_rows(tx, run.id, target, last):
+    stored = sweeps.targets(tx, run.id) if run.sets("schemas") else [run.target]
+    targets, last = [stored_plan(Target, one) for one in stored], sweeps.last(tx, run.id)
+    moves_rows = any(target.moves_rows for target in targets)
+    if others := _runs_that_moved_rows(tx, run.id, [target.oid for target in targets], last):
         if last.sweep >= _MOST_SWEEPS:
             raise Refused(
-                f"Deletes of {others[0].name} went on moving rows of its table through "
+                f"The policy {others[0].name} went on moving rows of its table through "
                 f"{_MOST_SWEEPS} sweeps, so expired rows may be left. Run it again when that "
                 "policy is done, or give the two different times.",
                 code=Code.ROWS_KEEP_MOVING,
@@ -29,13 +31,13 @@ def go_on(tx: Transaction, run: Run) -> bool:
         sweeps.hold_back(tx, run.id, [other.name for other in others])
         if any(other.is_at_work for other in others):
             return True
-    elif not (target.moves_rows and last.rows_deleted and last.sweep < _MOST_SWEEPS):
+    elif not (moves_rows and last.rows_deleted and last.sweep < _MOST_SWEEPS):
         return False
     return sweeps.add(tx, run.id, last.sweep + 1, every_walk=bool(others))
 
 
 def _runs_that_moved_rows(
-    tx: Transaction, run_id: int, target: Target, last: sweeps.Sweep
+    tx: Transaction, run_id: int, own: list[int], last: sweeps.Sweep
 ) -> list[sweeps.OtherRun]:
     """The other runs that have deleted since the last sweep began, and can move this one's rows."""
     others = sweeps.runs_beside(tx, run_id, last.began_at)
@@ -43,8 +45,8 @@ def _runs_that_moved_rows(
         return []
     deleted = [oid for other in others for oid in other.deletes_from]
     updated = [oid for other in others for oid in other.updates]
-    by_deleting = set(relations.can_move_rows(tx, target.oid, deleted, updated=False))
-    by_updating = set(relations.can_move_rows(tx, target.oid, updated, updated=True))
+    by_deleting = set(relations.can_move_rows(tx, own, deleted, updated=False))
+    by_updating = set(relations.can_move_rows(tx, own, updated, updated=True))
     return [
         other
         for other in others

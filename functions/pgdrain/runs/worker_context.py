@@ -18,6 +18,7 @@ class WorkerContext:
 @dataclass
 class Counters:
     rows_deleted: int = 0
+    rows_scrubbed: int = 0
     ranges_done: int = 0
     lock_waits: int = 0
     longest_batch_seconds: float = 0

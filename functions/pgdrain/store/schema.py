@@ -18,6 +18,7 @@ MIGRATIONS = (
     "0003_pace.sql",
     "0004_families_and_exemptions.sql",
     "0005_archives.sql",
+    "0006_schemas.sql",
 )
 VERSION = len(MIGRATIONS)
 _LOCK = int.from_bytes(b"pgdrain")

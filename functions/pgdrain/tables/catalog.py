@@ -59,6 +59,11 @@ class Located(NamedTuple):
     toasted: list[str]
 
 
+class Matched(NamedTuple):
+    schema: str
+    has_matched_heir: bool  # another matched table is a partition or inheritance child of this one
+
+
 class Partition(NamedTuple):
     parent_schema: str
     parent_name: str
@@ -78,7 +83,6 @@ class Index(NamedTuple):
     name: str
     is_brin: bool
     is_unique: bool  # and plain comparisons follow its order
-    starts_plainly: bool  # they follow the order of its first column
     is_partial: bool  # it leaves out more than the rows that have no time
     expiry_position: int | None  # of the expiry column among its columns, from 1
     columns: list[dict[str, object]]
@@ -101,6 +105,11 @@ def has_privileges(tx: Transaction, oid: int, privileges: list[str]) -> bool: ..
 @query
 def table_names(tx: Transaction) -> list[TableName]: ...
 @query
+def schemas_with(tx: Transaction, like: list[str], names: list[str]) -> list[Matched]:
+    """The schemas that match a LIKE pattern and have a table, or a view, with one of the names."""
+
+
+@query
 def base_type(tx: Transaction, oid: int) -> str: ...
 @query
 def columns(tx: Transaction, oid: int) -> list[FoundColumn]: ...
@@ -115,6 +124,7 @@ def locate(
     column: str,
     column_number: int,
     type_oid: int,
+    scrubbed: list[str],
 ) -> list[Located]: ...
 @query
 def partition_constraint(tx: Transaction, oid: int) -> str: ...
@@ -123,7 +133,15 @@ def partition(tx: Transaction, oid: int, column: str) -> Partition: ...
 @query
 def sizes(tx: Transaction, oids: list[int]) -> list[Size]: ...
 @query
-def indexes(tx: Transaction, oids: list[int], column: str) -> list[Index]: ...
+def indexed_terms(tx: Transaction, oids: list[int]) -> list[str]:
+    """Each column and expression that an index of these tables has, as SQL."""
+
+
+@query
+def indexes(tx: Transaction, oids: list[int], column: str, terms: list[str]) -> list[Index]:
+    """Under an `expression`, `terms` are those that mean the same."""
+
+
 @query
 def current_ctids(tx: Transaction, table: str, ctids: list[str]) -> list[str]:
     """Where the rows that had these ctids are now, after any updates."""

@@ -16,9 +16,13 @@ select c.oid::bigint, n.nspname as schema, c.relname as name, c.relkind as kind,
        quote_ident(current_user) as role,
        has_schema_privilege(n.oid, 'usage') as may_use_schema,
        row_security_active(c.oid) as row_security
-from pg_class c join pg_namespace n on n.oid = c.relnamespace
-where c.relname = %(name)s::text::name
-  and coalesce(n.nspname = %(schema)s::text::name, pg_table_is_visible(c.oid))
+from unnest(case when %(schema)s::text is null then current_schemas(true)
+                 else array[%(schema)s::text::name] end) with ordinality as path (name, place)
+join pg_namespace n on n.nspname = path.name,
+-- OFFSET 0 makes it search by name and schema. Thousands of schemas may have a table of this name.
+lateral (select * from pg_class where relname = %(name)s::text::name and relnamespace = n.oid
+         offset 0) c
+order by place limit 1
 
 -- name: has_privileges
 select bool_and(has_table_privilege(%(oid)s::oid, privilege))
@@ -30,6 +34,20 @@ from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relkind in ('r', 'p') and not c.relispartition
   and n.nspname !~ '^(pg_|information_schema$|pgdrain$)'
 limit 5000
+
+-- name: schemas_with
+with recursive matched as (
+    select c.oid, n.nspname from pg_class c join pg_namespace n on n.oid = c.relnamespace
+    where c.relname = any(%(names)s::text[]::name[]) and c.relkind in ('r', 'p', 'v', 'm', 'f')
+      and n.nspname::text like any(%(like)s::text[])
+      and n.nspname !~ '^(pg_|information_schema$|pgdrain$)'
+), above (oid) as (
+    select inhparent from pg_inherits join matched on inhrelid = matched.oid
+    union
+    select inhparent from pg_inherits join above on inhrelid = above.oid
+)
+select nspname as schema, bool_or(oid in (table above)) as has_matched_heir from matched
+group by nspname order by nspname
 
 -- name: base_type
 with recursive chain (oid, base) as (
@@ -68,7 +86,8 @@ left join pg_attribute a on a.attrelid = c.oid and a.attnum = p.partattrs[0]
 order by f.depth, c.oid
 
 -- name: locate
--- Bits of tgtype: 1 row, 2 before, 8 delete.
+-- With `scrubbed` columns, it is about an UPDATE of those. Otherwise it is about a DELETE.
+-- Bits of tgtype: 1 row, 2 before, 8 delete, 16 update.
 select found.* from unnest(%(oids)s::oid[]) with ordinality as given (wanted, place), lateral (
 with recursive ancestors (oid) as (
     select wanted
@@ -78,22 +97,29 @@ with recursive ancestors (oid) as (
 ), triggers as (
     select tgrelid as oid, tgtype & 1 = 0 as on_statement, tgtype & 3 = 3 as may_keep
     from pg_trigger
-    where tgrelid in (wanted, %(root)s::oid) and tgtype & 8 = 8 and tgenabled <> 'D'
+    where tgrelid in (wanted, %(root)s::oid) and tgenabled <> 'D'
+      and tgtype & case when %(scrubbed)s = '{}'::text[] then 8 else 16 end > 0
     union all
     select ev_class, true, true from pg_rewrite
-    where ev_class in (wanted, %(root)s::oid) and ev_type = '4' and ev_enabled <> 'D'
+    where ev_class in (wanted, %(root)s::oid) and ev_enabled <> 'D'
+      and ev_type::text = case when %(scrubbed)s = '{}'::text[] then '4' else '2' end
 )
 select coalesce(to_regclass(%(root_label)s) = %(root)s::oid, false)
-           and exists (select from pg_attribute
-                       where attrelid = %(root)s::oid and attname = %(column)s
-                         and attnum = %(column_number)s and atttypid = %(type_oid)s::oid)
+           and (%(column)s = '' or exists (
+               select from pg_attribute
+               where attrelid = %(root)s::oid and attname = %(column)s
+                 and attnum = %(column_number)s and atttypid = %(type_oid)s::oid))
            as same_target,
        c.oid is not null and %(root)s::oid in (select oid from ancestors) as attached,
        n.nspname as schema, c.relname as name, c.relfilenode::bigint as filenode,
        has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select') as may_read,
        c.oid = %(root)s::oid or (
            has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
-           and has_table_privilege(c.oid, 'delete') and not row_security_active(c.oid)
+           and coalesce((select bool_and(has_column_privilege(c.oid, attnum, 'update'))
+                         from pg_attribute
+                         where attrelid = c.oid and attname = any(%(scrubbed)s::name[])),
+                        has_table_privilege(c.oid, 'delete'))
+           and not row_security_active(c.oid)
            and not exists (select from triggers where on_statement)) as direct,
        (select coalesce(json_object_agg(
                    attname, concat_ws(' ', attnum, atttypid, attcollation, attname)), '{}')
@@ -135,21 +161,26 @@ where c.oid = %(oid)s::oid
 select oid::bigint, coalesce(pg_relation_size(oid), 0) / page_bytes as pages, page_bytes
 from unnest(%(oids)s::oid[]) oid, cast(current_setting('block_size') as int) page_bytes
 
+-- name: indexed_terms
+select distinct pg_get_indexdef(indexrelid, position, false) as term
+from pg_index, generate_series(1, indnkeyatts) position
+where indrelid = any(%(oids)s::oid[]) and indisvalid
+order by 1
+
 -- name: indexes
 -- The b-trees and BRINs, best key first. Bits of option: 1 descending, 2 nulls first.
 select i.indrelid::bigint as "table", i.indexrelid::bigint as oid, x.relname as name,
        m.amname = 'brin' as is_brin,
        i.indisunique and i.indpred is null and bool_and(is_plain)
            and count(distinct k.option & 1) = 1 as is_unique,
-       bool_or(k.position = 1 and is_plain) as starts_plainly,
-       min(k.position) filter (where a.attname = %(column)s and (o.opcdefault or o.opcname ~ 'minmax'))
+       min(k.position) filter (where is_time and (o.opcdefault or o.opcname ~ 'minmax'))
            as expiry_position,
        coalesce(pg_get_expr(i.indpred, i.indrelid) <> format('(%%I IS NOT NULL)', %(column)s::text),
                 false) as is_partial,
        json_agg(json_build_object(
            'name', a.attname, 'type', format_type(coalesce(nullif(t.typbasetype, 0), t.oid), -1),
            'collation', nullif(nullif(k.coll, a.attcollation), 0)::regcollation::text,
-           'nulls_first', k.option in (1, 2))
+           'nulls_first', k.option in (1, 2), 'descending', k.option & 1 = 1, 'is_plain', is_plain)
            order by k.position) as columns
 from pg_index i
 join pg_class x on x.oid = i.indexrelid
@@ -162,6 +193,9 @@ left join pg_type t on t.oid = a.atttypid
 -- Whether plain comparisons follow the column's order. A domain over an enum has no operators.
 cross join cast(a.attnum is not null and o.opcdefault and pg_opclass_is_visible(o.oid)
                 and (t.typtype, o.opcintype) <> ('d', 'anyenum'::regtype) as bool) is_plain
+cross join cast(case when %(terms)s = '{}'::text[] then a.attname = %(column)s
+                     else pg_get_indexdef(i.indexrelid, k.position::int, false) = any(%(terms)s)
+                end as bool) is_time
 where i.indrelid = any(%(oids)s::oid[]) and i.indisvalid
 group by i.indexrelid, i.indrelid, x.relname, m.amname, i.indisunique, i.indisprimary, i.indnkeyatts,
          i.indpred is null, pg_get_expr(i.indpred, i.indrelid)

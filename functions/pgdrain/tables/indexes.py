@@ -4,12 +4,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import msgspec
+from psycopg import sql
 
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog
+from pgdrain.tables import catalog, expressions
 from pgdrain.tables.keys import CTID, Column, Columns
 from pgdrain.tables.plan import TablePlan, WalkName
 from pgdrain.tables.table import Table
+from pgdrain.tables.target import EXPRESSION, Target
 
 
 class Other(NamedTuple):
@@ -19,7 +21,7 @@ class Other(NamedTuple):
     name: str
     is_partial: bool
     expiry: Columns
-    group: Columns  # its first column, if the expiry column is the second and it is not partial
+    group: Columns  # its columns before the time, if a walk can go from group to group by them
 
 
 class Indexes(NamedTuple):
@@ -30,13 +32,45 @@ class Indexes(NamedTuple):
     walks: set[WalkName]
 
 
+class Advice(NamedTuple):
+    text: str  # It ends by introducing the SQL.
+    sql: str
+
+
 def of(tx: Transaction, tables: list[Table]) -> list[Indexes]:
     if not tables:
         return []
     by_table = defaultdict(list)
-    for index in catalog.indexes(tx, [table.oid for table in tables], tables[0].target.column):
+    for index in find(tx, tables[0].target, [table.oid for table in tables]):
         by_table[index.table].append(index)
     return [_sorted(table, by_table[table.oid]) for table in tables]
+
+
+def find(tx: Transaction, target: Target, oids: list[int]) -> list[catalog.Index]:
+    return catalog.indexes(tx, oids, target.column, expressions.indexed_as(tx, target, oids))
+
+
+def columns_before_the_time(index: catalog.Index) -> list[dict[str, object]] | None:
+    """None if it lacks the time, or if plain comparisons do not follow those columns' order."""
+    if index.is_brin or not index.expiry_position:
+        return None
+    before = index.columns[: index.expiry_position - 1]
+    return before if all(column["is_plain"] for column in before) else None
+
+
+def advice(
+    target: Target, label: str, columns: list[str], is_partitioned: bool = False, where: str = ""
+) -> Advice:
+    terms = (target.time if name == EXPRESSION else sql.Identifier(name) for name in columns)
+    how = "" if is_partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
+    said = "Building it blocks writes, so at a quiet time run:" if is_partitioned else "Run:"
+    if target.expression:
+        said = (
+            "Postgres can index an expression only if it is immutable and reads no other table. "
+            f"If yours is not, keep its value in a column. {said}"
+        )
+    listed = sql.SQL(", ").join(terms).as_string()
+    return Advice(said, f"CREATE INDEX{how} ON {label} ({listed}){where and f' WHERE {where}'};")
 
 
 def still_fit(tx: Transaction, table: Table, plan: TablePlan) -> bool:
@@ -67,8 +101,7 @@ def _sorted(table: Table, found: list[catalog.Index]) -> Indexes:
             if place == 1 and not index.is_partial:
                 expiry = expiry or own
                 continue
-            has_group = place == 2 and index.starts_plainly and not index.is_partial
-            group = msgspec.convert(index.columns[:1], Columns) if has_group else ()
+            group = () if index.is_partial else _group(index, table.target)
             others.append(Other(index.oid, index.name, index.is_partial, own, group))
     brins = (
         one.name for one in found if one.is_brin and one.expiry_position and not one.is_partial
@@ -80,6 +113,16 @@ def _sorted(table: Table, found: list[catalog.Index]) -> Indexes:
         if expiry:
             walks.add("expiry")
     return Indexes(keys, expiry, others, next(brins, None) if table.is_read_alone else None, walks)
+
+
+def _group(index: catalog.Index, target: Target) -> Columns:
+    before = columns_before_the_time(index) or []
+    if target.newest:
+        fits = {one["name"] for one in before} == {one.column for one in target.newest.per}
+        fits &= len({one["descending"] for one in before}) == 1
+    else:
+        fits = len(before) == 1
+    return msgspec.convert(before, Columns) if fits else ()
 
 
 def _identified(column: Column, table: Table) -> Column:

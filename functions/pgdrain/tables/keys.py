@@ -24,6 +24,14 @@ Columns = tuple[Column, ...]
 CTID: Columns = (Column("ctid", "tid"),)
 
 
+class Named(sql.Composed):
+    """A condition that names each of its rows."""
+
+
+def at_ctids(ctids: list[str]) -> Named:
+    return Named([sql.SQL("ctid = ANY ({}::tid[])").format(ctids)])
+
+
 @dataclass(frozen=True)
 class Key:
     target: Target
@@ -44,6 +52,11 @@ class Key:
     def numbered(self) -> sql.Composed:
         """The columns as k0, k1 and so on, under the index's collations."""
         return _listed([self.indexed(c) + sql.SQL(f" AS k{n}") for n, c in enumerate(self.columns)])
+
+    def numbered_as_text(self, table: str) -> sql.Composed:
+        """For a query over `numbered`."""
+        texts = [sql.SQL(f"{table}.k{n}::text") for n in range(len(self.columns))]
+        return sql.SQL("ARRAY[{}]").format(_listed(texts))
 
     def as_text(self) -> sql.Composed:
         texts = [sql.SQL("{}::text").format(self.target.qualified(c.name)) for c in self.columns]
@@ -70,25 +83,23 @@ class Key:
         parts += [self.compare("<=", hi, slice(shared, None))] if hi else []
         return sql.SQL(" AND ").join(parts or [sql.SQL("true")])
 
-    def among(self, rows: Sequence[Values]) -> sql.Composed:
+    def among(self, rows: Sequence[Values]) -> Named:
         if self.columns == CTID:
-            return sql.SQL("ctid = ANY ({}::tid[])").format([ctid for (ctid,) in rows])
+            return at_ctids([ctid for (ctid,) in rows])
         casts = [
             sql.SQL("(pgdrain_keys.item ->> {})::{}").format(place, sql.SQL(column.type))
             for place, column in enumerate(self.columns)
         ]
         among = "({}) IN (SELECT {} FROM pg_catalog.json_array_elements({}) pgdrain_keys (item))"
-        return sql.SQL(among).format(
-            _listed([self.indexed(column) for column in self.columns]),
-            _listed(casts),
-            json.dumps(rows, ensure_ascii=False),
-        )
+        names = _listed([self.indexed(column) for column in self.columns])
+        listed = json.dumps(rows, ensure_ascii=False)
+        return Named([sql.SQL(among).format(names, _listed(casts), listed)])
 
-    def is_parameter(self) -> sql.Composed:
+    def is_parameter(self) -> Named:
         """The row whose key is in $1, as a JSON list."""
         casts = [sql.SQL(f"($1 ->> {n})::{column.type}") for n, column in enumerate(self.columns)]
         names = [self.indexed(column) for column in self.columns]
-        return sql.SQL("({}) = ({})").format(_listed(names), _listed(casts))
+        return Named([sql.SQL("({}) = ({})").format(_listed(names), _listed(casts))])
 
     def indexed(self, column: Column) -> sql.Composable:
         name = self.target.qualified(column.name)

@@ -33,7 +33,7 @@ class TablePlan(msgspec.Struct, frozen=True):
     # These three are for an expiry walk whose index is partial, or starts with another column.
     index: int | None = None
     is_filtered: bool = False  # only the policy's filters let Postgres use that index
-    group: Columns = ()  # its first column, for each of whose values there is a range
+    group: Columns = ()  # its columns before the time: the first alone, or those of `per`
     plain: Plain | None = None
 
     @property

@@ -1,13 +1,12 @@
 """Which rows of a table have expired: those that are old, and that every filter lets through."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 from psycopg import sql
 
 from pgdrain.config import Policy
-from pgdrain.tables.filters import FILTERS, Filter
+from pgdrain.tables.filters import FILTERS, Candidates, Filter
 from pgdrain.tables.target import Target
 
 
@@ -16,8 +15,9 @@ def filters_of(policy: Policy) -> tuple[Filter, ...]:
 
 
 def filter_keys(policy: Policy) -> str:
-    """Names the policy's filters in a message. Empty if it has none."""
-    return " or ".join(f"`{one.key}`" for one in filters_of(policy))
+    """Names what may be slow or fail in the policy's predicate. Empty if it has nothing such."""
+    keys = ["expression"] * bool(policy.expression) + [one.key for one in filters_of(policy)]
+    return " or ".join(f"`{key}`" for key in keys if key != "scrub")
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,16 @@ class Predicate:
         return sql.SQL("({}) IS TRUE").format(self.target.old())
 
     def narrowing(self) -> list[sql.Composed]:
-        return [sql.SQL("({})").format(one.condition(self.target)) for one in self.filters]
+        """The filters that judge each row alone."""
+        conditions = (one.condition(self.target) for one in self.filters)
+        return [sql.SQL("({})").format(one) for one in conditions if one is not None]
 
-    def expired(self) -> sql.Composed:
-        return self._expired
+    def among(self, rows: Candidates) -> list[sql.Composable]:
+        """The other filters."""
+        conditions = (one.among(self.target, rows) for one in self.filters)
+        return [one for one in conditions if one is not None]
 
-    @cached_property
-    def _expired(self) -> sql.Composed:
-        """Quoted once, because every batch uses it."""
-        text = sql.SQL(" AND ").join([self.old(), *self.narrowing()]).as_string()
-        return sql.Composed([sql.SQL(text)])
+
+def is_about_data(sqlstate: str | None) -> bool:
+    """Class 22 is a bad value, 21 a subquery with several rows, and P0 a function's RAISE."""
+    return (sqlstate or "").startswith(("21", "22", "P0"))

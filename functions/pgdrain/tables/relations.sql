@@ -19,7 +19,7 @@ where ev_class = any(%(oids)s::oid[]) and ev_enabled <> 'D'
 order by 1, 2
 
 -- name: can_move_rows
--- Of the tables `others`, those whose change may update a row of the table `oid`: by a foreign
+-- Of the tables `others`, those whose change may update a row of a table in `own`: by a foreign
 -- key's action, or by any trigger or rule on the way. Partitions stand for their whole table.
 -- Bits of tgtype: 8 delete, 16 update.
 with recursive edges as materialized (
@@ -29,7 +29,7 @@ with recursive edges as materialized (
     from pg_constraint where contype = 'f' and conparentid = 0
 ), members (origin, oid) as (
     select oid, coalesce(pg_partition_root(oid), oid)::oid
-    from unnest(%(others)s::oid[] || %(oid)s::oid) oid
+    from unnest(%(others)s::oid[] || %(own)s::oid[]) oid
     union
     select origin, inhrelid from members join pg_inherits on inhparent = members.oid
     where pg_partition_root(inhrelid) is null
@@ -48,7 +48,7 @@ with recursive edges as materialized (
 )
 select distinct origin::bigint as oid from reached r
 where origin = any(%(others)s::oid[])
-  and ((updated and oid in (select oid from members where origin = %(oid)s::oid))
+  and ((updated and oid in (select oid from members where origin = any(%(own)s::oid[])))
        or exists (select from triggers h where h.oid = r.oid
                   and case when updated then h.on_update else h.on_delete end))
 

@@ -12,6 +12,7 @@ from psycopg import sql
 
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog
+from pgdrain.tables.keys import at_ctids
 from pgdrain.tables.table import Table
 from pgdrain.tables.target import Target, cast
 
@@ -45,6 +46,8 @@ class Sample:
     pages: list[Page]
     is_exact: bool = True  # the filters were tried on every old row of these pages
     is_upper_bound: bool = False  # they were tried on none, so each old row counts as expired
+    failing_rows: int = 0  # of the whole table, for which the policy's `expression` raises an error
+    error: str = ""  # one of those errors
 
     def count(self, what: str) -> float:
         return float(sum(getattr(page, what) for page in self.pages))
@@ -76,10 +79,10 @@ class TimeBudget:
 def take(tx: Transaction, table: Table, most_pages: int, size: catalog.Size) -> Sample:
     """Counts every old row as expired. `apply_filters` corrects that."""
     total = size.pages
-    sample = Sample(total, size.page_bytes, _count(tx, table, _spread(total, most_pages)))
+    sample = Sample(total, size.page_bytes, count_on(tx, table, spread(total, most_pages)))
     if not sample.is_whole and sample.count("rows") < min(_TOO_FEW_ROWS, most_pages):
         # A bloated table may keep all of its rows on a few pages.
-        return Sample(total, size.page_bytes, _count(tx, table, _spread(total, 16 * most_pages)))
+        return Sample(total, size.page_bytes, count_on(tx, table, spread(total, 16 * most_pages)))
     return sample
 
 
@@ -110,8 +113,7 @@ def _let_through(
 ) -> list[str] | None:
     """The rows that the filters let through. None if half of the budget is not enough."""
     # In one WHERE clause, as in the DELETE, so that Postgres can make a subquery a join.
-    among = sql.SQL("ctid = ANY ({}::tid[])").format(ctids)
-    query = table.select(sql.SQL("ctid::text AS ctid"), among, table.expired())
+    query = table.select(sql.SQL("ctid::text AS ctid"), table.expired(at_ctids(ctids)))
     started = time.monotonic()
     try:
         with tx.limited(max(budget.seconds / 2, _SECONDS_FOR_EACH_TABLE)):
@@ -124,12 +126,11 @@ def _let_through(
 
 def some_expired(tx: Transaction, table: Table, most: int) -> list[str]:
     """The ctids of up to `most` expired rows, from all over the table."""
-    pages = _spread(catalog.size(tx, table.oid).pages, 4 * most)
+    pages = spread(catalog.size(tx, table.oid).pages, 4 * most)
     ctid = sql.SQL("ctid::text AS ctid")
     old = tx.all(_OldRow, on_each_page(pages, table.select(ctid, ON_PAGE, table.predicate.old())))
     tried = [row.ctid for row in random.Random(0).sample(old, min(len(old), 10 * most))]
-    among = sql.SQL("ctid = ANY ({}::tid[])").format(tried)
-    found = tx.all(str, table.select(ctid, among, table.expired()))
+    found = tx.all(str, table.select(ctid, table.expired(at_ctids(tried))))
     return random.Random(0).sample(found, min(len(found), most))
 
 
@@ -148,7 +149,7 @@ def on_each_page(pages: list[int], query: sql.Composed) -> sql.Composed:
 ON_PAGE = sql.SQL("ctid >= pgdrain_lo AND ctid < pgdrain_hi")
 
 
-def _spread(total: int, most: int) -> list[int]:
+def spread(total: int, most: int) -> list[int]:
     """One page from each of `most` equal stretches, the same ones each time."""
     if total <= most:
         return list(range(total))
@@ -156,7 +157,7 @@ def _spread(total: int, most: int) -> list[int]:
     return [chance.randrange(total * i // most, total * (i + 1) // most) for i in range(most)]
 
 
-def _count(tx: Transaction, table: Table, pages: list[int]) -> list[Page]:
+def count_on(tx: Transaction, table: Table, pages: list[int]) -> list[Page]:
     if not pages:
         return []
     stored = sql.SQL("0")
@@ -175,7 +176,7 @@ def _counts(target: Target) -> sql.SQL:
         "old": target.old(),
         "expired": target.old(),
     }
-    column, bound = target.qualified(target.column), cast(target.bound, target.bound_type)
+    column, bound = target.time, cast(target.bound, target.bound_type)
     if target.floor is None:
         counted["times"] = sql.SQL("isfinite({})").format(column)
         counted["early"] = sql.SQL("false")
@@ -184,7 +185,7 @@ def _counts(target: Target) -> sql.SQL:
         counted["times"] = sql.SQL("{} > 0").format(column)
         floor = cast(target.floor, target.bound_type)
         counted["early"] = sql.SQL("{} AND {} < {}").format(counted["times"], column, floor)
-        ahead = sql.SQL("{} + 20 * {}").format(bound, floor)  # The floor is ten years.
+        ahead = sql.SQL("{} + 20.0 * {}").format(bound, floor)  # The floor is ten years.
     counted["far"] = sql.SQL("{} AND {} > {}").format(counted["times"], column, ahead)
     counts = sql.SQL(", ").join(
         sql.SQL("count(*) FILTER (WHERE {}) AS {}").format(condition, sql.Identifier(name))

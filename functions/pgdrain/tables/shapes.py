@@ -34,6 +34,7 @@ class Shape(msgspec.Struct, frozen=True):
     key: tuple[str, ...] = ()
     parents: tuple[Parent, ...] = ()
     in_order: bool = False  # Rows may refer to those of other batches.
+    went_with: str | None = None  # the schema of the policy's table, if this one lies in another
 
     @property
     def names(self) -> tuple[str, str]:
@@ -52,6 +53,7 @@ class FoundColumn(NamedTuple):
     declared: str  # the type with its modifier, as SQL
     is_required: bool  # an INSERT must give it a value
     may_insert: bool
+    is_array: bool
 
 
 class UniqueKey(NamedTuple):
@@ -85,7 +87,10 @@ def of_family(
             Column(c.name, c.type, c.modifier, c.generated) for c in columns(tx, member or oid)
         )
         key = tuple(keys[0] if keys else ())
-        shapes[member] = Shape(*named, own, member == ROOT, key, tuple(parents), in_order)
+        went_with = target.schema if named[0] != target.schema else None
+        shapes[member] = Shape(
+            *named, own, member == ROOT, key, tuple(parents), in_order, went_with
+        )
     return shapes
 
 
@@ -99,6 +104,11 @@ def unique_keys(tx: Transaction, oid: int) -> list[UniqueKey]:
 @query
 def declared_type(tx: Transaction, name: str, modifier: int) -> str | None:
     """The catalog's own SQL for a type that an archive names. None if there is no such type."""
+
+
+@query
+def never_null(tx: Transaction, oids: list[int]) -> list[str]:
+    """The columns that are NOT NULL in every one of these tables."""
 
 
 @query

@@ -4,7 +4,7 @@ select attname as name, atttypmod as modifier, attgenerated <> '' as generated,
             else format('%%I.%%I', n.nspname, t.typname) end as type,
        format_type(t.oid, atttypmod) as declared,
        attnotnull and not atthasdef and attidentity = '' and t.typdefault is null as is_required,
-       has_column_privilege(attrelid, attnum, 'insert') as may_insert
+       has_column_privilege(attrelid, attnum, 'insert') as may_insert, t.typcategory = 'A' as is_array
 from pg_attribute join pg_type t on t.oid = atttypid join pg_namespace n on n.oid = t.typnamespace
 where attrelid = %(oid)s::oid and attnum > 0 and not attisdropped
 order by attnum
@@ -17,6 +17,15 @@ where indrelid = %(oid)s::oid and indisunique and indisvalid and indpred is null
   and place <= indnkeyatts
 group by indexrelid, indisprimary, indnkeyatts
 order by indisprimary desc, indnkeyatts, indexrelid
+
+-- name: never_null
+-- A NOT NULL that is NOT VALID leaves the old nulls in place.
+select attname::text from pg_attribute
+where attrelid = any(%(oids)s::oid[]) and attnum > 0 and not attisdropped
+group by attname
+having bool_and(attnotnull and not exists (
+    select from pg_constraint
+    where conrelid = attrelid and contype = 'n' and not convalidated and conkey[1] = attnum))
 
 -- name: declared_type
 select format_type(oid, %(modifier)s) as declared from pg_type

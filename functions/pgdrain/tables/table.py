@@ -10,9 +10,11 @@ from pgdrain.monitoring import views
 from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Code
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, shapes
+from pgdrain.tables import catalog, expressions, shapes
 from pgdrain.tables.family import checks, exempt, loading
 from pgdrain.tables.family.graph import Family
+from pgdrain.tables.filters import Candidates
+from pgdrain.tables.keys import Named
 from pgdrain.tables.predicate import Predicate
 from pgdrain.tables.shapes import Shape
 from pgdrain.tables.target import Target
@@ -28,7 +30,7 @@ class Table:
     # For each NOT NULL column, a text that changes if the name comes to mean another column, type
     # or collation.
     identities: dict[str, str] = field(default_factory=dict)
-    triggers: int = 0  # and rules, that a delete runs. Foreign keys are triggers too.
+    triggers: int = 0  # and rules, that the action runs. Foreign keys are triggers too.
     may_keep_rows: bool = False  # a trigger or rule can spare a row without an error
     toasted: tuple[str, ...] = ()  # the columns that can be large, if it has over 1 MB in TOAST
     # A partition is normally named directly. Where that would skip its parent's grants, statement
@@ -58,10 +60,22 @@ class Table:
         text = exempt.condition(self.family)
         return sql.SQL(text) if text else None
 
-    def expired(self) -> sql.Composed:
-        """The rows that may go: the predicate holds, and no exemption keeps them."""
-        expired = self.predicate.expired()
-        return expired + sql.SQL(" AND NOT ({})").format(self.exempt) if self.exempt else expired
+    @cached_property
+    def row_tests(self) -> tuple[sql.SQL, ...]:
+        """The filters and exemptions that judge each row alone. Quoted once, for every batch."""
+        spared = [sql.SQL("NOT ({})").format(self.exempt)] if self.exempt else []
+        return tuple(sql.SQL(one.as_string()) for one in [*self.predicate.narrowing(), *spared])
+
+    def expired(self, condition: sql.Composable) -> sql.Composed:
+        """Of the rows that meet the condition, those that may go."""
+        old = self.predicate.old()
+        if self.target.expression and isinstance(condition, Named):
+            # These rows are blamed for any error. So the expression must meet no other row,
+            # whichever plan Postgres chooses, nor one that would stay anyway.
+            first = sql.SQL(" AND ").join([condition, *self.row_tests])
+            old = sql.SQL("CASE WHEN {} THEN {} END").format(first, old)
+        together = self.predicate.among(Candidates(self.oid, *self._rows((condition, old))))
+        return sql.SQL(" AND ").join([condition, old, *self.row_tests, *together])
 
     @property
     def target(self) -> Target:
@@ -83,7 +97,7 @@ class Table:
 
     def expired_rows(self, condition: sql.Composable) -> tuple[sql.Composable, sql.Composed]:
         """The table and the WHERE clause for an action. The clause has the whole predicate."""
-        return self._rows((condition, self.expired()))
+        return self._rows((self.expired(condition),))
 
     def _rows(self, conditions: tuple[sql.Composable, ...]) -> tuple[sql.Composable, sql.Composed]:
         if self.bounds is not None:
@@ -104,14 +118,14 @@ def locate(tx: Transaction, predicate: Predicate, oid: int) -> Table | None:
 
 def locate_all(tx: Transaction, predicate: Predicate, oids: list[int]) -> list[Table | None]:
     target = predicate.target
-    rows = catalog.locate(
-        tx, oids, target.oid, target.label, target.column, target.column_number, target.type_oid
-    )
-    if not all(row.same_target for row in rows):
+    time = target.column, target.column_number, target.type_oid
+    scrubbed = [one.column for one in target.scrub]
+    rows = catalog.locate(tx, oids, target.oid, target.label, *time, scrubbed)
+    if not (all(row.same_target for row in rows) and expressions.is_unchanged(tx, target)):
+        what = "a column in its `expression`" if target.expression else f"its column {time[0]}"
         raise Refused(
-            f"{target.label} or its column {target.column} is no longer the one that this run "
-            "planned for: it was dropped, renamed, replaced or retyped. Check the policy, and "
-            "start a new run.",
+            f"{target.label} or {what} is no longer the one that this run planned for: it was "
+            "dropped, renamed, replaced or retyped. Check the policy, and start a new run.",
             code=Code.TABLE_CHANGED,
         )
     family = loading.load(tx, target, has_triggers=any(row.triggers for row in rows))

@@ -3,6 +3,8 @@
 import msgspec
 from psycopg import sql
 
+EXPRESSION = ""  # No column has this name, so it can stand for the policy's `expression`.
+
 
 class Listed(msgspec.Struct, frozen=True):
     """An entry of `children`."""
@@ -21,12 +23,38 @@ class Unlinked(msgspec.Struct, frozen=True):
     column: str
 
 
+class Scrubbed(msgspec.Struct, frozen=True):
+    """An entry of `scrub`."""
+
+    column: str
+    type: str  # as it is declared, with any length
+    value: str | None
+
+
+class Grouping(msgspec.Struct, frozen=True):
+    """An entry of `per`."""
+
+    column: str
+    may_be_null: bool
+    order: str = ""  # in which its index gives the column, when it gives the newest rows first
+
+
+class Newest(msgspec.Struct, frozen=True):
+    """`keep_last`, and how the newest rows of a group are found."""
+
+    rows: int
+    per: tuple[Grouping, ...]
+    key: tuple[str, ...]  # that breaks ties. Without one, rows that tie stay or go together.
+    order: str = "DESC"  # of the time, as its index gives it
+    has_index: bool = False  # that leads to a group's rows
+
+
 class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     oid: int
     schema: str
     name: str
     label: str  # schema.name, quoted where SQL needs it
-    column: str
+    column: str  # EXPRESSION if the policy has one
     column_number: int
     type_oid: int
     type: str  # of the column, under any domains
@@ -39,17 +67,45 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     children: tuple[Listed, ...] = ()
     unlink: tuple[Unlinked, ...] = ()
     archive: str | None = None
+    expression: str | None = None
+    newest: Newest | None = None
+    scrub: tuple[Scrubbed, ...] = ()
 
-    def qualified(self, column: str) -> sql.Identifier:
+    def qualified(self, column: str) -> sql.Identifier | sql.SQL:
+        if column == EXPRESSION and self.expression:
+            return sql.SQL(enclosed(self.expression))
         return sql.Identifier(self.name, column)
+
+    @property
+    def time(self) -> sql.Identifier | sql.SQL:
+        """A row's time, as SQL."""
+        return self.qualified(self.column)
+
+    @property
+    def time_label(self) -> str:
+        """The same for a message."""
+        return "the expression" if self.expression else self.column
+
+    @property
+    def verb(self) -> str:
+        return "scrub" if self.scrub else "delete"
+
+    def has_time(self) -> sql.Composed:
+        if self.floor is None:
+            return sql.SQL("{} IS NOT NULL").format(self.time)
+        return sql.SQL("{} >= {}").format(self.time, cast(self.floor, self.bound_type))
 
     def old(self) -> sql.Composed:
         """The rows from before the cutoff, in a form that an index can serve."""
-        column = self.qualified(self.column)
-        before = sql.SQL("{} < {}").format(column, cast(self.bound, self.bound_type))
-        if self.floor is None:
-            return before
-        return sql.SQL("{} >= {} AND {}").format(column, cast(self.floor, self.bound_type), before)
+        before = sql.SQL("{} < {}").format(self.time, cast(self.bound, self.bound_type))
+        return (
+            before if self.floor is None else sql.SQL("{} AND {}").format(self.has_time(), before)
+        )
+
+
+def enclosed(text: str) -> str:
+    """A user's SQL in parentheses. It may end with a comment."""
+    return f"({text}\n)" if "--" in text else f"({text})"
 
 
 def cast(text: str, type_name: str) -> sql.Composed:

@@ -22,7 +22,7 @@ from pgdrain.errors import Refused, Unreachable
 from pgdrain.jobs.lease import JobLease
 from pgdrain.jobs.runner import SPARE_SECONDS, run_job
 from pgdrain.restoring.ranges import RestoringRange
-from pgdrain.runs import endings, plans, settling, states
+from pgdrain.runs import endings, plans, schemas, settling, states
 from pgdrain.runs.endings import Ending, Failure, LeaseLost, Wait
 from pgdrain.runs.worker_context import Counters, WorkerContext
 from pgdrain.store import Database, Transaction, brief, call, commit_each, schema
@@ -202,7 +202,7 @@ class Worker:
             if isinstance(ending, Wait) and self._is_worth_logging(held, ending):
                 log.info("range released", extra=about | {"why": ending.why})
         self._unreleased = None
-        return ending is None, quarantined
+        return ending is None or bool(held.schema and isinstance(ending, Refused)), quarantined
 
     def _is_worth_logging(self, held: Claim, wait: Wait) -> bool:
         now, key = time.monotonic(), (held.run_id, wait.why)
@@ -270,6 +270,9 @@ def _record(
             about = about | {"error_class": ending.error_class, "error": ending.message}
             log.warning("range quarantined" if quarantined else "attempt failed", extra=about)
             return quarantined
+        case Refused() if held.schema:
+            schemas.give_up(tx, held, held.schema, ending)
+            log.warning("schema refused", extra=about | {"schema": held.schema})
         case Refused():
             states.move(tx, states.FAIL, held.run_id, reason=ending.notice)
             endings.release(tx, held, Wait("its run has failed"))

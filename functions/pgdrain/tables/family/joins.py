@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from psycopg import sql
 
 from pgdrain.tables.family.graph import ROOT, Family, Link
+from pgdrain.tables.target import enclosed
 
 _PARENT = "pgdrain_parent"
 
@@ -68,13 +69,9 @@ def has_child(family: Family, link: Link, test: str | None = None, name: str = "
     return f"EXISTS (SELECT FROM {table(family, link.child)} {child} WHERE {where}{fence})"
 
 
-def one_condition(text: str) -> str:
-    return f"({text}\n)" if "--" in text else f"({text})"
-
-
 def _match(link: Link, parent: str, child: str) -> str:
     if link.key is None:
-        return one_condition(link.on or "false")
+        return enclosed(link.on or "false")
     same = [
         f"{child}.{quoted(pair.child)}{pair.child_as} {pair.operator} "
         f"{parent}.{quoted(pair.parent)}{pair.parent_as}"

@@ -16,7 +16,7 @@ _EFFECTS = {"c": Effect.CASCADED, "n": Effect.REWRITTEN, "d": Effect.REWRITTEN}
 def load(tx: Transaction, target: Target, *, has_triggers: bool = True) -> Family:
     """It refuses nothing: see checks.py. No foreign key refers to a table without triggers."""
     listed, keys = [one.oid for one in target.children], []
-    if has_triggers or listed or target.unlink:
+    if (has_triggers or listed or target.unlink) and not target.scrub:  # A scrub deletes nothing.
         keys = catalog.foreign_keys(tx, target.oid, listed)
     joins = [
         Link(one.parent or ROOT, one.oid, Effect.DELETED, on=one.on)

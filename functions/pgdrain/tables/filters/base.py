@@ -1,7 +1,7 @@
 """What every filter provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from psycopg import sql
 
@@ -9,6 +9,14 @@ from pgdrain.config import Policy
 from pgdrain.notices import Notice
 from pgdrain.store import Transaction
 from pgdrain.tables.target import Target
+
+
+class Candidates(NamedTuple):
+    """The old rows that one statement looks at. They all lie in the table `oid`."""
+
+    oid: int
+    source: sql.Composable  # for a FROM clause
+    condition: sql.Composable
 
 
 class Filter(ABC):
@@ -25,10 +33,14 @@ class Filter(ABC):
     def of(cls, policy: Policy) -> Self | None:
         """None if the policy does not use this filter."""
 
-    @abstractmethod
     def check(self, tx: Transaction, target: Target) -> list[Notice]:
         """Called before each plan. Raises `Refused` if it cannot be used, and returns warnings."""
+        return []
 
-    @abstractmethod
-    def condition(self, target: Target) -> sql.Composable:
+    def condition(self, target: Target) -> sql.Composable | None:
         """True for the rows that may go. `target.qualified` names a column of the row."""
+        return None
+
+    def among(self, target: Target, rows: Candidates) -> sql.Composable | None:
+        """The same, for a filter that can judge many rows together at less cost."""
+        return None

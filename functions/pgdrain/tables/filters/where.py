@@ -1,6 +1,5 @@
 """The policy's `where`."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,18 +12,6 @@ from pgdrain.store import Transaction
 from pgdrain.tables import conditions
 from pgdrain.tables.filters.base import Filter
 from pgdrain.tables.target import Target
-
-_CLOCK = re.compile(
-    r"\b(now|age|timeofday|\w+_timestamp(?<!to_timestamp))\s*\("
-    r"|\b(current_date|current_time|current_timestamp|localtime|localtimestamp)\b"
-    r"|'(now|today|yesterday|tomorrow)'",
-    re.IGNORECASE,
-)
-_READS_THE_CLOCK = Notice(
-    Code.WHERE_READS_CLOCK,
-    "`where` reads the clock, so its meaning moves during a run while the cutoff does not. "
-    "Put the age in `keep` instead.",
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +27,7 @@ class Where(Filter):
         table = f"ONLY {sql.Identifier(target.schema, target.name).as_string()}"
         if error := conditions.fault(tx, table, self.text):
             raise Refused(f"where: {conditions.explain(error)}", code=Code.BAD_WHERE)
-        return [_READS_THE_CLOCK] if _CLOCK.search(self.text) else []
+        return conditions.clock_warnings(self.key, self.text)
 
     def condition(self, target: Target) -> sql.Composable:
         ends_a_comment = "\n" if "--" in self.text else ""

@@ -6,13 +6,16 @@ from pgdrain.tables.walks.expiry import ExpiryWalk
 from pgdrain.tables.walks.grouped import GroupedExpiryWalk
 from pgdrain.tables.walks.key import KeyWalk
 from pgdrain.tables.walks.pages import PagesWalk
+from pgdrain.tables.walks.per_group import PerGroupWalk
 from pgdrain.tables.walks.walk import Chunk, Walk
 
 _WALKS: dict[str, type[Walk]] = {"key": KeyWalk, "expiry": ExpiryWalk, "pages": PagesWalk}
 
 
 def walk_of(target: Target, plan: TablePlan) -> Walk:
-    return (GroupedExpiryWalk if plan.group else _WALKS[plan.walk])(target, plan)
+    if plan.group:
+        return (PerGroupWalk if target.newest else GroupedExpiryWalk)(target, plan)
+    return _WALKS[plan.walk](target, plan)
 
 
 __all__ = ["Chunk", "Walk", "walk_of"]

@@ -14,7 +14,7 @@ from pgdrain.tables.walks.key import KeyWalk
 from pgdrain.tables.walks.walk import Chunk
 
 
-class _Ahead(NamedTuple):
+class Ahead(NamedTuple):
     beyond: Values  # the value of the first row past a batch
     before: Values | None  # the last value that is smaller
 
@@ -38,7 +38,7 @@ class ExpiryWalk(KeyWalk):
     def chunk(
         self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, most: int
     ) -> Chunk:
-        ahead = self._ahead(tx, table, self.key.between(after, hi), rows)
+        ahead = self.ahead(tx, table, self.key.between(after, hi), rows)
         if ahead is None:
             return Chunk(self._condition(table, after, hi), hi, is_last=True)
         # Stop short of that value: a b-tree cannot seek within ties, so they go together.
@@ -49,23 +49,25 @@ class ExpiryWalk(KeyWalk):
             self._condition(table, after, end), end, end == hi, end[0] if is_crowded else None
         )
 
-    def _ahead(
-        self, tx: Transaction, table: Table, rest: sql.Composable, rows: int
-    ) -> _Ahead | None:
-        column = self.target.qualified(self.target.column)
-        smaller = sql.SQL("{} < pgdrain_beyond.value").format(column)
+    def ahead(self, tx: Transaction, table: Table, rest: sql.Composable, rows: int) -> Ahead | None:
+        key, scope = self.key, [*self.scope(table), rest]
+        beyond = sql.SQL(", ".join(f"pgdrain_beyond.k{n}" for n in range(len(key.columns))))
+        indexed = sql.SQL(", ").join(key.indexed(column) for column in key.columns)
+        smaller = sql.SQL("({}) < ({})").format(indexed, beyond)
         query = sql.SQL(
-            "SELECT ARRAY[value::text] AS beyond, (SELECT ARRAY[value::text]"
-            " FROM ({} ORDER BY {} LIMIT 1) pgdrain_before (value)) AS before"
-            " FROM ({} ORDER BY {} OFFSET {} LIMIT 1) pgdrain_beyond (value)"
+            "SELECT {} AS beyond,"
+            " (SELECT {} FROM ({} ORDER BY {} LIMIT 1) pgdrain_before) AS before"
+            " FROM ({} ORDER BY {} OFFSET {} LIMIT 1) pgdrain_beyond"
         ).format(
-            table.select(column, *self.scope(table), rest, smaller),
-            self.key.order(descending=True),
-            table.select(column, *self.scope(table), rest),
-            self.key.order(),
+            key.numbered_as_text("pgdrain_beyond"),
+            key.numbered_as_text("pgdrain_before"),
+            table.select(key.numbered(), *scope, smaller),
+            key.order(descending=True),
+            table.select(key.numbered(), *scope),
+            key.order(),
             rows,
         )
-        return tx.one(_Ahead, query)
+        return tx.one(Ahead, query)
 
     def _condition(self, table: Table, lo: Position, hi: Position) -> sql.Composed:
         return sql.SQL(" AND ").join([self.key.between(lo, hi), *self.scope(table)])

@@ -7,8 +7,9 @@ from psycopg import sql
 
 from pgdrain.store import Transaction
 from pgdrain.tables.keys import Key, Values
-from pgdrain.tables.plan import Bounds, Position
+from pgdrain.tables.plan import Bounds, Position, TablePlan
 from pgdrain.tables.table import Table
+from pgdrain.tables.target import Target
 from pgdrain.tables.walks.expiry import ExpiryWalk
 from pgdrain.tables.walks.walk import Chunk
 
@@ -25,20 +26,24 @@ class _Group(NamedTuple):
     has_old_rows: bool | None
 
 
-class GroupedExpiryWalk(ExpiryWalk):
-    position_type = _Place
-    _group: str
+class InOneGroup(ExpiryWalk):
+    def __init__(self, target: Target, plan: TablePlan, group: Values) -> None:
+        super().__init__(target, plan)
+        self._in_group = Key(target, plan.group).compare("=", group)
 
     def scope(self, table: Table) -> list[sql.Composable]:
-        in_group = Key(self.target, self.plan.group).compare("=", [self._group])
-        return [in_group, *super().scope(table)]
+        return [self._in_group, *super().scope(table)]
+
+
+class GroupedExpiryWalk(ExpiryWalk):
+    position_type = _Place
 
     def chunk(
         self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, most: int
     ) -> Chunk:
-        self._group = after["group"]
-        chunk = super().chunk(tx, table, after["after"], None, rows, most)
-        return replace(chunk, end=_Place(group=self._group, after=chunk.end))
+        inside = InOneGroup(self.target, self.plan, [after["group"]])
+        chunk = inside.chunk(tx, table, after["after"], None, rows, most)
+        return replace(chunk, end=_Place(group=after["group"], after=chunk.end))
 
     def example(self) -> sql.Composable:
         first = Key(self.target, self.plan.group).names()

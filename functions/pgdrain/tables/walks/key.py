@@ -56,12 +56,11 @@ class KeyWalk(Walk):
         """The key of the nth row. Callers count one batch from a checkpoint, so OFFSET is cheap."""
         return tx.one(
             Values,
-            sql.SQL("SELECT {} FROM ({} ORDER BY {} OFFSET {} LIMIT 1) AS {}").format(
-                self.key.as_text(),
-                table.select(self.key.names(), *self.scope(table), *where),
+            sql.SQL("SELECT {} FROM ({} ORDER BY {} OFFSET {} LIMIT 1) nth").format(
+                self.key.numbered_as_text("nth"),
+                table.select(self.key.numbered(), *self.scope(table), *where),
                 self.key.order(descending=descending),
                 n,
-                sql.Identifier(self.target.name),
             ),
         )
 

@@ -1,0 +1,42 @@
+"""What the catalog says about overwriting some columns of a table and of the tables under it."""
+
+from typing import NamedTuple
+
+from pgdrain.store import Transaction, query
+
+
+class Column(NamedTuple):
+    declared: str  # its type with any length, as SQL
+    is_a_time: bool
+    is_never_null: bool
+    is_computed: bool
+    may_update: bool
+    partitions_by_it: str | None  # a table that does
+    referred_to_by: str | None  # a table whose foreign key does
+
+
+class Unique(NamedTuple):
+    name: str
+    columns: list[str]
+    is_whole: bool  # It covers every row, and has no expression.
+    nulls_clash: bool
+
+
+class Check(NamedTuple):
+    name: str
+    condition: str
+
+
+@query
+def column(tx: Transaction, oids: list[int], name: str) -> Column:
+    """The first of `oids` is the table at the top."""
+
+
+@query
+def unique_indexes(tx: Transaction, oids: list[int], columns: list[str]) -> list[Unique]:
+    """Those that have any of these columns."""
+
+
+@query
+def checks(tx: Transaction, oid: int, columns: list[str]) -> list[Check]:
+    """Those that read no other column."""

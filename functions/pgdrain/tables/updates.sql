@@ -1,0 +1,43 @@
+-- name: column
+with own as (
+    select attrelid, attnum, attnotnull, attgenerated, attidentity from pg_attribute
+    where attrelid = any(%(oids)s::oid[]) and attname = %(name)s::text::name
+)
+select format_type(a.atttypid, a.atttypmod) as declared, t.typcategory = 'D' as is_a_time,
+       exists (select from own where attnotnull) as is_never_null,
+       exists (select from own where attgenerated <> '' or attidentity = 'a') as is_computed,
+       has_column_privilege(a.attrelid, a.attnum, 'update') as may_update,
+       -- A column that is in a partition key, or in its expression, has this odd dependency.
+       (select min(refobjid::regclass::text) from own join pg_depend
+            on (classid, objid, objsubid) = ('pg_class'::regclass, attrelid, attnum)
+        where deptype = 'i' and refclassid = classid and refobjid = objid) as partitions_by_it,
+       (select min(k.conrelid::regclass::text) from own
+        join pg_depend d on (d.refclassid, d.refobjid, d.refobjsubid)
+                            = ('pg_class'::regclass, attrelid, attnum)
+        join pg_constraint k on (d.classid, d.objid) = ('pg_constraint'::regclass, k.oid)
+        where k.confrelid = attrelid and attnum = any(k.confkey)) as referred_to_by
+from pg_attribute a join pg_type t on t.oid = a.atttypid
+where a.attrelid = (%(oids)s::oid[])[1] and a.attname = %(name)s::text::name
+
+-- name: unique_indexes
+-- An expression's columns are known only from pg_depend.
+select indexrelid::regclass::text as name, used.columns,
+       indpred is null and indexprs is null as is_whole,
+       coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::bool, false) as nulls_clash
+from pg_index i, lateral (
+    select array_agg(attname::text) as columns from pg_attribute
+    where attrelid = indrelid
+      and (attnum = any((indkey::int2[])[0:indnkeyatts - 1])
+           or (indexprs is not null and attnum in (
+               select refobjsubid from pg_depend
+               where (classid, objid, refobjid) = ('pg_class'::regclass, indexrelid, indrelid))))
+) used
+where indrelid = any(%(oids)s::oid[]) and indisunique and used.columns && %(columns)s::text[]
+order by indexrelid
+
+-- name: checks
+select conname as name, pg_get_expr(conbin, conrelid) as condition from pg_constraint
+where conrelid = %(oid)s::oid and contype = 'c'
+  and conkey <@ array(select attnum from pg_attribute
+                      where attrelid = conrelid and attname = any(%(columns)s::name[]))
+order by conname

@@ -1,0 +1,75 @@
+"""For `keep_last`: along an index such as (page_id, saved_at), one group after another.
+
+A batch must find the Nth newest row of each group that it touches. In this order it touches few.
+Small groups share a batch, and a large one is walked by its time.
+"""
+
+import itertools
+from typing import TypedDict
+
+from psycopg import sql
+
+from pgdrain.store import Transaction
+from pgdrain.tables.keys import Key, Values
+from pgdrain.tables.plan import Bounds, Position, TablePlan
+from pgdrain.tables.sample import Page, Sample
+from pgdrain.tables.table import Table
+from pgdrain.tables.target import Target
+from pgdrain.tables.walks.expiry import ExpiryWalk
+from pgdrain.tables.walks.grouped import InOneGroup
+from pgdrain.tables.walks.walk import Chunk, Walk
+
+
+class _Place(TypedDict):
+    group: Values | None  # All groups up to this one are done,
+    after: Values | None  # but if this is set, that one is done only up to this time.
+
+
+class _OverGroups(ExpiryWalk):
+    """It counts live rows too. A search for old ones alone could pass any number of those."""
+
+    @property
+    def key(self) -> Key:
+        return Key(self.target, self.plan.group)
+
+    def scope(self, table: Table) -> list[sql.Composable]:
+        return [sql.SQL("({}) IS NOT NULL").format(self.key.names())]
+
+    def cost(self, page: Page) -> float:
+        return float(page.rows)
+
+
+class PerGroupWalk(Walk):
+    uses_index = True
+    position_type = _Place | None
+
+    def __init__(self, target: Target, plan: TablePlan) -> None:
+        super().__init__(target, plan)
+        self._groups = _OverGroups(target, plan)
+
+    def cost(self, page: Page) -> float:
+        return self._groups.cost(page)
+
+    def split(self, tx: Transaction, table: Table, sample: Sample, most: int) -> Bounds:
+        cuts = [None, *self._groups.cuts(tx, table, sample, most), None]
+        return list(itertools.pairwise(_Place(group=cut, after=None) for cut in cuts))
+
+    def chunk(
+        self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, most: int
+    ) -> Chunk:
+        group, last = after["group"], hi and hi["group"]
+        if after["after"] is None:
+            ahead = self._groups.ahead(tx, table, self._groups.key.between(group, last), rows)
+            if ahead is None or ahead.before:
+                end = ahead.before if ahead else last
+                condition = self._groups.key.between(group, end) + sql.SQL(" AND ")
+                place = _Place(group=end, after=None)
+                return Chunk(condition + self.target.old(), place, is_last=ahead is None)
+            group = ahead.beyond
+        inside = InOneGroup(self.target, self.plan, group)
+        chunk = inside.chunk(tx, table, after["after"], None, rows, most)
+        place = _Place(group=group, after=chunk.end)
+        return Chunk(chunk.condition, place, chunk.is_last and group == last, chunk.tie)
+
+    def example(self) -> sql.Composable:
+        return self._groups.example()
