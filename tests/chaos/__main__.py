@@ -11,15 +11,16 @@ import click
 import psycopg
 
 from pgdrain_cli.sandbox.aws import isolated_environment, moto_server
-from tests.chaos import archives
+from tests.chaos import archives, groups
 from tests.chaos.faults import ALL_FAULTS
-from tests.chaos.harness import MUST_BE_ZERO, WITH_ARCHIVE, WITH_FAMILIES, rounds
+from tests.chaos.harness import MUST_BE_ZERO, POLICIES, WITH_ARCHIVE, WITH_FAMILIES, rounds
 from tests.chaos.sabotage import SABOTAGE
 from tests.support.postgres import Postgres
 from tests.support.project import Project
 
 FAMILIES = {"some": WITH_FAMILIES, "all": [True], "none": [False]}
 ARCHIVE = {"some": WITH_ARCHIVE, "all": ["archive"], "restore": ["restore"], "none": [None]}
+POLICY = {"some": POLICIES, "keep_last": ["keep_last"], "scrub": ["scrub"], "plain": [None]}
 
 
 @click.command(help=__doc__)
@@ -40,33 +41,47 @@ ARCHIVE = {"some": WITH_ARCHIVE, "all": ["archive"], "restore": ["restore"], "no
     show_default=True,
     help="Which runs archive to S3. With `restore`, all do, and each is then restored.",
 )
-def main(seed, faults, sabotage, families, archive):
+@click.option(
+    "--policy",
+    type=click.Choice(list(POLICY)),
+    default="some",
+    show_default=True,
+    help="Whether all runs use `keep_last`, all use `scrub`, some use each, or none does.",
+)
+def main(seed, faults, sabotage, families, archive, policy):
+    if policy == "scrub":
+        if {families, archive} - {"some", "none"}:
+            raise click.UsageError("A scrub has no families and no archive. Leave those out.")
+        families = archive = "none"
     started, ended = time.monotonic(), []
     with _servers() as (project, sqs):
         print(f"Seed {seed}, {faults} faults, PostgreSQL {project.postgres.version}\n")
         print(
-            f"{'run':>3}  {'walk':8}{'pace':8}{'archive':8}{'faults':>6}{'receipt':>10}"
-            f"{'rows gone':>11}{'children':>10}",
+            f"{'run':>3}  {'walk':8}{'pace':8}{'policy':10}{'archive':8}{'faults':>6}"
+            f"{'receipt':>10}{'rows gone':>11}{'scrubbed':>10}{'children':>10}",
             flush=True,
         )
-        plan = {"seed": seed, "faults": faults, "per_round": 20, "rows": 60_000}
+        plan = {"seed": seed, "faults": faults, "per_round": 15, "rows": 60_000}
         plan["with_families"] = FAMILIES[families]
         plan["with_archive"] = ARCHIVE[archive]
+        plan["policies"] = POLICY[policy]
         if sabotage == "split-checkpoint":
             plan["step_by_step"] = [True]
         for one in rounds(project, sqs, **plan, sabotage=sabotage):
             ended.append(one)
             children = sum(one.receipt["children"].values())
+            taken = one.receipt["rows_deleted"] + one.receipt["rows_scrubbed"]
             print(
-                f"{len(ended):>3}  {one.walk:8}{one.pace:8}{one.archiving or '':8}"
-                f"{len(one.faults):>6}{one.receipt['rows_deleted']:>10,}"
-                f"{one.counted['rows gone']:>11,}{children:>10,}  "
-                + ("; ".join(one.violations()) or "ok"),
+                f"{len(ended):>3}  {one.walk:8}{one.pace:8}{one.policy or '':10}"
+                f"{one.archiving or '':8}{len(one.faults):>6}{taken:>10,}"
+                f"{one.counted['rows gone']:>11,}{one.counted['rows scrubbed']:>10,}"
+                f"{children:>10,}  " + ("; ".join(one.violations()) or "ok"),
                 flush=True,
             )
     landed = Counter(kind for one in ended for kind in one.faults)
     _table({kind: landed[kind] for kind in ALL_FAULTS} | {"faults in all": landed.total()})
-    counts = ("rows gone", "checkpoints", "looks at the families", *archives.FIGURES, *MUST_BE_ZERO)
+    counts = ("rows gone", "rows scrubbed", "checkpoints", "looks at the families")
+    counts += (*groups.FIGURES, *archives.FIGURES, *MUST_BE_ZERO)
     _table({what: sum(one.counted[what] for one in ended) for what in counts})
     right = sum(not one.violations() for one in ended)
     print(

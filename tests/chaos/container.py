@@ -52,10 +52,10 @@ def work(folder, sqs):
     worked_on = []
 
     def trapped(batches, run):
-        range_id, before = batches.lease.range_id, batches.counters.rows_deleted
+        range_id, before = batches.lease.range_id, batches.rows_deleted
         traps.reach(folder, "before_batch", range_id)
         outcome = run()
-        if batches.counters.rows_deleted > before:
+        if batches.rows_deleted > before:
             committed(range_id)
         return outcome
 

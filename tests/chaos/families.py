@@ -1,15 +1,13 @@
 """Gives the rows of t families, and watches them go. Plain SQL, with none of pgdrain's code."""
 
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import psycopg
+from tests.chaos import background
 
 POLICY = {"children": ["notes", "items"], "unlink": ["customers.last_item"]}
 TABLES = ("t", "items", "notes")  # These lose rows.
 MEAN_SIZE = 4  # rows that a batch changes for each row of t
 MUST_BE_ZERO = ("families torn", "exempt families touched", "looks with wrong counts")
-_SECONDS_BETWEEN_LOOKS = 0.3
 
 # A row has up to three items, an item up to two notes, and every fifth item a customer.
 _TABLES = """
@@ -39,13 +37,13 @@ create table families as
 select root, count(*) as size, root in (select root from holds) as exempt
 from members group by root;
 create table totals as
-select (select count(*) from t) as t, (select count(*) from items) as items,
+select (select count(*) from items) as items,
        (select count(*) from notes) as notes, (select count(*) from customers) as customers;
 analyze t, items, notes, customers, families
 """
 
 _GONE = """
-select t - (select count(*) from t) as own,
+select (select count(*) from before) - (select count(*) from t) as own,
        items - (select count(*) from items) as items,
        notes - (select count(*) from notes) as notes,
        (select count(*) from customers where last_item is null) as unlinked,
@@ -53,7 +51,6 @@ select t - (select count(*) from t) as own,
 from totals
 """
 
-# It is one statement, so it sees the tables and the run's counts at one moment.
 _LOOK = f"""
 select count(*) filter (where now.size <> families.size),
        count(*) filter (where exempt and now.size is distinct from families.size),
@@ -89,38 +86,13 @@ def gone(project):
     return {"children": children, "rows_unlinked": unlinked}
 
 
-class Watch:
+class Watch(background.Watch):
     """Looks at every family again and again, while the faults land, and once more at the end."""
 
-    def __init__(self, project, run_id):
-        self._project, self._run_id = project, run_id
-        self._seen, self._error, self._over = [], None, threading.Event()
-        self._thread = threading.Thread(target=self._keep_looking)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, *exception):
-        self._over.set()
-        self._thread.join()
-        if self._error:
-            raise self._error
-
-    def look(self):
-        with psycopg.connect(self._project.dsn, options="-c jit=off") as connection:
-            self._seen.append(connection.execute(_LOOK, [self._run_id]).fetchone())
+    query = _LOOK
 
     def count(self):
         self.look()
         torn, touched, wrong = zip(*self._seen, strict=True)
         worst = zip(MUST_BE_ZERO, (max(torn), max(touched), sum(wrong)), strict=True)
         return {"looks at the families": len(self._seen), **dict(worst)}
-
-    def _keep_looking(self):
-        try:
-            while not self._over.wait(_SECONDS_BETWEEN_LOOKS):
-                with suppress(psycopg.OperationalError):  # A fault has stopped the server.
-                    self.look()
-        except Exception as error:
-            self._error = error

@@ -7,10 +7,10 @@ fault meets is left to the machine's timing.
 import itertools
 import random
 from collections import Counter, defaultdict, deque
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 
-from tests.chaos import archives, families, witness
+from tests.chaos import archives, families, groups, scrubs, witness
 from tests.chaos.faults import (
     ALL_FAULTS,
     FAULTS,
@@ -28,27 +28,51 @@ PACES = ("fast", "normal", "gentle")
 WITH_FAMILIES = (False, True, False, False, True)
 # Nor does seven. A round that restores has archived first.
 WITH_ARCHIVE = (None, "restore", "archive", "archive", None, None, None)
+# Nor does thirteen. A line is one turn of the walks. Scrubs fall on rounds that have neither
+# families nor an archive.
+POLICIES = (
+    *(None, None, "keep_last"),
+    *("keep_last", "keep_last", "scrub"),
+    *(None, "scrub", None),
+    *(None, None, "keep_last"),
+    "scrub",
+)
 MUST_BE_ZERO = (
     "live rows lost",
     "expired rows left",
     "commits without the lease",
     *families.MUST_BE_ZERO,
     *archives.MUST_BE_ZERO,
+    *groups.MUST_BE_ZERO,
+    *scrubs.MUST_BE_ZERO,
 )
 _TRIGGER = """
-    create or replace function let_go() returns trigger language plpgsql as 'begin return old; end';
-    create trigger let_go before delete on t for each row execute function let_go()"""
+    create or replace function let_go() returns trigger language plpgsql
+        as 'begin return coalesce(new, old); end';
+    create trigger let_go before {} on t for each row execute function let_go()"""
+
+
+@dataclass(frozen=True)
+class _Setup:
+    seed: str
+    walk: str
+    pace: str
+    has_trigger: bool
+    has_families: bool
+    archiving: str | None
+    policy: str | None
 
 
 @dataclass(frozen=True)
 class Round:
-    walk: str
+    walk: str  # It is "groups" for an expiry walk that went group by group.
     pace: str
     faults: list[str]
     receipt: dict
     counted: Counter[str]
     relatives_gone: dict  # It is empty in a round without families.
     archiving: str | None
+    policy: str | None
     restore: dict | None = None  # It is the restore's receipt.
 
     def violations(self):
@@ -58,6 +82,9 @@ class Round:
         said, gone = self.receipt["rows_deleted"], self.counted["rows gone"]
         if said != gone:
             found.append(f"wrong count: the receipt says {said:,}, and {gone:,} rows are gone")
+        said, scrubbed = self.receipt["rows_scrubbed"], self.counted["rows scrubbed"]
+        if said != scrubbed:
+            found.append(f"wrong count: the receipt says {said:,}, and {scrubbed:,} are scrubbed")
         for name, gone in self.relatives_gone.items():
             if (said := self.receipt[name]) != gone:
                 found.append(f"wrong {name}: the receipt says {said}, and the tables say {gone}")
@@ -80,16 +107,19 @@ def rounds(
     rows,
     kinds=tuple(ALL_FAULTS),
     sabotage=None,
+    walks=WALKS,
     paces=PACES,
     step_by_step=(False, False, False, True),
     with_families=WITH_FAMILIES,
     with_archive=WITH_ARCHIVE,
+    policies=POLICIES,
 ):
     """Yields each round as it ends. The kinds of fault are dealt evenly.
 
     Rounds go through the walks, the paces and `step_by_step`, which gives the table a trigger that
     keeps a batch from being one call of the server. They also go through `with_families`, which
-    gives the rows children, links to cut and exemptions, and through `with_archive`.
+    gives the rows children, links to cut and exemptions, through `with_archive`, and through
+    `policies`: "keep_last", "scrub" or None. A round with families or an archive never scrubs.
 
     In a round that archives, every second fault is one of S3's. Those of its manifests and of its
     restore come on top of `per_round`, and can take the total a little past `faults`.
@@ -99,41 +129,47 @@ def rounds(
     witness.open_ledger(project)
     project.sql(BEFORE_COMMIT)
     with rigged(project, sqs, sabotage) as rig:
-        for number, walk in enumerate(itertools.cycle(WALKS)):
+        for number, walk in enumerate(itertools.cycle(walks)):
             if dealer.left <= 0:
                 return
             has_families = with_families[number % len(with_families)]
-            roots = rows // families.MEAN_SIZE if has_families else rows
-            witness.make_table(project, roots, f"{seed}/{number}")
-            if step_by_step[number % len(step_by_step)]:
-                project.sql(_TRIGGER)
-            pace = paces[(number + number // len(WALKS)) % len(paces)]
             archiving = with_archive[number % len(with_archive)]
-            ended = _round(rig, dealer, per_round, walk, pace, has_families, archiving)
+            policy = policies[number % len(policies)]
+            setup = _Setup(
+                seed=f"{seed}/{number}",
+                walk=walk,
+                pace=paces[(number + number // len(walks)) % len(paces)],
+                has_trigger=step_by_step[number % len(step_by_step)],
+                has_families=has_families,
+                archiving=archiving,
+                policy=None if policy == "scrub" and (has_families or archiving) else policy,
+            )
+            _make_table(project, setup, rows // families.MEAN_SIZE if has_families else rows)
+            ended = _round(rig, dealer, per_round, setup)
             yield ended
             barren = 0 if ended.faults else barren + 1
             assert barren < len(WALKS), f"no walk gave a chance for: {dealer.missed}"
 
 
 class _Dealer:
-    """Has a deck for each group of faults. A fault that is missed stays on top of its deck."""
+    """Has a deck for each set of faults. A fault that is missed stays on top of its deck."""
 
     def __init__(self, seed, kinds, faults):
         self.left, self.missed = faults, None
         self._seed, self._kinds, self._chance = seed, kinds, random.Random(seed)
         self._decks = defaultdict(deque)
 
-    def among(self, group):
-        return tuple(kind for kind in self._kinds if kind in group)
+    def among(self, some):
+        return tuple(kind for kind in self._kinds if kind in some)
 
-    def land(self, rig, groups, most):
-        """Draws from the groups in turn while the run lasts, and returns what landed."""
-        groups = list(filter(None, map(self.among, groups)))
+    def land(self, rig, sets, most):
+        """Draws from the sets in turn while the run lasts, and returns what landed."""
+        sets = list(filter(None, map(self.among, sets)))
         landed = []
-        while groups and len(landed) < most and rig.is_draining():
-            group = groups[len(landed) % len(groups)]
-            if not (deck := self._decks[group]):
-                deck.extend(self._chance.sample(group, len(group)))
+        while sets and len(landed) < most and rig.is_draining():
+            kinds = sets[len(landed) % len(sets)]
+            if not (deck := self._decks[kinds]):
+                deck.extend(self._chance.sample(kinds, len(kinds)))
             try:
                 ALL_FAULTS[deck[0]](rig, random.Random(f"{self._seed}/{self.left}"))
             except Missed:
@@ -144,41 +180,74 @@ class _Dealer:
         return landed
 
 
-def _round(rig, dealer, per_round, walk, pace, has_families, archiving):
+def _make_table(project, setup, rows):
+    witness.make_table(project, rows, setup.seed)
+    if setup.policy == "keep_last":
+        # A trigger rules out the walk by groups, and so would a group of NULLs.
+        groups.make(project, rows, with_nulls=setup.walk != "expiry" or setup.has_trigger)
+    if setup.has_trigger:
+        project.sql(_TRIGGER.format("update" if setup.policy == "scrub" else "delete"))
+
+
+def _round(rig, dealer, per_round, setup):
     project, most = rig.project, min(per_round, dealer.left)
-    tables = families.TABLES if has_families else ["t"]
+    tables = families.TABLES if setup.has_families else ["t"]
     with (
-        families.made(project) if has_families else nullcontext(),
-        archives.expected(rig, tables) if archiving else nullcontext() as archive,
+        scrubs.made(project) if setup.policy == "scrub" else nullcontext(),
+        families.made(project) if setup.has_families else nullcontext(),
+        archives.expected(rig, tables) if setup.archiving else nullcontext() as archive,
     ):
-        _start(rig, walk, pace, has_families, archive)
-        landed = dealer.land(rig, [FIRST_FAULTS], 1) if archiving == "archive" else []
-        with families.Watch(project, rig.run_id) if has_families else nullcontext() as watch:
+        _start(rig, setup, archive)
+        landed = dealer.land(rig, [FIRST_FAULTS], 1) if setup.archiving == "archive" else []
+        with ExitStack() as threads:
+            watches = [threads.enter_context(watch) for watch in _watches(rig, setup)]
+            if setup.policy == "keep_last":
+                threads.enter_context(groups.Application(project, setup.seed, bool(archive)))
             landed += dealer.land(rig, [S3_FAULTS, FAULTS] if archive else [FAULTS], most)
             if archive:
                 rig.hurry()
                 landed += dealer.land(rig, [LAST_FAULTS], 1)
             rig.finish()
-        receipt = project.receipt(rig.run_id)
-        counted = Counter(witness.count(project, rig.run_id))
-        for judge in filter(None, [watch, archive]):
-            counted.update(judge.count())
-        walked = "+".join(table["walk"] for table in receipt["tables"])
-        relatives = families.gone(project) if has_families else {}
-        ended = Round(walked, pace, landed, receipt, counted, relatives, archiving)
-        if archiving == "restore" and not ended.violations():
+        ended = _judge(rig, setup, landed, filter(None, [*watches, archive]))
+        if setup.archiving == "restore" and not ended.violations():
             return _restore(rig, dealer, archive, ended)
         return ended
 
 
-def _start(rig, walk, pace, has_families, archive):
-    keys, database = dict(families.POLICY) if has_families else {}, {"lease": "1 second"}
+def _watches(rig, setup):
+    if setup.has_families:
+        yield families.Watch(rig.project, rig.run_id)
+    if setup.policy == "keep_last":
+        yield groups.Watch(rig.project, rig.run_id)
+
+
+def _judge(rig, setup, landed, judges):
+    project, counted = rig.project, Counter()
+    receipt = project.receipt(rig.run_id)
+    walked = "+".join(table["walk"] for table in receipt["tables"])
+    if setup.policy == "keep_last":
+        counted.update(groups.allow_for_inserts(project))
+        walked = "groups" if groups.is_walked_by_group(project, rig.run_id) else walked
+    if setup.policy == "scrub":
+        counted.update(scrubs.count(project))
+    counted.update(witness.count(project, rig.run_id))
+    for judge in judges:
+        counted.update(judge.count())
+    relatives = families.gone(project) if setup.has_families else {}
+    return Round(
+        walked, setup.pace, landed, receipt, counted, relatives, setup.archiving, setup.policy
+    )
+
+
+def _start(rig, setup, archive):
+    keys, database = dict(families.POLICY) if setup.has_families else {}, {"lease": "1 second"}
+    keys |= {"keep_last": groups.POLICY, "scrub": scrubs.POLICY, None: {}}[setup.policy]
     if archive:
         keys["archive"], database["max_spool"] = archive.url, archives.MAX_SPOOL
     rig.project.policy(
         database=database,
-        walk=walk,
-        pace=pace,
+        walk=setup.walk,
+        pace=setup.pace,
         where=witness.WHERE,
         batch_rows=200,
         # A worker killed before its first checkpoint costs an attempt, and here that is common.
