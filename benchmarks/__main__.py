@@ -8,14 +8,14 @@ from pathlib import Path
 
 import click
 
-from benchmarks import archives, families, report
+from benchmarks import archives, families, policies, report
 from benchmarks.lab import Figures, Lab, open_lab, say
 from benchmarks.sections import SECTIONS, Options, parts
 from benchmarks.shapes import SHAPES
 from pgdrain.errors import PgdrainError
 
 DOCS = Path(__file__).parent.parent / "docs"
-_SECTIONS = [*SECTIONS, families.SECTION, archives.SECTION]
+_SECTIONS = [*SECTIONS, families.SECTION, archives.SECTION, policies.SECTION]
 
 
 def _some_of(known: Iterable[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -49,6 +49,13 @@ def _some_of(known: Iterable[str]) -> Callable[[click.Context, click.Parameter, 
     callback=_some_of(archives.MEASURES),
     help="What the section `archives` measures.",
 )
+@click.option(
+    "--policies",
+    "policy_measures",
+    default=", ".join(policies.MEASURES),
+    callback=_some_of(policies.MEASURES),
+    help="What the section `policies` measures.",
+)
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs to take the median of.")
 @click.option(
     "--loop-seconds", type=click.FloatRange(0), default=30, help="When to stop the LIMIT loop."
@@ -69,6 +76,7 @@ def main(
     shapes: list[str],
     family_measures: list[str],
     archive_measures: list[str],
+    policy_measures: list[str],
     repeats: int,
     loop_seconds: float,
     pg_batch_rows: int | None,
@@ -87,6 +95,7 @@ def main(
             picked = {
                 families.SECTION: families.parts(family_measures),
                 archives.SECTION: archives.parts(archive_measures),
+                policies.SECTION: policies.parts(policy_measures),
             }
             _measure(sections, picked, options, results, file)
         if not results:

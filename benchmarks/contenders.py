@@ -105,7 +105,9 @@ class Pgdrain(Contender):
     release: Path | None = None  # where another release's source lies
 
     def prepare(self, task: Task) -> list[str]:
-        keys = "".join(f"{k} = {json.dumps(v)}\n" for k, v in (POLICY | self.policy).items())
+        keys = "".join(
+            f"{k} = {_toml(v)}\n" for k, v in (POLICY | self.policy).items() if v is not None
+        )
         (file := task.folder / "pgdrain.toml").write_text(f"[policies.events]\n{keys}")
         pgdrain = [str(SCRIPTS / "pgdrain")]
         if self.release:
@@ -135,6 +137,12 @@ class ThroughHandlers(Pgdrain):
 
     def read(self, output: str) -> Figures:
         return super().read(output.splitlines()[-1])  # The handlers' log comes first.
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key} = {_toml(one)}' for key, one in value.items())}}}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
 def first_release(folder: Path) -> Path:

@@ -4,15 +4,37 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import archives, families
+from benchmarks import archives, families, policies
 from benchmarks.lab import BenchmarkError, Figures
 from benchmarks.sections import PLAIN
-from benchmarks.targets import Target, archive_targets, family_targets, targets, time_ratio
+from benchmarks.targets import (
+    Target,
+    archive_targets,
+    family_targets,
+    policy_targets,
+    targets,
+    time_ratio,
+)
 
 # The page's blocks, by the words that mark them.
-MAIN, FAMILIES, ARCHIVES = "results", "family results", "archive results"
-BLOCK_OF_SECTION = {families.SECTION: FAMILIES, archives.SECTION: ARCHIVES}  # The rest are in MAIN.
-_BLOCK_OF_KEY = dict.fromkeys(families.KEYS, FAMILIES) | dict.fromkeys(archives.KEYS, ARCHIVES)
+MAIN, FAMILIES, ARCHIVES, POLICIES = (
+    "results",
+    "family results",
+    "archive results",
+    "policy results",
+)
+# Every other section and key is in MAIN.
+BLOCK_OF_SECTION = {
+    families.SECTION: FAMILIES,
+    archives.SECTION: ARCHIVES,
+    policies.SECTION: POLICIES,
+}
+_BLOCK_OF_KEY = {
+    **dict.fromkeys(families.KEYS, FAMILIES),
+    **dict.fromkeys(archives.KEYS, ARCHIVES),
+    **dict.fromkeys(policies.MEASURES, POLICIES),
+}
+_TARGETS = {FAMILIES: family_targets, ARCHIVES: archive_targets, POLICIES: policy_targets}
 
 
 def by_block(results: Figures) -> dict[str, Figures]:
@@ -44,10 +66,8 @@ def _block(block: str, results: Figures) -> str:
         heads = ["Beside pgbench", "Time, s", "Ratio", "Longest transaction, ms"]
         heads += ["Application's median, ms", "p95, ms", "Slowest, ms"]
         tables.append(_table(heads, _beside_pgbench(pace["contenders"])))
-    if block == FAMILIES:
-        tables.append(_judged("Target", family_targets(results)))
-    elif block == ARCHIVES:
-        tables.append(_judged("Target", archive_targets(results)))
+    if block in _TARGETS:
+        tables.append(_judged("Target", _TARGETS[block](results)))
     else:
         tables.append(_judged("At most", targets(results)))
     machines = dict.fromkeys(result["machine"] for result in results.values())

@@ -8,6 +8,7 @@ from benchmarks.application import p95_alone
 from benchmarks.archives import COPY_IN, COPY_OUT, DRAIN, RESTORE, WIDE_MB
 from benchmarks.families import DJANGO, DJANGO_LARGE, EXEMPT, FIXED, SMALL, SQL
 from benchmarks.lab import Figures
+from benchmarks.policies import COLUMN, FEW, MANY
 from benchmarks.sections import FIRST_RELEASE, PGDRAIN, PLAIN, SNAPSHOT
 from benchmarks.shapes import SHAPES
 
@@ -41,6 +42,27 @@ def archive_targets(results: Figures) -> Iterator[Target]:
         yield from _archive(flat)
     if wide := results.get("wide-archive"):
         yield from _archive_memory(wide, f"rows of {WIDE_MB} MB")
+
+
+def policy_targets(results: Figures) -> Iterator[Target]:
+    if result := results.get("expression"):
+        measure = f"`expression` with its index ÷ a column, at {result['rows']:,} rows"
+        yield _time(measure, result["contenders"][PGDRAIN], result["contenders"][COLUMN], 1.2)
+    for case in results.get("keep_last", {}).get("cases", []):
+        size = results["keep_last"]["rows"] // case["groups"]
+        measure = (
+            f"`keep_last = {case['newest']}` ÷ one DELETE, {case['groups']:,} groups of {size:,}"
+        )
+        yield _time(measure, case["contenders"][PGDRAIN], case["contenders"][SQL], 2)
+    if result := results.get("scrub"):
+        measure = f"`scrub` ÷ one UPDATE, at {result['rows']:,} rows"
+        yield _time(measure, result["contenders"][PGDRAIN], result["contenders"][SQL], 1.2)
+        again = result["written_again"]
+        yield Target("Rows that a second `scrub` writes", "0", f"{again:,}", not again)
+    if result := results.get("schemas"):
+        found, many = result["contenders"], result["schemas"]
+        yield _time(f"{many:,} ÷ {many // 10:,} schemas", found[MANY], found[FEW], 10)
+        yield _at_most(f"The longest tick with {many:,} schemas, s", result["tick_seconds"], 5)
 
 
 def time_ratio(ours: Figures, other: Figures) -> float:

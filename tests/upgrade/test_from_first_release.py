@@ -11,6 +11,7 @@ from pgdrain.config.stored import CODE_VERSION
 from pgdrain.store import schema
 from tests.archive import folders
 from tests.families.support import exempt
+from tests.policies.support import policy
 from tests.support import faults
 from tests.support.project import POLICY
 from tests.support.waiting import wait_until
@@ -298,3 +299,37 @@ def test_the_first_release_neither_completes_nor_trims_a_run_with_spooled_rows(p
     folders.work_until_idle(project)
     assert folders.archived_ids(folder) == list(range(1, 21))
     assert folders.manifest_of(folder)["state"] == "cancelled"
+
+
+def test_the_first_release_deletes_nothing_under_the_newer_ways_to_pick_rows(
+    project, pipeline, old
+):
+    keys = {
+        "computed": {"expression": "coalesce(at, at)"},
+        "newest": {"keep_last": 10, "per": ["page"]},
+        "scrubbing": {"scrub": ["page"]},
+        "tenants": {"schemas": "pub*"},
+        "nanos": {"column": "ns", "column_unit": "ns"},
+        "reading": {"where": "coalesce(current_setting('pgdrain.cutoff', true), '') = ''"},
+        "plain": {},
+    }
+    copies_of_t(project, *keys)
+    for name in keys:
+        project.sql(f"alter table {name} add page int default 1, add ns bigint default 1.5e18")
+    minutely = {name: {"table": name, "schedule": "* * * * *"} for name in keys}
+    project.apply(policies={name: policy(**minutely[name], **keys[name]) for name in keys})
+    project.configure(policies={name: POLICY | minutely[name] for name in keys})
+
+    for name in list(keys)[:-1]:
+        assert old.pgdrain("run", name).returncode != 0
+    old_code_tries_everything(project, pipeline, old)
+
+    assert sizes(project, keys) == dict.fromkeys(keys, 25) | {"plain": 5}
+    assert project.value("select count(page) from scrubbing") == 25
+    assert "computed" in old.pgdrain("status").stdout
+    assert [project.run(name)["rows_deleted"] for name in list(keys)[:3]] == [20, 15, 0]
+
+    rolled_back = json.loads(succeeds(old.pgdrain("apply", "--json")))
+    assert rolled_back["changed"] == list(keys)[:-1]
+    assert len(rolled_back["cancelled_runs"]) == 2
+    assert json.loads(succeeds(old.pgdrain("run", "nanos", "--json")))["rows_deleted"] == 20
