@@ -16,7 +16,11 @@ from tests.support.command import call
 ROOT = Path(__file__).parents[2]
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.md")]
+    for path in [
+        ROOT / "README.md",
+        *sorted(ROOT.glob("docs/**/*.md")),
+        *ROOT.glob("examples/*.md"),
+    ]
 }
 README, REFERENCE = PAGES[ROOT / "README.md"], PAGES[ROOT / "docs/reference.md"]
 

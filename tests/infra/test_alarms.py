@@ -11,7 +11,14 @@ from pgdrain_cdk.alarms import alarms
 from tests.infra.templates import config, flat
 
 ALARMS = alarms(Config())
-DASHBOARD_ONLY = {"RetentionLag", "RangesDone", "RowsDeleted", "BatchDuration", "LockWaits"}
+DASHBOARD_ONLY = {
+    "RetentionLag",
+    "RangesDone",
+    "RowsDeleted",
+    "RowsScrubbed",
+    "BatchDuration",
+    "LockWaits",
+}
 each_alarm = pytest.mark.parametrize("alarm", ALARMS, ids=lambda alarm: alarm.name)
 
 

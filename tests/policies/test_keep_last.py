@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 from psycopg import sql
 
-from tests.families.support import WALKS, ids, outcome
+from tests.families.support import WALKS, ids, keeping, outcome
 from tests.policies.support import apply, codes, notice, plan, refusal, run
 from tests.support import faults
 from tests.support.waiting import wait_until
@@ -20,6 +20,15 @@ VERSIONS = """
     create table t (id int primary key, page int, at timestamptz);
     insert into t select g, g % 100, '2020-01-01Z'::timestamptz + g * interval '1 s'
     from generate_series(1, 3000) g;"""
+
+
+def rows_read(project):
+    """In t and its indexes. A session reports them when it ends."""
+    project.db.close()
+    wait_until(lambda: not faults.sessions(project))
+    through_indexes = "select sum(idx_tup_read) from pg_stat_user_indexes where relname = 't'"
+    in_order = "select seq_tup_read from pg_stat_user_tables where relname = 't'"
+    return wait_until(lambda: project.value(through_indexes)) + project.value(in_order)
 
 
 class Case:
@@ -199,10 +208,21 @@ def test_the_entries_read_grow_with_the_table_and_not_with_the_batches(project, 
     receipt = run(project, keep_last=newest, per=["page"], batch_rows=500)
 
     assert receipt["rows_deleted"] == max(40_000 - groups * newest, 0)
-    project.db.close()
-    wait_until(lambda: not faults.sessions(project))
-    read = "select sum(idx_tup_read) from pg_stat_user_indexes where relname = 't'"
-    assert wait_until(lambda: project.value(read)) < 15 * 40_000
+    assert rows_read(project) < 20 * 40_000
+
+
+@pytest.mark.slow
+def test_a_delete_by_keys_does_not_read_the_whole_table(project):
+    project.sql(f"""
+        create table t (id int primary key, page int not null, at timestamptz);
+        insert into t select g, g % 100, case when g <= 2000 then '2020-01-01Z' else now() end
+                                         + g * interval '1 ms'
+        from generate_series(1, 40000) g;
+        create index on t (page, at); create index on t (at); analyze t; {keeping("t", "false")}""")
+
+    assert run(project, keep_last=5, per=["page"], batch_rows=50)["rows_deleted"] == 2000
+
+    assert rows_read(project) < 10 * 40_000
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,11 @@ class Table:
             first = sql.SQL(" AND ").join([condition, *self.row_tests])
             old = sql.SQL("CASE WHEN {} THEN {} END").format(first, old)
         together = self.predicate.among(Candidates(self.oid, *self._rows((condition, old))))
+        if together and isinstance(condition, Named):
+            # Postgres would charge their cost for each look-up by key, and so read the whole table.
+            condition = sql.SQL("ctid = ANY (ARRAY({}))").format(
+                self.select(sql.SQL("ctid"), condition)
+            )
         return sql.SQL(" AND ").join([condition, old, *self.row_tests, *together])
 
     @property
