@@ -55,19 +55,18 @@ def parts(measures: Collection[str]) -> dict[str, Callable[[Lab, Options], Figur
 
 
 def expression(lab: Lab, options: Options) -> Figures:
-    """A tenth has expired, so that both go by their index."""
-    rows, by_index = options.rows, _FAST | {"walk": "expiry"}
+    rows, by_index = options.rows // 5, _FAST | {"walk": "expiry"}
     computed = Drain(policy=by_index | {"column": None, "expression": TIME})
     stays = "select * from events where not {expired}"
     trials = {
-        COLUMN: partial(trial, lab, Events(rows), 0.1, Drain(policy=by_index), stays),
-        PGDRAIN: partial(trial, lab, Events(rows, index=TIME), 0.1, computed, stays),
+        COLUMN: partial(trial, lab, Events(rows), 0.9, Drain(policy=by_index), stays),
+        PGDRAIN: partial(trial, lab, Events(rows, index=TIME), 0.9, computed, stays),
     }
     return {"rows": rows, "contenders": compare("expression", trials, options.repeats)}
 
 
 def keep_last(lab: Lab, options: Options) -> Figures:
-    rows, cases = options.rows // 2, []
+    rows, cases = options.rows // 5, []
     for groups in (max(rows // _SMALL_GROUP, 1), _HUGE_GROUPS):
         data = Events(rows, groups, index="owner, created_at, id")
         for newest in _NEWEST:
@@ -85,7 +84,7 @@ def keep_last(lab: Lab, options: Options) -> Figures:
 
 
 def scrub(lab: Lab, options: Options) -> Figures:
-    rows, keys = options.rows // 2, _FAST | {"scrub": _SCRUB}
+    rows, keys = options.rows // 5, _FAST | {"scrub": _SCRUB}
     stays = """select id, case when not {expired} then ip end as ip,
                       case when {expired} then 'unknown' else payload end as payload from events"""
     run = partial(trial, lab, Events(rows), 0.5, stays=stays)

@@ -8,7 +8,7 @@ from benchmarks.lab import BenchmarkError
 from benchmarks.policy_shapes import Events
 from benchmarks.sections import PGDRAIN, Options
 
-OPTIONS = Options(2000, [], 1, 0, pg_batch_rows=0, partitions=0, blocked=0)
+OPTIONS = Options(5000, [], 1, 0, pg_batch_rows=0, partitions=0, blocked=0)
 
 
 @pytest.mark.slow
@@ -17,7 +17,7 @@ def test_each_measure_takes_the_right_rows_and_is_reported(lab):
     results = {key: measure(lab, OPTIONS) | {"machine": "this"} for key, measure in parts.items()}
 
     each = [results["expression"], *results["keep_last"]["cases"], results["scrub"]]
-    assert [one["contenders"][PGDRAIN]["rows_taken"] for one in each] == [200, 750, 0, 900, 0, 500]
+    assert [one["contenders"][PGDRAIN]["rows_taken"] for one in each] == [900, 750, 0, 900, 0, 500]
     assert results["scrub"]["written_again"] == 0
     page = report.markdown(results)
     for words in ("its index", "50 groups of 20", "second `scrub`", "10 ÷ 1 schemas", "tick"):

@@ -63,6 +63,13 @@ def follow_changes(tx: Transaction) -> None:
             note_sighting(tx, one.id, one.relid, one.label, one.column, one.number)
 
 
+def may_be_any(tx: Transaction) -> bool:
+    """Much quicker than asking which there are."""
+    return can_be_read(tx) and was_any_placed(tx)
+
+
+@query
+def was_any_placed(tx: Transaction) -> bool: ...
 @query
 def can_be_read(tx: Transaction) -> bool:
     """False before the first `apply`, and for a role that may only `plan`."""

@@ -1,3 +1,6 @@
+-- name: was_any_placed
+select from pgdrain.exempt_columns limit 1
+
 -- name: can_be_read
 select from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where (n.nspname, c.relname) = ('pgdrain', 'exempt_tables')

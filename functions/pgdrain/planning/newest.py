@@ -39,6 +39,7 @@ def find(
         key=_key(tx, table, leaves),
         order=orders[""],
         has_index=has_index,
+        is_one_table=len(members) == 1,
     )
     if all(fitting):
         return newest, []

@@ -125,7 +125,7 @@ def _checked_family(tx: Transaction, target: Target, oids: list[int]) -> Family:
 
 
 def _exemptions_without_a_table(tx: Transaction) -> Iterator[Notice]:
-    for one in exemptions.without_a_table(tx) if exemptions.can_be_read(tx) else []:
+    for one in exemptions.without_a_table(tx) if exemptions.may_be_any(tx) else []:
         remove = shlex.join(["pgdrain", "exempt", "remove", one.table, one.column, "--all"])
         yield Notice(
             Code.EXEMPT_TABLE_GONE,

@@ -37,9 +37,11 @@ limit 5000
 
 -- name: schemas_with
 with recursive matched as (
-    select c.oid, n.nspname from pg_class c join pg_namespace n on n.oid = c.relnamespace
-    where c.relname = any(%(names)s::text[]::name[]) and c.relkind in ('r', 'p', 'v', 'm', 'f')
-      and n.nspname::text like any(%(like)s::text[])
+    select c.oid, n.nspname from pg_namespace n, unnest(%(names)s::text[]::name[]) name,
+        lateral (select oid from pg_class
+                 where relname = name and relnamespace = n.oid and relkind in ('r', 'p', 'v', 'm', 'f')
+                 offset 0) c
+    where n.nspname::text like any(%(like)s::text[])
       and n.nspname !~ '^(pg_|information_schema$|pgdrain$)'
 ), above (oid) as (
     select inhparent from pg_inherits join matched on inhrelid = matched.oid

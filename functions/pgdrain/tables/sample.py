@@ -18,6 +18,7 @@ from pgdrain.tables.target import Target, cast
 
 _TOO_FEW_ROWS = 1000
 _MOST_TRIED = 50_000  # rows of one table, against the filters
+_MOST_RANKED = 5000  # the same under `keep_last`, where each may take a search of its own
 _SECONDS_FOR_EACH_TABLE = 0.02
 
 
@@ -93,7 +94,7 @@ def apply_filters(tx: Transaction, table: Table, sample: Sample, budget: TimeBud
     query = table.select(sql.SQL("ctid::text AS ctid"), ON_PAGE, table.predicate.old())
     old = tx.all(_OldRow, on_each_page([page.page for page in sample.pages if page.old], query))
     budget.seconds = max(budget.seconds, 0) + _SECONDS_FOR_EACH_TABLE
-    most = min(len(old), _MOST_TRIED)
+    most = min(len(old), _MOST_RANKED if table.target.newest else _MOST_TRIED)
     for count in dict.fromkeys([most, min(most, 1000), min(most, 30)]):
         tried = {row.ctid: row.page for row in random.Random(0).sample(old, count)}
         if (found := _let_through(tx, table, list(tried), budget)) is None:

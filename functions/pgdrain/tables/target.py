@@ -47,6 +47,7 @@ class Newest(msgspec.Struct, frozen=True):
     key: tuple[str, ...]  # that breaks ties. Without one, rows that tie stay or go together.
     order: str = "DESC"  # of the time, as its index gives it
     has_index: bool = False  # that leads to a group's rows
+    is_one_table: bool = False  # It has no partition or inheritance child.
 
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,17 +1,31 @@
 -- name: foreign_keys
-with recursive keys as materialized (
-    select oid, confdeltype, coalesce(pg_partition_root(confrelid), confrelid)::oid as referenced,
-           coalesce(pg_partition_root(conrelid), conrelid)::oid as referencing
-    from pg_constraint where contype = 'f' and conparentid = 0
-), own (oid) as (
+-- It goes from table to table by pg_depend, whose index leads to the keys that refer to one. With a
+-- schema for each tenant, reading every key would take long. OFFSET 0 keeps Postgres from that.
+with recursive own (oid) as (
     select coalesce(pg_partition_root(%(own)s::oid), %(own)s::oid)::oid
     union
-    select inhrelid from own join pg_inherits on inhparent = own.oid
+    select inhrelid from own, lateral (select inhrelid from pg_inherits where inhparent = own.oid
+                                       offset 0) heirs
     where pg_partition_root(inhrelid) is null
-), reached (oid) as (
-    (table own union select unnest(%(listed)s::oid[]))
+), keys (oid, referenced, referencing, leads_on) as (
+    select null::oid, null::oid, oid, true from (table own union select unnest(%(listed)s::oid[])) first
     union
-    select referencing from keys join reached on referenced = reached.oid where confdeltype = 'c'
+    select k.oid, keys.referencing, coalesce(pg_partition_root(conrelid), conrelid)::oid, confdeltype = 'c'
+    from keys, lateral (
+        with recursive tree (oid) as (
+            select keys.referencing
+            union all
+            select unnest(array(select inhrelid from pg_inherits
+                                where inhparent = tree.oid and pg_partition_root(inhrelid) is not null))
+            from tree)
+        select k.* from tree,
+            lateral (select distinct objid from pg_depend
+                     where (refclassid, refobjid, classid)
+                           = ('pg_class'::regclass, tree.oid, 'pg_constraint'::regclass)) d,
+            lateral (select oid, conrelid, confdeltype from pg_constraint
+                     where oid = d.objid and confrelid = tree.oid and conparentid = 0 offset 0) k
+    ) k
+    where leads_on
 )
 select k.oid::bigint, referenced::bigint, referencing::bigint,
        referenced in (table own) as into_own, referencing in (table own) as from_own,
@@ -23,15 +37,14 @@ select k.oid::bigint, referenced::bigint, referencing::bigint,
            with recursive tree (oid) as (
                select k.conrelid union all select inhrelid from pg_inherits join tree on inhparent = tree.oid)
            select oid::bigint from tree order by 1) end as only_referencing,
-       format('%%I.%%I', n.nspname, c.relname) as label, c.relkind = 'p' as partitioned,
+       format('%%s.%%I', c.relnamespace::regnamespace, c.relname) as label, c.relkind = 'p' as partitioned,
        k.confdeltype as on_delete, k.confmatchtype = 'f' as is_match_full, p.columns, p.pairs,
        exists (select from pg_index i
                where i.indrelid = k.conrelid and i.indisvalid and i.indkey[0] = any(k.conkey)
                  and (i.indkey::int2[]) @> k.conkey
                  and coalesce(pg_get_expr(i.indpred, i.indrelid) = any(p.not_null), true)) as indexed
-from keys join pg_constraint k on k.oid = keys.oid
-join pg_class c on c.oid = k.conrelid
-join pg_namespace n on n.oid = c.relnamespace,
+from keys, lateral (select * from pg_constraint where oid = keys.oid offset 0) k,
+lateral (select relname, relkind, relnamespace from pg_class where oid = k.conrelid offset 0) c,
 -- Columns are compared as the key compares them: by its operator, casts and collation.
 lateral (
     select string_agg(quote_ident(f.attname), ', ' order by place) as columns,
@@ -62,7 +75,6 @@ lateral (
     join pg_attribute r on (r.attrelid, r.attnum) = (k.confrelid, u.parent)
     join pg_operator o on o.oid = u.operator
 ) p
-where referenced in (table reached)
 order by label, k.conname
 
 -- name: members

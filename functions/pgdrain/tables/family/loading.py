@@ -24,7 +24,7 @@ def load(tx: Transaction, target: Target, *, has_triggers: bool = True) -> Famil
         if one.on
     ]
     links = reachable([*(link for key in keys for link in _links(key, target)), *joins])
-    in_force = exemptions.in_force(tx) if exemptions.can_be_read(tx) else []
+    in_force = exemptions.in_force(tx) if exemptions.may_be_any(tx) else []
     if not (links or in_force):
         return Family()
     oids = {target.oid, *(link.child for link in links)}

@@ -19,6 +19,8 @@ from pgdrain.tables.walks.expiry import ExpiryWalk
 from pgdrain.tables.walks.grouped import InOneGroup
 from pgdrain.tables.walks.walk import Chunk, Walk
 
+_FEW = 4  # Groups are named one by one if a chunk could hold this many times as many of them.
+
 
 class _Place(TypedDict):
     group: Values | None  # All groups up to this one are done,
@@ -45,7 +47,10 @@ class PerGroupWalk(Walk):
 
     def __init__(self, target: Target, plan: TablePlan) -> None:
         super().__init__(target, plan)
-        self._groups = _OverGroups(target, plan)
+        self._groups, self._is_sparse = _OverGroups(target, plan), True
+
+    def note(self, rows: int, found: int) -> None:
+        self._is_sparse = _FEW * found < rows
 
     def cost(self, page: Page) -> float:
         return self._groups.cost(page)
@@ -62,14 +67,33 @@ class PerGroupWalk(Walk):
             ahead = self._groups.ahead(tx, table, self._groups.key.between(group, last), rows)
             if ahead is None or ahead.before:
                 end = ahead.before if ahead else last
-                condition = self._groups.key.between(group, end) + sql.SQL(" AND ")
-                place = _Place(group=end, after=None)
-                return Chunk(condition + self.target.old(), place, is_last=ahead is None)
+                condition = self._worth_a_look(
+                    tx, table, self._groups.key.between(group, end), rows
+                )
+                return Chunk(condition, _Place(group=end, after=None), is_last=ahead is None)
             group = ahead.beyond
         inside = InOneGroup(self.target, self.plan, group)
         chunk = inside.chunk(tx, table, after["after"], None, rows, most)
         place = _Place(group=group, after=chunk.end)
         return Chunk(chunk.condition, place, chunk.is_last and group == last, chunk.tie)
+
+    def _worth_a_look(
+        self, tx: Transaction, table: Table, groups: sql.Composed, rows: int
+    ) -> sql.Composable:
+        """After a first run, most groups have no more than N rows. Counting tells that cheaply."""
+        newest, key = self.target.newest, self._groups.key
+        if newest and newest.is_one_table and self._is_sparse:
+            few = rows // (_FEW * (newest.rows + 1))
+            counted = table.select(key.numbered(), groups)
+            names = sql.SQL(", ".join(f"k{n}" for n in range(len(key.columns))))
+            query = sql.SQL("SELECT {} FROM ({}) each GROUP BY {} HAVING count(*) > {} LIMIT {}")
+            larger = tx.all(
+                Values,
+                query.format(key.numbered_as_text("each"), counted, names, newest.rows, few + 1),
+            )
+            if len(larger) <= few:
+                return key.among(larger) if larger else sql.SQL("false")
+        return sql.SQL("{} AND {}").format(groups, self.target.old())
 
     def example(self) -> sql.Composable:
         return self._groups.example()
