@@ -26,6 +26,8 @@ class Code(StrEnum):
     UPDATE_TRIGGER = auto()
     SCRUB_MAY_CLASH = auto()
     SCHEMAS_UNCHECKED = auto()
+    PATTERN_UNMATCHED = auto()
+    READS_SHARED_TABLE = auto()
 
     # Refusals of a policy
     BAD_TABLE = auto()

@@ -4,7 +4,9 @@ import pytest
 
 from tests.families.support import WALKS, exempt, ids, outcome
 from tests.policies.support import apply, codes, notice, plan, policy, refusal, run
+from tests.support import faults
 from tests.support.command import call
+from tests.support.waiting import wait_until
 
 CUTOFF = "2025-06-01T00:00:00Z"
 TASKS = """
@@ -192,3 +194,47 @@ def test_where_and_expression_read_the_runs_own_cutoff_and_slot(project):
     assert ids(project) == [2, 3]
     assert project.value("select slot = %s from noted", slot)
     assert "where_reads_clock" not in codes(applied)
+
+
+THREADS = """
+    create table t (id int primary key, at timestamptz);
+    create table posts (t_id int references t on delete cascade, at timestamptz);
+    insert into t values (1, '2020-01-01Z'), (2, '2020-01-01Z'); insert into posts table t"""
+LAST_POST = "(select max(at) from posts where t_id = t.id)"
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"expression": LAST_POST}, {"where": f"{LAST_POST} < '2021-01-01Z'"}],
+    ids=["expression", "where"],
+)
+def test_a_child_that_arrives_under_the_delete_keeps_its_parent(project, keys):
+    project.sql(THREADS)
+    apply(project, **keys)
+    application = project.connect()
+    application.execute("insert into posts values (1, now())")
+
+    with faults.meanwhile(project.run) as receipt:
+        wait_until(lambda: faults.waiting_for_a_lock(project))
+        application.commit()
+
+    assert outcome(receipt.result()) == ("complete", 1, 0)
+    assert project.rows("select t_id from posts") == [(1,), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"expression": LAST_POST, "children": ["posts"], "split_families": True}, "lose its time"),
+        ({"expression": "coalesce(at, '2020-01-01')", "column_timezone": "Asia/Tokyo"}, "AT TIME"),
+        ({"where": "at < current_setting('pgdrain.cutoff')"}, "::timestamptz"),
+        ({"where": "at < current_setting('pgdrain.cutof')::date"}, '"pgdrain.cutof"'),
+        ({"column": "coalesce(at, at)"}, "write `expression`"),
+    ],
+)
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_a_likely_mistake_gets_its_own_cure(project, keys, words, is_partitioned):
+    parts = "partition by list (id); create table t0 partition of t default"
+    project.sql(THREADS.replace(";", f" {parts * is_partitioned};", 1))
+
+    assert words in refusal(project, **keys).text

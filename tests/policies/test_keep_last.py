@@ -222,7 +222,7 @@ def test_a_delete_by_keys_does_not_read_the_whole_table(project):
 
     assert run(project, keep_last=5, per=["page"], batch_rows=50)["rows_deleted"] == 2000
 
-    assert rows_read(project) < 10 * 40_000
+    assert rows_read(project) < 30 * 40_000  # Reading it all for each batch makes that 135.
 
 
 @pytest.mark.parametrize(
@@ -240,3 +240,34 @@ def test_bad_keys_are_refused_with_the_cause(project, keys, words):
     project.sql(f"{VERSIONS} alter table t add doc json")
 
     assert words in refusal(project, **keys).text
+
+
+@pytest.mark.parametrize(
+    ("action", "keys"),
+    [
+        ("no action", {"unlink": ["t.page"]}),
+        ("set null", {}),
+        ("no action", {"scrub": ["page"]}),
+        ("no action", {"scrub": [{"column": "at", "value": "2999-01-01"}]}),
+    ],
+)
+def test_a_policy_that_would_regroup_its_own_rows_is_refused(project, action, keys):
+    project.sql(
+        f"create table t (id int primary key, page int references t on delete {action}, at date)"
+    )
+
+    assert refusal(project, keep_last=1, per=["page"], **keys).code == "bad_keep_last"
+
+
+@pytest.mark.parametrize("index", ["", "create index on t (page)"])
+def test_a_row_whose_expression_fails_blocks_only_the_old_rows_of_its_group(project, index):
+    project.sql(f"""
+        create table t (id int primary key, page int, at text);
+        insert into t select g, g % 10, case when g <= 2 then 'soon' when g > 90 then now()::text
+                                             else '2020-01-01' end from generate_series(1, 100) g;
+        {index}""")
+
+    receipt = run(project, expression="at::timestamptz", where="id <> 2", keep_last=2, per=["page"])
+
+    assert outcome(receipt) == ("complete", 71, 9)
+    assert {int(row["key"]["id"]) for row in receipt["blocked"]} == set(range(1, 91, 10))

@@ -307,7 +307,7 @@ def test_many_schemas_are_archived_and_come_back_all_or_one(project):
     assert len(folders.segments(folder)) > 1
 
     assert "Name one with --schema" in folders.refusal(project, "restore", "p", "--key", 1)
-    assert "Did you mean s7?" in folders.refusal(project, "restore", "p", "--schema", "S7")
+    assert "has no row from S7" in folders.refusal(project, "restore", "p", "--schema", "S7")
     folders.restore(project, "p", "--schema", "s7", "--key", 1)
     folders.restore(project, "p", "--schema", "s8")
     assert sizes(project, "s6", "s7", "s8") == [1, 2, 4]
@@ -316,3 +316,36 @@ def test_many_schemas_are_archived_and_come_back_all_or_one(project):
     assert folders.counts(folders.restore(project)) == (116, 4)
     assert sizes(project, *names) == [4] * 40
     assert sizes(project, *names, table="notes") == [3] * 40
+
+
+def test_a_schema_that_is_renamed_in_mid_run_is_not_taken_for_done(project):
+    tenants(project, "s1", "s2")
+    apply(project, schemas="s*")
+    project.do("start", name="p")
+    project.sql("alter schema s2 rename to s3")
+
+    assert project.run()["reason"].startswith("The schema s2 was refused")
+
+
+def test_plan_warns_of_an_idle_pattern_and_of_a_table_that_one_schema_lacks(project):
+    tenants(project, "s1", "s2")
+    project.sql("create table pins (id int); create table s1.pins (id int)")
+
+    described = plan(project, schemas=["s*", "s?"], where="id not in (table pins)")
+
+    assert '"s?"' in notice(described, "pattern_unmatched")["text"]
+    assert (
+        "For s2, the policy's SQL reads public.pins"
+        in notice(described, "reads_shared_table")["text"]
+    )
+
+
+def test_a_restore_of_one_schema_takes_the_latest_run_that_had_it(project):
+    tenants(project, "s1", "s2")
+    folders.archive(project, schemas="s*")
+    project.sql("insert into s2.t values (9, '2020-01-01Z')")
+    assert lines(project.run()) == {"s2": 1}
+
+    folders.restore(project, "p", "--schema", "s1")
+
+    assert sizes(project, "s1", "s2") == [4, 1]

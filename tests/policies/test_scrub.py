@@ -90,7 +90,7 @@ def test_it_needs_update_on_its_columns_only(project, is_partitioned):
         ("", [], "is empty"),
         ("", [{"column": "ip"}], "`column` and `value`"),
         ("", [{"column": "ip", "value": "nowhere"}], "Give a value of the type inet"),
-        ("", [{"column": "at", "value": "Now"}], "Give a fixed time"),
+        ("", [{"column": "at", "value": "Now()"}], "Give a fixed time"),
         ("alter table t add v varchar(3)", [{"column": "v", "value": "four"}], "too long"),
         ("alter table t add v int generated always as (id) stored", ["v"], "is generated"),
         ("create domain d text not null default ''; alter table t add v d", ["v"], "cannot take"),

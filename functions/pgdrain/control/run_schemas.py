@@ -53,7 +53,7 @@ def tidy(tx: Transaction, run_id: int) -> None:
 
 @query
 def refuse(tx: Transaction, run_id: int, name: str, refusal: Json) -> None:
-    """Notes the first refusal in mid-run, unless the whole schema has been dropped."""
+    """Notes the first refusal in mid-run, unless the schema was dropped with its table."""
 
 
 @query

@@ -28,7 +28,8 @@ update pgdrain.run_schemas set tables = null where run_id = %(run_id)s and table
 -- name: refuse
 update pgdrain.run_schemas set refusal = %(refusal)s
 where run_id = %(run_id)s and name = %(name)s and refusal is null
-  and exists (select from pg_namespace where nspname = %(name)s::text::name)
+  and (exists (select from pg_namespace where nspname = %(name)s::text::name)
+       or exists (select from pg_class where oid = (target ->> 'oid')::oid))
 
 -- name: refusals
 select name, refusal from pgdrain.run_schemas

@@ -35,7 +35,10 @@ _MOST_SLOW_IN_A_ROW = 20  # Then the table is slow, and not some of its rows.
 _FEW_ENOUGH_TO_TRY_EACH = 32
 _MOST_TRIED_AT_ONCE = 500
 _KEPT = "A trigger or rule kept the row."
-_NOT_SCRUBBED = "A trigger or rule kept the row from taking its new values."
+_NOT_SCRUBBED = (
+    "A trigger or rule kept the row from taking its new values. If it changes them, as by folding "
+    "their case, give each `value` in the form that it produces."
+)
 _LOCKED = "The application holds a lock on the row, or on one that refers to it."
 _CHANGED_BY_A_TRIGGER = "27000"
 _LEAVE_IT_TO_THE_TRIGGER = "If a trigger deletes a table's rows, take that table out of `children`."

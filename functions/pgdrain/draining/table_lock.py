@@ -79,14 +79,16 @@ def _family_locks(table: Table) -> str | None:
     """Locks every table that a batch names. None if it names only its own.
 
     Such a batch must see all of them in one snapshot, and fail if the application changes a row
-    meanwhile. Otherwise a cascade would take a new child, uncounted and perhaps exempt. The locks
-    come before the snapshot, so that it shows the catalog as it is.
+    meanwhile. Otherwise a cascade would take a new child, uncounted and perhaps exempt. The same
+    holds if the policy's own SQL may read that child. The locks come before the snapshot, so that
+    it shows the catalog as it is.
     """
     family = table.family
     read = [*family.with_effect(Effect.UNLINKED), *checks.passed_through(family)]
     read += exempt.links_read(family)
     listed = family.with_effect(Effect.DELETED)
-    if not (listed or read):
+    acts_unseen = family.with_effect(Effect.CASCADED, Effect.REWRITTEN)
+    if not (listed or read or (acts_unseen and table.target.may_read_other_rows)):
         return None
     parent = joins.quoted(table.target.schema, table.target.name)
     own = f"ONLY {table.name.as_string()}" if table.bounds is None else parent

@@ -15,7 +15,7 @@ from pgdrain.config import Policy, to_json
 from pgdrain.config.models import Child, Join, Restore
 from pgdrain.config.stored import stored_restore
 from pgdrain.control import archives, definitions, restores, runs, schedules, settings
-from pgdrain.errors import BadArgument, Refused, nearest
+from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code
 from pgdrain.operations import control, exemptions, sources
 from pgdrain.operations.lookup import find_run
@@ -51,7 +51,9 @@ def restore(
         only_schema = earlier.schema
     else:
         with _stopping_anyway(db, None if keys or into is not None else run):
-            found = sources.find(db, run, source, every=bool(keys))
+            found = sources.find(db, run, source, every=bool(keys) or only_schema is not None)
+        if only_schema is not None:
+            found = _with_schema(found, only_schema)[: None if keys else 1]
         wanted = _read_keys(keys or [], _plan(found, only_schema))
     found = [sources.finished(db, one) for one in found] if earlier else found
     name, path = found[0].manifest.policy, session_search_path(db)
@@ -113,15 +115,22 @@ def _earlier_restore(db: Database, run: str | None) -> Restore | None:
     return stored_restore(found.spec) if found and found.kind == "restore" else None
 
 
+def _with_schema(found: list[Source], name: str) -> list[Source]:
+    if having := [one for one in found if one.manifest.of_schema(name).tables]:
+        return having
+    known = sorted({t.schema for one in found for t in one.manifest.tables if t.is_own})
+    more = f" and {len(known) - _MOST_NAMED:,} more" if known[_MOST_NAMED:] else ""
+    raise BadArgument(
+        f"--schema: the archive has no row from {name}. It has rows from "
+        f"{', '.join(known[:_MOST_NAMED])}{more}. Check the name and its letter case."
+    )
+
+
 def _plan(found: list[Source], only_schema: str | None) -> Plan:
     manifests = tuple(one.manifest for one in found)
     if only_schema is not None:
         manifests = tuple(one.of_schema(only_schema) for one in manifests)
     tables = sorted((t for one in manifests for t in one.tables), key=lambda t: not t.is_own)
-    if only_schema is not None and not tables:
-        known = sorted({t.schema for one in found for t in one.manifest.tables if t.is_own})
-        hint = nearest(only_schema, known) or f" It has rows from {', '.join(known[:_MOST_NAMED])}."
-        raise BadArgument(f"--schema: the archive has no row from {only_schema}.{hint}")
     others = len({table.schema for table in tables if table.is_own}) - 1
     more = f", and {others:,} more in other schemas" if others > 0 else ""
     return Plan(tables[0].label + more if tables else "", manifests)

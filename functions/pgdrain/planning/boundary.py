@@ -32,6 +32,13 @@ class Boundary(NamedTuple):
 
 
 def boundary(policy: Policy, column_type: str, cutoff: datetime) -> Boundary:
+    if policy.expression and policy.column_timezone != "UTC" and column_type not in _TIMES[1:]:
+        raise _refusal(
+            policy,
+            f"is a {column_type}, which takes no zone, and any timestamp in it is read as UTC. "
+            f"Remove this key, and write `AT TIME ZONE '{policy.column_timezone}'` after each.",
+            "column_timezone",
+        )
     if column_type in _NUMBERS:
         return _since_1970(policy, _NUMBERS[column_type], cutoff)
     if column_type not in _TIMES:

@@ -67,6 +67,8 @@ def find_column(
         )
     if not found:
         cure = nearest(written, columns) or f" It has {', '.join(list(columns)[:20])}."
+        if key == "column" and re.search(r"[(+>]|::", written):
+            cure = " To compute a row's time, write `expression` in place of `column`."
         raise Refused(f"{key}: {table.label} has no column {written}.{cure}", code=Code.BAD_COLUMN)
     return columns[found[0]]
 

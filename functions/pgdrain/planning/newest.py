@@ -9,9 +9,10 @@ from pgdrain.planning import names
 from pgdrain.store import Transaction
 from pgdrain.tables import indexes, shapes
 from pgdrain.tables.catalog import FoundTable, Index, Member
+from pgdrain.tables.family.graph import Effect, Family
 from pgdrain.tables.target import Grouping, Newest, Target
 
-_MOST_PAGES_TO_SORT = 8192  # 64 MB
+_MOST_PAGES_WITHOUT_AN_INDEX = 8192  # 64 MB
 
 
 def find(
@@ -45,16 +46,34 @@ def find(
         return newest, []
     terms = dict.fromkeys([*per, target.column, *newest.key])
     advice = indexes.advice(target, table.label, list(terms), table.kind == "p")
-    if not has_index and sum(leaf.pages for leaf in leaves) > _MOST_PAGES_TO_SORT:
+    if not has_index and sum(leaf.pages for leaf in leaves) > _MOST_PAGES_WITHOUT_AN_INDEX:
         raise Refused(
-            f"keep_last: without an index, each batch would sort all of {table.label}, which is "
+            f"keep_last: without an index, each batch would read all of {table.label}, which is "
             f"over 64 MB. {advice.text}",
             code=Code.BAD_KEEP_LAST,
             sql=advice.sql,
         )
-    what = "each group that it touches" if has_index else f"all of {table.label}"
-    said = f"`keep_last` has no index that gives the newest rows, so each batch sorts {what}."
+    what = "sorts the groups that it touches" if has_index else f"reads all of {table.label}"
+    said = f"`keep_last` has no index that gives the newest rows, so each batch {what}."
     return newest, [Notice(Code.NO_KEEP_LAST_INDEX, f"{said} {advice.text}", advice.sql)]
+
+
+def require_steady_groups(target: Target, family: Family) -> None:
+    """If the policy moved rows into a group, they could push out those that it had to keep."""
+    per = {one.column for one in target.newest.per} if target.newest else set()
+    changed = {one.column: "`scrub` overwrites" for one in target.scrub}
+    for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN):
+        how = "`unlink` overwrites" if link.unlinked else "ON DELETE SET overwrites"
+        changed |= dict.fromkeys(link.overwritten, how) if link.is_from_own else {}
+    if any(one.column == target.column and one.value for one in target.scrub) and target.newest:
+        per.add(target.column)
+    for name in sorted(per & changed.keys()):
+        raise Refused(
+            f"keep_last: {changed[name]} {name}, which decides which rows are the newest of a "
+            "group, so the policy could take rows that it should keep. Group by other columns, or "
+            f"leave {name} as it is.",
+            code=Code.BAD_KEEP_LAST,
+        )
 
 
 def _first_fitting(found: list[Index], per: list[str]) -> Index | None:

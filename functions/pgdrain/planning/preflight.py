@@ -15,7 +15,7 @@ from pgdrain.notices import Code, Notice
 from pgdrain.planning import names, newest, partitions, references, related, scrubbing, times
 from pgdrain.planning.boundary import boundary
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, conditions, relations
+from pgdrain.tables import catalog, conditions, expressions, relations
 from pgdrain.tables.family import checks, exempt, loading
 from pgdrain.tables.family.graph import Family
 from pgdrain.tables.predicate import Predicate, filter_keys
@@ -31,6 +31,8 @@ class Checked:
     family: Family
     cascades: list[str]
     warnings: list[Notice]
+    expression_reads: set[tuple[str, str]]  # other tables, each as its schema and name
+    where_reads: set[tuple[str, str]]
 
     def exemptions(self) -> list[InForce]:
         """Those that can keep some of the policy's rows."""
@@ -72,6 +74,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     reach = references.follow(tx, target, family, oids)
     kept, warnings = newest.find(tx, policy, table, target, members)
     target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
+    newest.require_steady_groups(target, family)
     filters = Predicate.of(policy, target).filters
     if (filters or policy.expression) and policy.partitions != "rows":
         raise Refused(
@@ -85,7 +88,26 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     warnings += [*scrubbing.check(tx, target, oids), *_exemptions_without_a_table(tx)]
     warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
     tree = partitions.sort(tx, policy, target, members)
-    return Checked(target, tree, family, reach.cascades, warnings)
+    reads = [
+        expressions.tables_read(tx, target, text) for text in (policy.expression, policy.where)
+    ]
+    if policy.split_families:
+        _require_time_outside_the_family(tx, family, reads[0])
+    return Checked(target, tree, family, reach.cascades, warnings, *reads)
+
+
+def _require_time_outside_the_family(
+    tx: Transaction, family: Family, read: set[tuple[str, str]]
+) -> None:
+    going = {oid for member in family.going for oid in family.members[member].tree}
+    for table in filter(None, (catalog.find_table(tx, *one) for one in sorted(read))):
+        if table.oid in going:
+            raise Refused(
+                f"split_families: `expression` reads {table.label}, so a row whose children went "
+                "first would lose its time and never go. Remove split_families, and raise "
+                "batch_rows until the largest family fits.",
+                code=Code.BAD_CHILDREN,
+            )
 
 
 def _own_triggers(

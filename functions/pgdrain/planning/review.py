@@ -95,7 +95,8 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
         )
     direct = [one for one in plan.walked if one.is_read_alone]
     bare = [one for one in direct if "expiry" not in one.walks and not one.has_brin]
-    if bare and not target.newest:  # That has a warning of its own.
+    # `keep_last` has a warning of its own, and no index can hold what another table gives.
+    if bare and not (target.newest or plan.checked.expression_reads):
         advice = indexes.advice(target, bare[0].plan.label, [target.column], where=_undone(target))
         each = "each. This is for the first." if len(bare) > 1 else "it."
         yield Notice(
@@ -109,7 +110,8 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
             Code.EXPRESSION_FAILS,
             f"`expression` fails for about {sum(one.failing_rows for one in failing):,} of the "
             f"rows of {_listed(failing)}, which a run will list as blocked. One error is: "
-            f"{failing[0].error} Mend those rows, or leave them out with `where`.",
+            f"{failing[0].error} Mend those rows, or leave them out with `where`."
+            + (" Each also blocks the old rows of its group." if target.newest else ""),
         )
     if untried := [one for one in plan.walked if one.is_upper_bound]:
         tests = filter_keys(policy) or "The search for exempt rows"

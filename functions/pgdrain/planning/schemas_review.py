@@ -3,7 +3,9 @@
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import Any
 
 from pgdrain.config import Policy
@@ -14,6 +16,9 @@ from pgdrain.planning.planner import Plan
 from pgdrain.planning.progress import Progress
 from pgdrain.store import Database
 from pgdrain.tables.scope import Scope
+
+# By a table's name, and then by its schema, the schemas whose SQL reads it. None is each one's own.
+Readers = dict[str, dict[str | None, list[str]]]
 
 
 def describe(
@@ -26,12 +31,15 @@ def describe(
     found, stop_at = schemas.find(db, policy), time.monotonic() + seconds
     lines: list[dict[str, Any]] = []
     alike: dict[tuple[str, str], list[Notice]] = defaultdict(list)
+    readers: Readers = defaultdict(lambda: defaultdict(list))
     errors, progress = [], Progress(surveys=False)
     for name, made in schemas.plan_each(
         db, policy, scope, found, approved=approved, progress=progress
     ):
         if isinstance(made, Plan):
             notices = review.warnings(policy, made)
+            for schema, table in made.checked.expression_reads | made.checked.where_reads:
+                readers[table][None if schema == name else schema].append(name)
         else:
             errors.append(made)
             notices = [_skipped(name, made)]
@@ -45,6 +53,7 @@ def describe(
     name = max(planned, key=lambda line: (line["estimated_rows"], line["table_rows"]))["schema"]
     largest = planner.plan(db, policy, scope._replace(schema=name), approved=approved)
     notices = [*largest.survey.warnings, *map(_summed_up, alike.values())]
+    notices += [*_falling_through(readers), *_unmatched(policy, [one.schema for one in found])]
     if len(lines) < len(found):
         said = f"Only {len(lines):,} of its {len(found):,} schemas were checked in the time given."
         notices.append(Notice(Code.SCHEMAS_UNCHECKED, f"{said} Each run checks them all."))
@@ -65,6 +74,26 @@ def hold(reasons: list[str]) -> str | None:
     """One table over `hold_above` holds the whole run."""
     more = f" {_count(len(reasons) - 1)} over it too." if reasons[1:] else ""
     return reasons[0] + more if reasons else None
+
+
+def _falling_through(readers: Readers) -> Iterator[Notice]:
+    for table, places in readers.items():
+        for place, names in places.items():
+            if place and None in places:
+                more = f" and {len(names) - 1:,} more" if names[1:] else ""
+                yield Notice(
+                    Code.READS_SHARED_TABLE,
+                    f"For {names[0]}{more}, the policy's SQL reads {place}.{table}, although other "
+                    f"schemas have a table {table} of their own. Check that it is not missing.",
+                )
+
+
+def _unmatched(policy: Policy, found: list[str]) -> Iterator[Notice]:
+    for pattern in policy.patterns:
+        only_star = re.sub(r"[\[?]", r"[\g<0>]", pattern)
+        if not any(fnmatchcase(schema, only_star) for schema in found):
+            said = f'No schema that matches "{pattern}" has a table {policy.table}.'
+            yield Notice(Code.PATTERN_UNMATCHED, f"{said} Check the pattern.")
 
 
 def _count(others: int) -> str:

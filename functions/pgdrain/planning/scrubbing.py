@@ -1,6 +1,7 @@
 """Finds the columns of `scrub`, and refuses a value that no row could take."""
 
 import json
+import re
 from collections.abc import Iterator
 
 import psycopg
@@ -17,7 +18,7 @@ from pgdrain.tables.catalog import FoundTable
 from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.target import Scrubbed, Target
 
-_MOVING_TIMES = ("now", "today", "yesterday", "tomorrow")
+_MOVES = re.compile("now|today|yesterday|tomorrow", re.IGNORECASE)
 
 
 def columns(
@@ -89,7 +90,7 @@ def _fault(name: str, column: updates.Column, value: str | None) -> str | None:
     if value is None and column.is_never_null:
         entry = f"{{ column = {json.dumps(name, ensure_ascii=False)}, value = ... }}"
         return f"cannot be NULL. Make it nullable, or give it a constant, as in {entry}."
-    if column.is_a_time and (value or "").strip().lower() in _MOVING_TIMES:
+    if column.is_a_time and _MOVES.search(value or ""):
         return f'would be written again by every run, because "{value}" moves. Give a fixed time.'
     return None
 

@@ -78,8 +78,10 @@ def find(tx: Transaction, shape: Shape, into: str | None, others: Sequence[Shape
     names = names_of(shape, into, others)
     table = catalog.find_table(tx, *names)
     if _is_reserved(names[0]) or not table or table.kind not in "rp":
+        has_more = any(one.is_own and one.schema != shape.schema for one in others) and shape.is_own
+        each = "restore each other schema with --schema NAME, " if has_more else ""
         raise CannotRestore(
-            f"There is no table {'.'.join(names)} to restore into. Create it, {_OR_INTO}."
+            f"There is no table {'.'.join(names)} to restore into. Create it, {each}{_OR_INTO}."
         )
     if table.row_security:
         raise Refused(

@@ -55,6 +55,10 @@ def explain(error: psycopg.Error, wanted: str = _ONE_CONDITION) -> str:
 def _cure(error: psycopg.Error, wanted: str) -> str:
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         return "The role needs SELECT on what it reads, and BYPASSRLS if that has row security."
+    if isinstance(error, psycopg.errors.UndefinedFunction):
+        return "Check the names and types. A setting is text, so cast it, as with ::timestamptz."
+    if isinstance(error, psycopg.errors.UndefinedObject):
+        return "Check the name. pgdrain's settings are pgdrain.cutoff and pgdrain.slot."
     if isinstance(error, psycopg.errors.UndefinedColumn | psycopg.errors.UndefinedTable):
         hint = error.diag.message_hint
         return f"{hint or 'Check the name.'} Text goes in straight single quotes."

@@ -26,6 +26,20 @@ def is_unchanged(tx: Transaction, target: Target) -> bool:
         return False
 
 
+def tables_read(tx: Transaction, target: Target, text: str | None) -> set[tuple[str, str]]:
+    """The schema and name of each other table that the subqueries in a user's SQL read."""
+    if "(" not in (text or ""):
+        return set()
+    query = sql.SQL("EXPLAIN (VERBOSE, FORMAT JSON) SELECT {} FROM ONLY {}").format(
+        sql.SQL(enclosed(text or "")), sql.Identifier(target.schema, target.name)
+    )
+    nodes = [tx.all(list[Any], query)[0][0]["Plan"]]
+    for node in nodes:  # The list grows meanwhile.
+        nodes += node.get("Plans", [])
+    found = {(node["Schema"], node["Relation Name"]) for node in nodes if "Relation Name" in node}
+    return found - {(target.schema, target.name)}
+
+
 def indexed_as(tx: Transaction, target: Target, oids: list[int]) -> list[str]:
     """The terms of these tables' indexes that are the expression, however each is spelt.
 

@@ -62,7 +62,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     bound: str  # the cutoff, as a value that the column can be compared with
     bound_type: str
     floor: str | None  # for numbers: smaller ones are not times
-    where: str | None  # Stored for older workers. This code takes it from the policy, as a filter.
+    where: str | None  # Older workers apply this. This code applies the policy's, as a filter.
     allow_self_cascade: bool
     moves_rows: bool  # deleting one row may update others, which changes their ctid
     children: tuple[Listed, ...] = ()
@@ -90,6 +90,11 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def verb(self) -> str:
         return "scrub" if self.scrub else "delete"
+
+    @property
+    def may_read_other_rows(self) -> bool:
+        """A subquery needs parentheses, and so does a function that has one."""
+        return "(" in f"{self.expression}{self.where}"
 
     def has_time(self) -> sql.Composed:
         if self.floor is None:

@@ -97,5 +97,5 @@ def _erased(family: Family) -> list[tuple[Link, InForce]]:
         (link, one)
         for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN)
         for one in family.exemptions.get(link.child, ())
-        if one.column in (link.unlinked or [pair.child for pair in link.pairs])
+        if one.column in link.overwritten
     ]

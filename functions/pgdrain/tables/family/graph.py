@@ -52,6 +52,11 @@ class Link:
         return self.effect in (Effect.DELETED, Effect.CASCADED)
 
     @property
+    def overwritten(self) -> tuple[str, ...]:
+        """The child's columns that may change, if it is unlinked or rewritten."""
+        return self.unlinked or tuple(pair.child for pair in self.pairs)
+
+    @property
     def is_from_own(self) -> bool:
         return bool(self.key and self.key.from_own)
 

@@ -45,10 +45,11 @@ class _Search:
         self._newest_first = _listed(
             [f"{self._age[0]} {newest.order}", *(f"{one} DESC" for one in self._age[1:])]
         )
-        # The rows that count, in every partition.
-        whole = sql.Identifier(target.schema, target.name).as_string()
-        counts = [target.has_time().as_string(), *([enclosed(where)] if where else [])]
-        self._counted = f"FROM {whole} WHERE {' AND '.join(counts)}"
+        self._whole = sql.Identifier(target.schema, target.name).as_string()  # every partition
+        self._counts = target.has_time().as_string()
+        if where and target.expression:  # It may fail for a row that `where` leaves out.
+            self._counts = f"CASE WHEN {enclosed(where)} THEN {self._counts} END"
+        self._counts += f" AND {enclosed(where)}" if where else ""
 
     def name(self, column: str) -> str:
         return self._target.qualified(column).as_string()
@@ -75,13 +76,18 @@ class _Search:
         )
 
     def by_sorting(self, rows: Candidates) -> str:
-        """Without an index, one sort of the table takes less time than a scan for each group."""
+        """Without an index, one scan and one sort take less time than a scan for each group."""
         groups = f"PARTITION BY {_listed(self._per)} " if self._per else ""
+        # Arrays are equal even if they hold NULL. CASE keeps an expression from other groups' rows.
+        group = _listed(f"ARRAY[{name}]" for name in self._per) or "1"
+        theirs = f"SELECT DISTINCT {group} FROM {rows.source.as_string()}"
+        is_touched = f"({group}) IN ({theirs} WHERE {rows.condition.as_string()})"
+        counted = f"FROM {self._whole} WHERE CASE WHEN {is_touched} THEN {self._counts} END"
         return (
             f"SELECT tid FROM (SELECT {self.name('ctid')} AS tid,"
             f" pg_catalog.rank() OVER ({groups}ORDER BY {self._newest_first}) AS place,"
             f"\n    tableoid = {rows.oid} AND {rows.condition.as_string()} AS is_candidate"
-            f"\n    {self._counted}) pgdrain_rows"
+            f"\n    {counted}) pgdrain_rows"
             f"\n  WHERE is_candidate AND place > {self._newest.rows}"
         )
 
@@ -104,7 +110,8 @@ class _Search:
                     same += [f"{name} = {own}"]
             # With a constant OFFSET, it might sort a huge group that it takes to be a small one.
             yield (
-                f"(SELECT {_listed(self._age)} {' AND '.join([self._counted, *same])}"
+                f"(SELECT {_listed(self._age)} FROM {self._whole}"
+                f" WHERE {' AND '.join([self._counts, *same])}"
                 f"\n      ORDER BY {_listed([*order, self._newest_first])}"
                 f" OFFSET (SELECT {self._newest.rows - 1}) LIMIT 1)"
             )
