@@ -28,7 +28,7 @@ INVOCATION_SECONDS = 0.03  # to deliver a message and claim its range; not count
 def sample_of_a_billion(tx, table, most_pages, size, take=sample.take):
     """Stands in for `sample.take`, whose one page it multiplies. The oldest pages are expired."""
     real, pages = take(tx, table, most_pages, size), []
-    for number in sample._spread(TABLE_PAGES, most_pages):
+    for number in sample.spread(TABLE_PAGES, most_pages):
         old = ROWS_PER_PAGE if number < EXPIRED_PAGES else 0
         pages.append(real.pages[0]._replace(page=number, rows=ROWS_PER_PAGE, old=old, expired=old))
     return replace(real, table_pages=TABLE_PAGES, pages=pages)
