@@ -9,7 +9,18 @@ import psycopg
 
 from pgdrain.errors import BadArgument, PgdrainError
 from pgdrain.operations import explain
-from pgdrain_cli.commands import archive, control, demo, exempt, init, schedule, setup, status, work
+from pgdrain_cli.commands import (
+    archive,
+    control,
+    demo,
+    exempt,
+    init,
+    schedule,
+    setup,
+    status,
+    work,
+    worker,
+)
 from pgdrain_cli.render.text import printable
 
 
@@ -29,7 +40,7 @@ def pgdrain() -> None:
     """
 
 
-for module in (init, setup, work, status, control, exempt, archive, schedule, demo):
+for module in (init, setup, work, worker, status, control, exempt, archive, schedule, demo):
     for command in module.COMMANDS:
         pgdrain.add_command(command)
 

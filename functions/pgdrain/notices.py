@@ -91,6 +91,7 @@ class Code(StrEnum):
     BLOCKED_ROWS = auto()
     NO_CHECKPOINT = auto()
     SLOW_DRAIN = auto()
+    BEHIND = auto()
     TICK_FAULT = auto()
     SCHEDULE_OVERDUE = auto()
     SCHEDULE_SKIPPED = auto()

@@ -1,4 +1,4 @@
-"""`run`, `start` and `worker`."""
+"""`run` and `start`."""
 
 import signal
 import threading
@@ -18,9 +18,8 @@ from pgdrain.operations.start import follow
 from pgdrain.runs.worker_context import WorkerContext
 from pgdrain.standalone import serving
 from pgdrain_cli.invocation import Invocation, common_options, complete_name
-from pgdrain_cli.render import logs, receipts
+from pgdrain_cli.render import receipts
 from pgdrain_cli.render.progress import progress_bar
-from pgdrain_cli.render.text import printable
 
 workers_option = click.option(
     "--workers",
@@ -90,35 +89,9 @@ def start(
     call.show(receipt, receipts.receipt, 1 if receipt["next_step"] else 0)
 
 
-@click.command()
-@workers_option
-@click.option("--once", is_flag=True, help="Do what is due, then exit.")
-@common_options(instead_of_stack="A stack has its own workers.")
-def worker(call: Invocation, workers: int, once: bool) -> None:
-    """Run every schedule in this process, without AWS.
-
-    Any number can run at once. SIGTERM or Ctrl-C stops it at the next commit. It logs to
-    standard error, as JSON lines with --json.
-
-    \b
-    Examples:
-      pgdrain worker --workers 4
-      pgdrain worker --once
-    """
-    logs.to_standard_error(call.as_json)
-    if once:
-        failed = serving.serve_once(call.db, workers, _until_signalled(call))
-        for line in [] if call.as_json else receipts.failed_jobs(failed):
-            click.echo(printable(line))
-    else:
-        serving.serve(call.db, workers, _until_signalled(call))
-    if call.as_json:
-        call.show(call.perform("status"), lambda status: [])
-
-
 def work_here(call: Invocation, run_id: int, name: str, workers: int) -> dict[str, Any]:
     """Works on one run until it stops or this process is told to. Returns its receipt."""
-    context = _until_signalled(call, run_id)
+    context = until_signalled(call, run_id)
     with progress_bar(name) as show:
 
         def goes_on() -> bool:
@@ -147,7 +120,7 @@ def _in_file(call: Invocation, name: str) -> dict[str, Any]:
     raise Refused(f"{call.config_path} has no policy or job {name}.{hint}", code=Code.NOT_FOUND)
 
 
-def _until_signalled(call: Invocation, run_id: int | None = None) -> WorkerContext:
+def until_signalled(call: Invocation, run_id: int | None = None) -> WorkerContext:
     folder = call.config_path.resolve().parent if call.has_config else None
     context = WorkerContext(only_run=run_id, folder=folder)
 
@@ -161,4 +134,4 @@ def _until_signalled(call: Invocation, run_id: int | None = None) -> WorkerConte
     return context
 
 
-COMMANDS = [run, start, worker]
+COMMANDS = [run, start]
