@@ -1,9 +1,11 @@
 """The options that every command takes, and what they give it: a config, a database, an output."""
 
 import functools
+import getpass
 import json
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,7 @@ class Invocation:
     dsn: str | None
     as_json: bool
     stack: str | None
+    by: str | None = None  # who asks, if not the login name
 
     @property
     def config_path(self) -> Path:
@@ -43,11 +46,12 @@ class Invocation:
         return click.get_current_context().with_resource(Database(self.dsn or ""))
 
     def perform(self, operation: str, **arguments: Any) -> Any:
+        by = self.by or login_name()
         if self.stack:
             from pgdrain_cli import remote  # boto3 would slow the start of every command.
 
-            return remote.perform(self.stack, operation, arguments)
-        return perform(self.db, operation, arguments)
+            return remote.perform(self.stack, operation, arguments, by)
+        return perform(self.db, operation, arguments, by)
 
     def text(self, result: Any, render: Render) -> str:
         """The result for people. The commands that it suggests go through the same stack."""
@@ -62,6 +66,23 @@ class Invocation:
             click.echo(self.text(result, render), err=self.as_json)
         if exit_code:
             sys.exit(exit_code)
+
+
+def login_name() -> str | None:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return None
+
+
+def _checked_name(context: click.Context, parameter: click.Parameter, by: str | None) -> str | None:
+    if by is not None and not 0 < len(by.strip()) <= 200:
+        raise BadArgument("--by: give a name of 1 to 200 characters.")
+    return by
+
+
+by_option = click.option(
+    "--by", metavar="NAME", callback=_checked_name, help="For the history. [default: your login]"
+)
 
 
 def complete_name(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

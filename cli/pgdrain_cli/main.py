@@ -11,6 +11,7 @@ from pgdrain.errors import BadArgument, PgdrainError
 from pgdrain.operations import explain
 from pgdrain_cli.commands import (
     archive,
+    audit,
     control,
     demo,
     exempt,
@@ -35,12 +36,13 @@ def pgdrain() -> None:
       pgdrain plan              see what each would delete, then enable one
       pgdrain apply             store it in the database
       pgdrain run old_matches   drain it now
+      pgdrain verify            count what it should have taken
 
     Exit codes: 0 done, 1 needs a person, 2 refused with nothing changed.
     """
 
 
-for module in (init, setup, work, worker, status, control, exempt, archive, schedule, demo):
+for module in (init, setup, work, worker, status, audit, control, exempt, archive, schedule, demo):
     for command in module.COMMANDS:
         pgdrain.add_command(command)
 

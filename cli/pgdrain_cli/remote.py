@@ -54,10 +54,11 @@ _WAKE_MINUTES = 10
 _SECONDS_BETWEEN_CALLS = 5
 
 
-def perform(stack: str, operation: str, arguments: dict[str, Any]) -> Any:
+def perform(stack: str, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:
     # With ensure_ascii off, text that is not valid UTF-8 fails to encode here, just as it does when
     # a command connects to the database directly.
-    request = json.dumps({"operation": operation, "arguments": arguments}, ensure_ascii=False)
+    event = {"operation": operation, "arguments": arguments, "by": by}
+    request = json.dumps(event, ensure_ascii=False)
     try:
         response = _invoke_once_awake(stack, request.encode())
         answer = json.load(response["Payload"])

@@ -1,6 +1,6 @@
 """Warnings, refusals and next steps as data, so that no program has to read their English."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum, auto
 
 
@@ -20,6 +20,10 @@ class Code(StrEnum):
     WHERE_READS_CLOCK = auto()
     WHERE_IS_SLOW = auto()
     FAR_FUTURE = auto()
+    NO_TIMES = auto()
+    PLACEHOLDER_TIME = auto()
+    LARGE_OBJECTS = auto()
+    HYPERTABLE = auto()
     SCHEDULE_OUTSIDE_WINDOW = auto()
     EXPRESSION_FAILS = auto()
     NO_KEEP_LAST_INDEX = auto()
@@ -109,6 +113,10 @@ class Notice:
 
     def __str__(self) -> str:
         return f"{self.text} {self.sql}" if self.sql else self.text
+
+    def about(self, policy: str) -> "Notice":
+        """For a list that covers several policies."""
+        return replace(self, text=f"[policies.{policy}] {self.text}", policy=policy)
 
     def as_json(self) -> dict[str, str | None]:
         return asdict(self)

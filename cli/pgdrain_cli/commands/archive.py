@@ -7,9 +7,8 @@ import click
 from pgdrain.config import location
 from pgdrain.control.states import WORKING
 from pgdrain.errors import BadArgument
-from pgdrain_cli.commands.exempt import login_name
 from pgdrain_cli.commands.work import work_here, workers_option
-from pgdrain_cli.invocation import Invocation, common_options, complete_name
+from pgdrain_cli.invocation import Invocation, common_options, complete_name, login_name
 from pgdrain_cli.render import archives, receipts
 
 _run = click.argument("run", required=False, shell_complete=complete_name)

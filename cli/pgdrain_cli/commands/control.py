@@ -3,7 +3,7 @@
 import click
 
 from pgdrain.errors import BadArgument
-from pgdrain_cli.invocation import Invocation, common_options, complete_name
+from pgdrain_cli.invocation import Invocation, by_option, common_options, complete_name
 from pgdrain_cli.render import receipts
 
 _all = click.option("--all", "everything", is_flag=True, help="Every run, later ones included.")
@@ -68,14 +68,16 @@ def cancel(call: Invocation, run: str) -> None:
 
 @click.command()
 @click.argument("run", shell_complete=complete_name)
+@by_option
 @common_options()
-def approve(call: Invocation, run: str) -> None:
+def approve(call: Invocation, run: str, by: str | None) -> None:
     """Let a held run go ahead, and later runs of the same policy too.
 
     \b
     Example:
       pgdrain approve old_matches
     """
+    call.by = by
     call.show(call.perform("approve", run=run), receipts.receipt)
 
 

@@ -1,19 +1,10 @@
 """`exempt` and its subcommands."""
 
-import getpass
-from contextlib import suppress
-
 import click
 
 from pgdrain.errors import BadArgument
-from pgdrain_cli.invocation import Invocation, common_options
+from pgdrain_cli.invocation import Invocation, common_options, login_name
 from pgdrain_cli.render import exemptions
-
-
-def login_name() -> str | None:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return None
 
 
 def _login() -> str:

@@ -17,8 +17,9 @@ from pgdrain.operations.lookup import only_a_schedule
 from pgdrain.operations.start import follow
 from pgdrain.runs.worker_context import WorkerContext
 from pgdrain.standalone import serving
-from pgdrain_cli.invocation import Invocation, common_options, complete_name
-from pgdrain_cli.render import receipts
+from pgdrain_cli.commands.setup import changes_in
+from pgdrain_cli.invocation import Invocation, by_option, common_options, complete_name
+from pgdrain_cli.render import plans, receipts
 from pgdrain_cli.render.progress import progress_bar
 
 workers_option = click.option(
@@ -34,7 +35,8 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     cutoff = click.option("--cutoff", metavar="ISO", help="An earlier cutoff than now minus keep.")
     approve = click.option("--approve", is_flag=True, help="Go on even past hold_above.")
     window = click.option("--ignore-window", is_flag=True, help="Let this run work at any hour.")
-    return click.argument("name", shell_complete=complete_name)(cutoff(approve(window(command))))
+    name = click.argument("name", shell_complete=complete_name)
+    return name(cutoff(approve(window(by_option(command)))))
 
 
 @click.command()
@@ -47,6 +49,7 @@ def run(
     cutoff: str | None,
     approve: bool,
     ignore_window: bool,
+    by: str | None,
     workers: int,
 ) -> None:
     """Run a policy or job here and now, and print its receipt.
@@ -58,6 +61,7 @@ def run(
       pgdrain run old_matches
       pgdrain run old_matches --cutoff 2025-06-01T00:00:00Z --workers 4
     """
+    call.by = by
     asked = {"name": name, "cutoff": cutoff, "approve": approve, "expected": _in_file(call, name)}
     run_id = call.perform("start", **asked, resume_stalled=True, ignore_window=ignore_window)[
         "run_id"
@@ -73,7 +77,12 @@ def run(
 @_run_options
 @common_options()
 def start(
-    call: Invocation, name: str, cutoff: str | None, approve: bool, ignore_window: bool
+    call: Invocation,
+    name: str,
+    cutoff: str | None,
+    approve: bool,
+    ignore_window: bool,
+    by: str | None,
 ) -> None:
     """Create a run for the workers, and print its receipt.
 
@@ -81,7 +90,10 @@ def start(
     Example:
       pgdrain start old_matches --stack pgdrain
     """
+    call.by = by
     expected = _in_file(call, name) if call.has_config and not call.stack else None
+    if call.stack and call.has_config:
+        _warn_if_undeployed(call, name)
     asked = {"name": name, "cutoff": cutoff, "approve": approve, "expected": expected}
     if ignore_window:  # An older stack does not know this argument.
         asked["ignore_window"] = True
@@ -104,6 +116,13 @@ def work_here(call: Invocation, run_id: int, name: str, workers: int) -> dict[st
         finish_archive(call.db, run_id, everything=True)
         receipt = call.perform("status", run=str(run_id))
     return receipt
+
+
+def _warn_if_undeployed(call: Invocation, name: str) -> None:
+    """The stack runs what was deployed, so a file that cannot be read stops nothing."""
+    with suppress(Refused):
+        if said := call.text(changes_in(call, call.config(), name), plans.undeployed):
+            click.echo(said, err=True)
 
 
 def _in_file(call: Invocation, name: str) -> dict[str, Any]:

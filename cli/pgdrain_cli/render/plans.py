@@ -1,5 +1,6 @@
 """What `plan` and `apply` print."""
 
+import json
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,43 @@ def plans(result: dict[str, Any]) -> Iterator[str]:
         else:
             yield f"Policy {plan['policy']}" + ("" if plan["enabled"] else " (disabled)")
             yield from _plan(plan)
+    if changes := result.get("changes"):
+        lines = list(_changes(changes))
+        heading = "The file differs from what is applied:" if lines else "This is what is applied."
+        yield from ["", heading, *lines]
+
+
+def checked(result: dict[str, Any]) -> Iterator[str]:
+    policies = len(result["policies"])
+    has = f"{policies:,} {'policy' if policies == 1 else 'policies'}"
+    yield f"{result['config']} is valid. It has {has} and {count(len(result['jobs']), 'job')}."
+    yield from notices("warning", result["warnings"], result)
+
+
+def undeployed(changes: dict[str, Any] | None) -> Iterator[str]:
+    if changes and (changes["changed"] or changes["removed"]):
+        yield "Warning: the file differs from what is deployed. The stack runs the latter."
+        yield from _changes(changes | {"cancels": []})
+
+
+def _changes(changes: dict[str, Any]) -> Iterator[str]:
+    for word in ("added", "removed"):
+        yield from field(word, ", ".join(changes[word])) if changes[word] else []
+    sections = changes["changed"] | (
+        {"[database]": changes["database"]} if changes["database"] else {}
+    )
+    for name, keys in sections.items():
+        said = [
+            f"{key} from {_shown(v['applied'])} to {_shown(v['file'])}" for key, v in keys.items()
+        ]
+        yield from field("changed", f"{name}: {'; '.join(said)}" if said else name)
+    runs = [f"run {run['run_id']} of {run['name']} ({run['state']})" for run in changes["cancels"]]
+    if runs:
+        yield from field("cancels", f"Applying it would cancel {', '.join(some(runs))}.")
+
+
+def _shown(value: object) -> str:
+    return "unset" if value in (None, []) else json.dumps(value, ensure_ascii=False)
 
 
 def applied(result: dict[str, Any]) -> Iterator[str]:

@@ -23,8 +23,28 @@ def receipt(run: dict[str, Any]) -> Iterator[str]:
         yield from field("disk", f"About {size(disk['reusable_bytes'])} to reuse. {disk['note']}")
         for holder in some(disk["vacuum_held_by"]):
             yield from field("", f"Vacuum is held back by {holder}.")
+        yield from _reclaim(disk.get("reclaim", []))
     if run["next_step"]:
         yield from advice(run["next_step"])
+
+
+def _reclaim(tables: list[dict[str, Any]]) -> Iterator[str]:
+    if not tables:
+        return
+    first, more = (
+        tables[0],
+        f" --json lists {count(len(tables) - 1, 'more table')}." * bool(tables[1:]),
+    )
+    yield from field(
+        "shrink",
+        f"New rows will fill that space.{more} To give about {size(first['bytes'])} back to the "
+        "disk now, run this. It locks out all readers and writers until it has copied the table: ",
+        first["sql"],
+    )
+    if first["command"]:
+        yield from field(
+            "", "Or, with the extension pg_repack and only brief locks: ", first["command"]
+        )
 
 
 def cancelled(run: dict[str, Any]) -> Iterator[str]:

@@ -61,6 +61,12 @@ class Unsettled(NamedTuple):
     kind: Kind
 
 
+class Unfinished(NamedTuple):
+    run_id: int
+    name: str
+    state: RunState
+
+
 class FailedJob(NamedTuple):
     id: int
     lane: str
@@ -90,6 +96,8 @@ def latest_id(tx: Transaction, lane: str) -> int | None: ...
 def last_skipped(tx: Transaction, lane: str) -> Skipped | None: ...
 @query
 def unfinished_ids(tx: Transaction, most: int) -> list[int]: ...
+@query
+def unfinished_by_name(tx: Transaction, names: list[str]) -> list[Unfinished]: ...
 @query
 def unfinished_id(tx: Transaction, lane: str, or_stalled: bool) -> int | None: ...
 @query

@@ -22,6 +22,10 @@ where lane = %(lane)s and state = 'skipped' order by id desc limit 1
 -- name: unfinished_ids
 select id from pgdrain.runs where not is_over order by in_line, kind desc, id limit %(most)s
 
+-- name: unfinished_by_name
+select id as run_id, name, state from pgdrain.runs
+where not is_over and name = any(%(names)s::text[]) order by id
+
 -- name: unfinished_id
 select id from pgdrain.runs
 where lane = %(lane)s and not is_over and (state <> 'stalled' or %(or_stalled)s)

@@ -18,6 +18,10 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _TERM = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?)(?:/(?P<step>\d+))?", re.ASCII)
+# "UTC", "CEST", "Europe/Paris", "+02:00" or "CRON_TZ=…", but no weekday such as "sat".
+_ZONE = re.compile(
+    r"utc\S*|gmt\S*|z|(?!sat|oct)[a-z]{2,3}t|[a-z]{2,}/[a-z]\S*|[+-]\d\d:?\d\d|\w*tz=\S*"
+)
 _EXTENSION = re.compile(
     r"[rh](\(.*\))?(/\d+)?|\d*(l|w|lw)|[lw]-?\d+|\w+-l|l/\d+|(sun|mon|tue|wed|thu|fri|sat)l|.*#.*"
 )
@@ -59,6 +63,9 @@ def names_the_last_day(expression: str) -> bool:
 
 
 def _split(text: str) -> list[str]:
+    words = text.split()
+    if len(words) in (2, 6, 7) and any(map(_ZONE.fullmatch, (words[0], words[-1]))):
+        raise BadSchedule('it names a time zone. Put that in `timezone`, as in timezone = "UTC".')
     if text.startswith("@") and text not in _NICKNAMES:
         raise BadSchedule(f"the nicknames are {', '.join(_NICKNAMES)}.{nearest(text, _NICKNAMES)}")
     if re.match(r"(cron|rate|at)\s*\(", text):

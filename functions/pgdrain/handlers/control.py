@@ -18,7 +18,8 @@ _MOST_BYTES = 6_000_000  # Lambda drops a response of over 6 MiB.
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     logger.info("operation", extra={"operation": event["operation"]})
     try:
-        return _response(perform(database(), event["operation"], event["arguments"]))
+        result = perform(database(), event["operation"], event["arguments"], event.get("by"))
+        return _response(result)
     except PgdrainError as error:
         kind = next((k for k in (Refused, Unreachable) if isinstance(error, k)), type(error))
         return error.as_json() | {"kind": kind.__name__}

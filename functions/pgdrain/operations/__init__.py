@@ -12,13 +12,16 @@ from pgdrain.errors import PgdrainError, Refused
 from pgdrain.notices import Code
 from pgdrain.operations import (
     archive_check,
+    changes,
     control,
     exemptions,
+    history,
     plan,
     restore,
     schedules,
     start,
     status,
+    verify,
 )
 from pgdrain.store import Database, brief
 
@@ -26,6 +29,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "plan": plan.plan,
     "start": start.start,
     "status": status.status,
+    "changes": changes.changes,
+    "verify": verify.verify,
+    "history": history.history,
     "pause": control.pause,
     "resume": control.resume,
     "cancel": control.cancel,
@@ -40,9 +46,13 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "schedule.set_active": schedules.set_active,
     "schedule.backfill": schedules.backfill,
 }
+_RECORD_WHO = ("start", "approve", "schedule.backfill")
 
 
-def perform(db: Database, operation: str, arguments: dict[str, Any]) -> Any:
+def perform(db: Database, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:
+    """`by` names who asks. It travels beside the arguments, so that an older stack ignores it."""
+    if by and operation in _RECORD_WHO:
+        arguments = {"by": by} | arguments
     if operation not in OPERATIONS:
         said = f"This pgdrain has no operation {operation}. Deploy the version you run."
         raise Refused(said, code=Code.WRONG_VERSION)

@@ -1,7 +1,6 @@
 """`apply`: migrates the control schema and makes it match the config, all or nothing."""
 
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from pgdrain.config import Config, JobSpec, Policy, to_json
@@ -46,7 +45,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict
             definitions.remove(tx, name)
         for name, spec in wanted.items():
             old = stored.get(name)
-            if old is None or not _is_same(tx, old, spec, path):
+            if old is None or not is_same(tx, old, spec, path):
                 changes["changed" if old else "added"].append(name)
                 cancelled += _put(tx, name, spec, path, old)
         exemptions.follow_changes(tx)
@@ -71,7 +70,7 @@ def _settle(db: Database) -> None:
         settling.settle(db, faults=Faults())
 
 
-def _readable(definition: Definition) -> Spec | None:
+def readable(definition: Definition) -> Spec | None:
     """After a rollback, a spec may hold what only a newer pgdrain knows."""
     with suppress(Unreadable):
         if definition.needs_version <= CODE_VERSION:
@@ -79,9 +78,9 @@ def _readable(definition: Definition) -> Spec | None:
     return None
 
 
-def _is_same(tx: Transaction, old: Definition, spec: Spec, path: str) -> bool:
+def is_same(tx: Transaction, old: Definition, spec: Spec, path: str) -> bool:
     # The control tables add a space to the search path of a definition that needs newer code.
-    if old.search_path.rstrip() != path or not (stored := _readable(old)):
+    if old.search_path.rstrip() != path or not (stored := readable(old)):
         return False
     if isinstance(spec, Policy):
         return stored == spec
@@ -99,7 +98,7 @@ def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Spe
             return {}
         if settings.was_replaced(tx, _as_stored(policies)):
             return dict(policies)  # A rollback. Each run still has its own preflight.
-        return {row.name: spec for row in definitions.listing(tx) if (spec := _readable(row))}
+        return {row.name: spec for row in definitions.listing(tx) if (spec := readable(row))}
 
 
 def _preflight(db: Database, policies: dict[str, Policy], path: str) -> list[Notice]:
@@ -108,17 +107,13 @@ def _preflight(db: Database, policies: dict[str, Policy], path: str) -> list[Not
         try:
             scope = scope_now(db, policy, path)
             found = described(db, policy, scope, approved=True, seconds=_SECONDS_FOR_SCHEMAS)
-            warnings += [_about(name, Notice(**one)) for one in found["notices"]]
+            warnings += [Notice(**one).about(name) for one in found["notices"]]
         except Refused as refusal:
-            refusals.append(_about(name, refusal.notice))
+            refusals.append(refusal.notice.about(name))
     if refusals:
         said = "\n  ".join(["Nothing was applied:", *map(str, refusals)])
         raise Refused(said, code=refusals[0].code, causes=refusals)
     return warnings
-
-
-def _about(policy: str, notice: Notice) -> Notice:
-    return replace(notice, text=f"[policies.{policy}] {notice.text}", policy=policy)
 
 
 def _put(tx: Transaction, name: str, spec: Spec, path: str, old: Definition | None) -> list[int]:

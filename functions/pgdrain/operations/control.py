@@ -8,7 +8,7 @@ from typing import Any
 from pgdrain.archive import stores, writer
 from pgdrain.config import Limits
 from pgdrain.config.stored import Unreadable, stored_limits
-from pgdrain.control import archives, definitions, ranges, runs, settings
+from pgdrain.control import archives, definitions, history, ranges, runs, settings
 from pgdrain.control.runs import Run
 from pgdrain.control.states import RunState
 from pgdrain.errors import Refused
@@ -73,20 +73,21 @@ def cancel(db: Database, run: str) -> dict[str, Any]:
     return settled_receipt(db, row.id) | {"dismissed": dismissed}
 
 
-def approve(db: Database, run: str) -> dict[str, Any]:
+def approve(db: Database, run: str, by: str | None = None) -> dict[str, Any]:
     with _locked(db, run) as (tx, row):
         if row.state is not RunState.HELD:
             state = "over" if row.state is RunState.FAILED else row.state
             said = f"Run {row.id} is {state}, not held. There is nothing to approve."
             raise Refused(said, code=Code.WRONG_STATE)
-        approve_locked(tx, row.name, row.id)
+        approve_locked(tx, row.name, row.id, by)
     return settled_receipt(db, row.id)
 
 
-def approve_locked(tx: Transaction, name: str, run_id: int) -> None:
+def approve_locked(tx: Transaction, name: str, run_id: int, by: str | None) -> None:
     """The caller holds the lock on the definition `name`."""
     if not runs.lock_and_get(tx, run_id).is_over:  # If it is, its policy may have changed.
         definitions.approve(tx, name)
+        history.note_approved(tx, run_id, by)
         states.move(tx, states.APPROVE, run_id)
 
 

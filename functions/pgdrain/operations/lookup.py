@@ -23,7 +23,7 @@ def lock_definition(tx: Transaction, name: str) -> definitions.Definition:
         return definition
     if (schedule := schedules.find(tx, name)) and not schedule.from_config:
         raise only_a_schedule(name, schedule.type)
-    raise _unknown(tx, name)
+    raise unknown(tx, name)
 
 
 def only_a_schedule(name: str, job: str) -> Refused:
@@ -48,7 +48,7 @@ def find_run(tx: Transaction, reference: str) -> runs.Run:
     elif schedules.find(tx, reference):
         said = f"{reference} has no run yet. `pgdrain schedule list` shows when it is due."
     else:
-        raise _unknown(tx, reference)
+        raise unknown(tx, reference)
     raise Refused(said, code=Code.NOT_FOUND)
 
 
@@ -65,7 +65,7 @@ def instant(text: str, flag: str) -> datetime:
     raise Refused(said, code=Code.BAD_ARGUMENT)
 
 
-def _unknown(tx: Transaction, name: str) -> Refused:
+def unknown(tx: Transaction, name: str) -> Refused:
     hint = nearest(name, (row.name for row in definitions.listing(tx)))
     return Refused(
         f"No policy or job named {name} has been applied.{hint or ' Run `pgdrain apply` first.'}",

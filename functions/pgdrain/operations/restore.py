@@ -14,7 +14,7 @@ from pgdrain.archive.stores import Missing, StoreError
 from pgdrain.config import Policy, to_json
 from pgdrain.config.models import Child, Join, Restore
 from pgdrain.config.stored import stored_restore
-from pgdrain.control import archives, definitions, restores, runs, schedules, settings
+from pgdrain.control import archives, definitions, history, restores, runs, schedules, settings
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code
 from pgdrain.operations import control, exemptions, sources
@@ -83,7 +83,7 @@ def restore(
             others = [id for id in archives.with_rows(tx, name) if id < found[0].manifest.run_id]
         done["earlier_runs"] = others[:_MOST_NAMED] if run == name else []
     done["is_partial"] = not wanted and found[0].manifest.state == RUNNING
-    run_id = _run_for(db, spec, _plan(found, only_schema), path, began)
+    run_id = _run_for(db, spec, _plan(found, only_schema), path, began, by)
     return control.settled_receipt(db, run_id) | done
 
 
@@ -210,7 +210,7 @@ def _stop_policy(db: Database, name: str) -> dict[str, Any]:
     return {"schedule_disabled": is_active, "cancelled_runs": cancelled}
 
 
-def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime) -> int:
+def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime, by: str) -> int:
     """The unfinished restore of the same rows, or else a new one."""
     name, stored = restores.name_for(spec.policy), to_json(spec)
     with db.transaction() as tx:
@@ -225,5 +225,6 @@ def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime
         own = tuple((one.id, one.value) for one in placed if one.value in values)
         plan = msgspec.structs.replace(plan, exemptions=own)
         run_id = states.create_restore(tx, name, stored, path, plan, rows or 0)
+        history.note_started(tx, [run_id], by)
         restores.add_ranges(tx, run_id, plan.bounds(by_key=bool(spec.keys)))
     return run_id

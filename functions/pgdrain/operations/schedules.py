@@ -4,7 +4,7 @@ import itertools
 from datetime import timedelta
 from typing import Any
 
-from pgdrain.control import definitions, runs, schedules, settings
+from pgdrain.control import definitions, history, runs, schedules, settings
 from pgdrain.errors import BadArgument, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import control_tables, instant
@@ -37,7 +37,9 @@ def set_active(db: Database, name: str, active: bool) -> dict[str, Any]:
         return _shown(_find(tx, name), definition)
 
 
-def backfill(db: Database, name: str, since: str, until: str) -> dict[str, Any]:
+def backfill(
+    db: Database, name: str, since: str, until: str, by: str | None = None
+) -> dict[str, Any]:
     """Creates a run for each slot from `since` to `until`, both included, that has not run."""
     first, last = instant(since, "--from"), instant(until, "--to")
     with control_tables(db) as tx:
@@ -71,6 +73,7 @@ def backfill(db: Database, name: str, since: str, until: str) -> dict[str, Any]:
         made = {
             s: states.create(tx, definition, s, schedule_id=name, in_line=in_line) for s in wanted
         }
+        history.note_started(tx, list(filter(None, made.values())), by)
     return {
         "schedule": name,
         "created": [{"run_id": run_id, "slot": slot} for slot, run_id in made.items() if run_id],

@@ -6,7 +6,7 @@ from typing import Any
 from pgdrain.archive import writer
 from pgdrain.config import to_json
 from pgdrain.config.stored import CODE_VERSION, NEEDS_UPGRADE, stored_policy, stored_spec
-from pgdrain.control import planning, ranges, restores, runs, settings
+from pgdrain.control import history, planning, ranges, restores, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import RunState
 from pgdrain.errors import Busy, Refused
@@ -37,6 +37,7 @@ def start(
     expected: dict[str, Any] | None = None,
     resume_stalled: bool = False,
     ignore_window: bool = False,
+    by: str | None = None,
 ) -> dict[str, Any]:
     """`expected` is the file's version of the policy or job, which must be the applied one.
 
@@ -64,12 +65,12 @@ def start(
     with db.transaction() as tx:
         run_id = _unfinished(tx, lock_definition(tx, name), cutoff, resume_stalled)
     if run_id is None:
-        run_id = _create(db, definition, cutoff, approve)
+        run_id = _create(db, definition, cutoff, approve, by)
         if resume_stalled:
             _require_writable_archive(db, run_id)
     if approve:
         with db.transaction() as tx:
-            control.approve_locked(tx, lock_definition(tx, name).name, run_id)
+            control.approve_locked(tx, lock_definition(tx, name).name, run_id, by)
     with db.transaction() as tx:
         if ignore_window:
             states.ignore_window(tx, run_id)
@@ -146,7 +147,9 @@ def _unfinished(
     return run.id
 
 
-def _create(db: Database, definition: Definition, cutoff: str | None, approve: bool) -> int:
+def _create(
+    db: Database, definition: Definition, cutoff: str | None, approve: bool, by: str | None
+) -> int:
     with db.transaction() as tx:
         slot = settings.get(tx).now
         chosen = states.latest_cutoff(tx, definition, slot)
@@ -172,6 +175,7 @@ def _create(db: Database, definition: Definition, cutoff: str | None, approve: b
         in_line = overlap_of(definition) == "queue"
         run_id = states.create(tx, definition, slot, cutoff=chosen, in_line=in_line)
         assert run_id is not None  # Only a schedule's slot can be taken.
+        history.note_started(tx, [run_id], by)
         if made:
             plans.save(tx, run_id, made)
         elif progress.results and not has_schemas:

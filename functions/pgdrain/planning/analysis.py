@@ -25,6 +25,7 @@ from pgdrain.tables.walks import Walk, walk_of
 MOST_RANGES = 4096
 MOST_SAMPLED_PAGES = 1024
 LEAST_SAMPLED_PAGES = 16
+_ESTIMATED = ("rows", "expired", "times", "early", "far", "ancient")
 _BATCHES_IN_A_RANGE = 5
 _RANGES_TO_SHARE = 16  # Even a small run gives every worker something to do.
 
@@ -112,7 +113,7 @@ def analyze(
         plan=plan,
         bounds=bounds,
         walks=own.walks | {"expiry"} if chooser.has_a_btree else own.walks,
-        estimates={n: sample.estimate(n) for n in ("rows", "expired", "times", "early", "far")},
+        estimates={name: sample.estimate(name) for name in _ESTIMATED},
         is_upper_bound=sample.is_upper_bound,
         is_read_alone=table.is_read_alone,
         example=tx.render(action_of(policy).statement(table, walk.example())),

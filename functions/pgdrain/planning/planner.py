@@ -13,8 +13,9 @@ from pgdrain.config import Policy
 from pgdrain.control.batches import table_versions
 from pgdrain.errors import Busy, Refused
 from pgdrain.notices import Code
-from pgdrain.planning import examples, preflight, survey
+from pgdrain.planning import examples, preflight, survey, traps
 from pgdrain.planning.analysis import Analysis, Facts, analyze, estimate, facts_of, sampled_pages
+from pgdrain.planning.partitions import Tree
 from pgdrain.planning.progress import Progress, TableResult
 from pgdrain.planning.references import no_replica_identity
 from pgdrain.planning.survey import Survey
@@ -96,17 +97,24 @@ class _Planner:
         return Plan(checked, walked, whole, expired, rows, hold, self._survey(checked, walked))
 
     def _survey(self, checked: preflight.Checked, walked: list[Analysis]) -> Survey:
-        policy, expired, links = self.policy, estimate(walked, "expired"), checked.family.links
-        found, shows_rows = Survey(dict.fromkeys(links, 0)), policy.expression or policy.column_unit
-        if not (self.progress.surveys and walked and (shows_rows or (links and expired))):
+        policy, expired, family = self.policy, estimate(walked, "expired"), checked.family
+        found = Survey(dict.fromkeys(family.links, 0))
+        if not self.progress.surveys:
             return found
-        largest = max(walked, key=lambda one: (one.plan.estimated_rows, one.estimates["rows"])).plan
-        with self._reading(largest.label) as tx:
-            table = locate(tx, Predicate.of(policy, checked.target), largest.oid)
-            if table and links and expired:
-                found = survey.take(tx, policy, table, expired)
-            if table and shows_rows:
-                found.examples += examples.take(tx, policy, table, largest.key)
+        plans = sorted(walked, key=lambda one: (one.plan.estimated_rows, one.estimates["rows"]))
+        predicate = Predicate.of(policy, checked.target)
+        with self._reading(plans[-1].plan.label if plans else checked.target.label) as tx:
+            if plans and (table := locate(tx, predicate, plans[-1].plan.oid)):
+                if family.links and expired:
+                    found = survey.take(tx, policy, table, expired)
+                if policy.expression or policy.column_unit:
+                    found.examples += examples.take(tx, policy, table, plans[-1].plan.key)
+            for oid in _with_ancient_times(checked.tree, walked):
+                table = locate(tx, predicate, oid)
+                if table and (warnings := list(traps.placeholders(tx, policy, table))):
+                    found.warnings += warnings
+                    break
+            found.warnings += traps.in_the_catalog(tx, checked.target, family.going)
         return found
 
     def _analyze(self, target: Target, members: list[Member], pages: int) -> list[Analysis]:
@@ -214,6 +222,16 @@ class _Planner:
                 f"{key}: trying the policy on {label} failed: {brief(error)} Mend that first.",
                 code=Code.PREFLIGHT_FAILED,
             ) from None
+
+
+def _with_ancient_times(tree: Tree, walked: list[Analysis]) -> list[int]:
+    """A partition that goes whole is not sampled for them, but the lowest may hold some."""
+    lowest = [
+        leaf.oid for top, some in tree.whole if "MINVALUE" in (top.bound or "") for leaf in some
+    ]
+    return [*(one.plan.oid for one in walked if one.estimates["ancient"]), *lowest][
+        :_MOST_IN_A_GROUP
+    ]
 
 
 def _check_together(policy: Policy, target: Target, walked: list[Analysis]) -> None:

@@ -15,7 +15,7 @@ from pgdrain.notices import Code, Notice
 from pgdrain.planning import names, newest, partitions, references, related, scrubbing, times
 from pgdrain.planning.boundary import boundary
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, conditions, expressions, relations
+from pgdrain.tables import catalog, expressions, relations
 from pgdrain.tables.family import checks, exempt, loading
 from pgdrain.tables.family.graph import Family
 from pgdrain.tables.predicate import Predicate, filter_keys
@@ -84,7 +84,6 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
             config='partitions = "rows"',
         )
     warnings += [warning for one in filters for warning in one.check(tx, target)]
-    warnings += conditions.clock_warnings("expression", policy.expression or "")
     warnings += [*scrubbing.check(tx, target, oids), *_exemptions_without_a_table(tx)]
     warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
     tree = partitions.sort(tx, policy, target, members)

@@ -15,7 +15,7 @@ from pgdrain.notices import Code, Notice
 from pgdrain.planning import survey
 from pgdrain.planning.analysis import Analysis, estimate
 from pgdrain.planning.planner import Plan
-from pgdrain.tables import indexes
+from pgdrain.tables import conditions, indexes
 from pgdrain.tables.filters.unscrubbed import differs
 from pgdrain.tables.predicate import filter_keys
 from pgdrain.tables.target import Target
@@ -67,8 +67,15 @@ def in_words(notices: list[Notice]) -> dict[str, Any]:
 
 def warnings(policy: Policy, plan: Plan) -> list[Notice]:
     found = [*plan.survey.warnings, *plan.checked.warnings]
-    found += [*_table_warnings(policy, plan), *_window_warnings(policy)]
+    found += [*_table_warnings(policy, plan), *config_warnings(policy)]
     return list(dict.fromkeys(found))
+
+
+def config_warnings(policy: Policy) -> Iterator[Notice]:
+    """Those that need no database."""
+    for key, text in (("where", policy.where), ("expression", policy.expression)):
+        yield from conditions.clock_warnings(key, text or "")
+    yield from _window_warnings(policy)
 
 
 def _window_warnings(policy: Policy) -> Iterator[Notice]:
@@ -119,6 +126,13 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
             Code.WHERE_IS_SLOW,
             f"{tests} was too slow to try on a sample of {_listed(untried)}, so the "
             "estimate counts every old row there. Index what it reads, or expect a slow drain.",
+        )
+    if estimate(plan.walked, "rows") and not (estimate(plan.walked, "times") or failing):
+        never = "NULL, 0 or negative" if policy.column_unit else "NULL or infinite"
+        yield Notice(
+            Code.NO_TIMES,
+            f"In every row of the sample, {target.time_label} is {never}, so nothing will expire. "
+            "Check that the application sets it.",
         )
     if 0 < estimate(plan.walked, "far") == estimate(plan.walked, "times"):
         yield Notice(

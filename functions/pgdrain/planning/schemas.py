@@ -56,7 +56,7 @@ def plan_each(
         progress.before_table()
         outcome: Plan | Refused | Busy
         try:
-            _check(policy, one)
+            require_usable(policy, one)
             own = scope._replace(schema=one.schema)
             outcome = planner.plan(db, policy, own, approved=approved, progress=progress)
         except (Refused, Busy) as error:
@@ -74,7 +74,7 @@ def require_one_to_pass(db: Database, policy: Policy, scope: Scope, progress: Pr
     raise refusals[0]
 
 
-def _check(policy: Policy, one: Matched) -> None:
+def require_usable(policy: Policy, one: Matched) -> None:
     if one.has_matched_heir:
         raise Refused(
             f"schemas: {policy.table} in {one.schema} has a partition or an inheritance child "

@@ -22,7 +22,6 @@ from pgdrain.tables.table import Table
 
 _SECONDS = 1.5  # for finding the sample, and again for counting its relatives
 _MOST_NAMED = 3
-_SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
 
 
 @dataclass
@@ -36,8 +35,7 @@ class Survey:
 def take(tx: Transaction, policy: Policy, table: Table, expired_rows: int) -> Survey:
     """`table` stands for all of the policy's partitions, which hold `expired_rows` together."""
     ctids: list[str] = []
-    # Only an `expression` can raise the others: planning has refused a `where` that does.
-    with suppress(*_SLOW_OR_FAULTY), tx.limited(_SECONDS):
+    with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS):
         ctids = sample.some_expired(tx, table, blockers.SAMPLED_ROWS)
     shares: dict[Link, float | None] = dict.fromkeys(table.family.links)
     if ctids:

@@ -19,6 +19,7 @@ MIGRATIONS = (
     "0004_families_and_exemptions.sql",
     "0005_archives.sql",
     "0006_schemas.sql",
+    "0007_history.sql",
 )
 VERSION = len(MIGRATIONS)
 _LOCK = int.from_bytes(b"pgdrain")

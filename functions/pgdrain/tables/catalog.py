@@ -77,6 +77,13 @@ class Size(NamedTuple):
     page_bytes: int
 
 
+class File(NamedTuple):
+    oid: int
+    filenode: int
+    bytes: int  # with its TOAST table's
+    database: str
+
+
 class Index(NamedTuple):
     table: int
     oid: int
@@ -132,6 +139,11 @@ def partition_constraint(tx: Transaction, oid: int) -> str: ...
 def partition(tx: Transaction, oid: int, column: str) -> Partition: ...
 @query
 def sizes(tx: Transaction, oids: list[int]) -> list[Size]: ...
+@query
+def files(tx: Transaction, oids: list[int], locked: list[int]) -> list[File]:
+    """Leaves out the tables that are gone or `locked`."""
+
+
 @query
 def indexed_terms(tx: Transaction, oids: list[int]) -> list[str]:
     """Each column and expression that an index of these tables has, as SQL."""

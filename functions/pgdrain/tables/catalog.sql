@@ -163,6 +163,12 @@ where c.oid = %(oid)s::oid
 select oid::bigint, coalesce(pg_relation_size(oid), 0) / page_bytes as pages, page_bytes
 from unnest(%(oids)s::oid[]) oid, cast(current_setting('block_size') as int) page_bytes
 
+-- name: files
+select oid::bigint, relfilenode::bigint as filenode, coalesce(pg_table_size(oid), 0) as bytes,
+       current_database() as database
+from unnest(%(oids)s::oid[]) with ordinality as given (oid, place) join pg_class using (oid)
+where oid <> all(%(locked)s::oid[]) order by place
+
 -- name: indexed_terms
 select distinct pg_get_indexdef(indexrelid, position, false) as term
 from pg_index, generate_series(1, indnkeyatts) position

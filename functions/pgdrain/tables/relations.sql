@@ -8,6 +8,21 @@ where c.oid = any(%(oids)s::oid[]) and c.relkind = 'r' and c.relreplident <> 'f'
                                  join pg_publication using (pubname)
                                  where case when %(updated)s then pubupdate else pubdelete end)
 
+-- name: has_timescale
+select from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where (n.nspname, c.relname) = ('_timescaledb_catalog', 'hypertable')
+  and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
+
+-- name: large_object_columns
+select format('%%s.%%I', c.relnamespace::regnamespace, c.relname) as label, attname as "column"
+from pg_attribute join pg_class c on c.oid = attrelid join pg_type t on t.oid = atttypid
+where attrelid = any(%(oids)s::oid[]) and attnum > 0 and not attisdropped
+  and 'oid'::regtype in (t.oid, t.typbasetype)
+  and not exists (select from pg_trigger join pg_proc p on p.oid = tgfoid
+                  where tgrelid = attrelid and proname = 'lo_manage' and tgenabled <> 'D'
+                    and tgargs = convert_to(attname, 'utf8') || '\x00'::bytea)
+order by 1, attnum
+
 -- name: triggers
 select 'trigger' as kind, tgname as name from pg_trigger
 where tgrelid = any(%(oids)s::oid[]) and tgtype & case when %(updated)s then 16 else 8 end > 0

@@ -20,6 +20,8 @@ _TOO_FEW_ROWS = 1000
 _MOST_TRIED = 50_000  # rows of one table, against the filters
 _MOST_RANKED = 5000  # the same under `keep_last`, where each may take a search of its own
 _SECONDS_FOR_EACH_TABLE = 0.02
+# What trying a policy on some rows may raise, because an `expression` can fail for one of them.
+SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
 
 
 class _OldRow(NamedTuple):
@@ -37,6 +39,7 @@ class Page(NamedTuple):
     times: int  # whose column holds a time at all
     early: int  # of those, the ones before 1980
     far: int  # and the ones 200 years after the cutoff
+    ancient: int = 0  # whose timestamp or date lies at or before the start of 1970
     stored: int = 0  # the bytes of the old rows' large values, if the table has much in TOAST
 
 
@@ -150,6 +153,10 @@ def on_each_page(pages: list[int], query: sql.Composed) -> sql.Composed:
 ON_PAGE = sql.SQL("ctid >= pgdrain_lo AND ctid < pgdrain_hi")
 
 
+def is_ancient(target: Target) -> sql.Composed:
+    return sql.SQL("({} < '1970-01-03') IS TRUE").format(target.time)
+
+
 def spread(total: int, most: int) -> list[int]:
     """One page from each of `most` equal stretches, the same ones each time."""
     if total <= most:
@@ -180,10 +187,11 @@ def _counts(target: Target) -> sql.SQL:
     column, bound = target.time, cast(target.bound, target.bound_type)
     if target.floor is None:
         counted["times"] = sql.SQL("isfinite({})").format(column)
-        counted["early"] = sql.SQL("false")
+        counted["early"], counted["ancient"] = sql.SQL("false"), is_ancient(target)
         ahead = sql.SQL("{} + interval '200 years'").format(bound)
     else:
         counted["times"] = sql.SQL("{} > 0").format(column)
+        counted["ancient"] = sql.SQL("false")
         floor = cast(target.floor, target.bound_type)
         counted["early"] = sql.SQL("{} AND {} < {}").format(counted["times"], column, floor)
         ahead = sql.SQL("{} + 20.0 * {}").format(bound, floor)  # The floor is ten years.

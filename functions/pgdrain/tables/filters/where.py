@@ -27,7 +27,7 @@ class Where(Filter):
         table = f"ONLY {sql.Identifier(target.schema, target.name).as_string()}"
         if error := conditions.fault(tx, table, self.text):
             raise Refused(f"where: {conditions.explain(error)}", code=Code.BAD_WHERE)
-        return conditions.clock_warnings(self.key, self.text)
+        return []
 
     def condition(self, target: Target) -> sql.Composable:
         ends_a_comment = "\n" if "--" in self.text else ""

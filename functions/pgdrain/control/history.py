@@ -1,0 +1,55 @@
+"""The record of runs, and of who started and approved each."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from pgdrain.control.states import Kind, RunState
+from pgdrain.store import Transaction, query
+
+
+class Entry(NamedTuple):
+    run_id: int
+    name: str
+    kind: Kind
+    schedule: str | None
+    state: RunState
+    table: str | None
+    slot: datetime
+    cutoff: datetime | None
+    started_at: datetime
+    finished_at: datetime | None
+    started_by: str | None
+    approved_by: str | None
+    approved_at: datetime | None
+    rows_deleted: int
+    rows_scrubbed: int
+    rows_restored: int
+    child_rows: int
+    partitions_removed: int
+    rows_blocked: int
+    archive: str | None
+    reason: str | None
+
+
+class Complete(NamedTuple):
+    id: int
+    cutoff: datetime
+    slot: datetime
+
+
+@query
+def note_started(tx: Transaction, ids: list[int], by: str | None) -> None: ...
+@query
+def note_approved(tx: Transaction, id: int, by: str | None) -> None:
+    """The first approval stands."""
+
+
+@query
+def entries(
+    tx: Transaction, name: str | None, since: datetime | None, before: int | None, most: int
+) -> list[Entry]:
+    """The newest first, from the run below the id `before`. A policy's restores are included."""
+
+
+@query
+def last_complete(tx: Transaction, name: str) -> Complete | None: ...

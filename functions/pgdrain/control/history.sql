@@ -1,0 +1,33 @@
+-- name: note_started
+update pgdrain.runs set started_by = %(by)s where id = any(%(ids)s::bigint[])
+
+-- name: note_approved
+update pgdrain.runs set approved_by = %(by)s, approved_at = pgdrain.now()
+where id = %(id)s and approved_at is null
+
+-- name: entries
+select r.id as run_id, r.name, r.kind, r.schedule_id as schedule, r.state, r.slot, r.cutoff,
+       r.target ->> 'label' as "table", r.created_at as started_at, r.finished_at, r.started_by,
+       r.approved_by, r.approved_at, r.reason, g.partitions_removed,
+       case when r.spec ? 'scrub' then 0 else g.own end as rows_deleted,
+       case when r.spec ? 'scrub' then g.own else 0 end as rows_scrubbed,
+       o.rows_restored, o.child_rows,
+       (select count(*) from pgdrain.blocked_rows where run_id = r.id) as rows_blocked,
+       (select location from pgdrain.archives where run_id = r.id and opened_at is not null) as archive
+from (select * from pgdrain.runs
+      where (%(name)s::text is null or %(name)s in (name, lane) or name = 'restore:' || %(name)s)
+        and coalesce(coalesce(finished_at, 'infinity') >= %(since)s, true)
+        and id < coalesce(%(before)s::bigint, 9223372036854775807)
+      order by id desc limit %(most)s) r,
+lateral (select coalesce(sum(rows_deleted), 0)::bigint as own,
+                count(*) filter (where outcome in ('dropped', 'detached')) as partitions_removed
+         from pgdrain.ranges where run_id = r.id) g,
+-- A child's count is under its name with its schema. A key that starts with a dot is no table's.
+lateral (select coalesce(sum(value::bigint) filter (where key = 'restored'), 0)::bigint as rows_restored,
+                coalesce(sum(value::bigint) filter (where key ~ '^[^.].*[.]'), 0)::bigint as child_rows
+         from pgdrain.ranges, jsonb_each(other_rows) where run_id = r.id) o
+order by r.id desc
+
+-- name: last_complete
+select id, cutoff, slot from pgdrain.runs
+where lane = %(name)s and kind = 'policy' and state = 'complete' order by id desc limit 1

@@ -1,0 +1,31 @@
+"""`history`: past runs, a page at a time. It only reads."""
+
+from typing import Any
+
+from pgdrain.control import definitions, schedules
+from pgdrain.control import history as record
+from pgdrain.operations.lookup import control_tables, instant, unknown
+from pgdrain.store import Database
+
+PAGE = 2000
+
+
+def history(
+    db: Database,
+    name: str | None = None,
+    since: str | None = None,
+    before: int | None = None,
+    most: int = PAGE,
+) -> dict[str, Any]:
+    """The newest first. If there are more, `before` in the result asks for the next page."""
+    earliest, most = None if since is None else instant(since, "--since"), min(most, PAGE)
+    with control_tables(db, read_only=True) as tx:
+        found = record.entries(tx, name, earliest, before, most + 1)
+        if name is not None and not (found or record.entries(tx, name, None, None, 1)):
+            is_applied = any(one.name == name for one in definitions.listing(tx))
+            if not (is_applied or schedules.find(tx, name)):
+                raise unknown(tx, name)
+    return {
+        "runs": [entry._asdict() for entry in found[:most]],
+        "before": found[most - 1].run_id if found[most:] else None,
+    }

@@ -1,0 +1,219 @@
+"""`verify`: a second opinion on what a policy should have taken."""
+
+import json
+from itertools import count
+
+import pytest
+
+from pgdrain.operations import verify
+from pgdrain.tables import census
+from tests.families.support import exempt, forest
+from tests.policies.support import apply, policy, run
+from tests.policies.test_schemas import tenants
+from tests.support.command import call
+from tests.support.project import POLICY
+
+SLICED = """
+    create table t (id int, at timestamptz) partition by range (at);
+    create table old partition of t for values from ('2019-01-01Z') to ('2021-01-01Z')
+        partition by list (id);
+    create table old_1 partition of old for values in (1);
+    create table old_rest partition of old default;
+    create table rest partition of t default;
+    insert into t values (1, '2020-01-01Z'), (2, '2020-01-01Z'), (3, '2022-01-01Z'), (4, now())"""
+
+
+@pytest.fixture
+def in_small_steps(monkeypatch):
+    """Each call counts one page."""
+    monkeypatch.setattr(verify, "SECONDS", 0)
+    monkeypatch.setattr(census, "_FIRST_SLOTS", census.SLOTS_ON_A_PAGE)
+
+
+def verified(project, *arguments):
+    done = call(project, "verify", *(arguments or ["p"]), "--json")
+    found = json.loads(done.stdout)
+    assert done.returncode == (0 if found["holds"] else 1)
+    return found
+
+
+def counts(found):
+    return found["rows_overdue"], found["rows_exempt"]
+
+
+def test_it_counts_before_a_run_passes_after_it_and_sees_a_late_arrival(project):
+    project.table(expired=5000, live=100)
+    apply(project, where="id > 10")
+    exempt(project, "t", "id", 1, 11, 5001)
+
+    before = verified(project)
+    assert (*counts(before), before["run_id"]) == (4989, 1, None)
+    assert before["oldest"] == "2020-01-01T00:00:12+00:00"
+
+    receipt = project.run()
+    after = verified(project)
+    assert (*counts(after), after["cutoff"], after["holds"]) == (0, 1, receipt["cutoff"], True)
+
+    project.sql("insert into t values (9999, '2021-01-01Z')")
+    said = call(project, "verify")
+    assert (said.returncode, "1 row, the oldest from 2021-01-01" in said.stdout) == (1, True)
+
+
+def test_it_trusts_neither_the_runs_record_nor_the_index(project):
+    project.table(expired=3000, live=0)
+    project.sql("create index by_time on t (at) where id < 0")
+    project.admin.execute(
+        "update pg_index set indpred = null where indexrelid = 'by_time'::regclass"
+    )
+
+    receipt = run(project)
+
+    assert (receipt["state"], receipt["rows_deleted"]) == ("complete", 0)
+    assert counts(verified(project)) == (3000, 0)
+
+
+def test_the_cutoff_is_never_one_that_keep_protects(project):
+    project.table(expired=0, live=1)
+    run(project, keep="1 day")
+    project.sql("insert into t values (7, now() - interval '2 days')")
+    assert verified(project)["rows_overdue"] == 1
+    assert verified(project, "p", "--cutoff", "2020-01-01")["holds"]
+    assert call(project, "verify", "p", "--cutoff", "2999-01-01").returncode == 2
+
+    apply(project, keep="10 days")
+
+    assert verified(project)["holds"]
+
+
+def test_it_only_reads_and_goes_on_from_a_bookmark_after_a_rewrite(
+    project, pipeline, in_small_steps
+):
+    project.table(expired=2000, live=0)
+    apply(project)
+    project.admin.execute(
+        f"alter database {project.database} set default_transaction_read_only = on"
+    )
+    bookmark = None
+
+    for calls in count(1):
+        found = pipeline.control("verify", {"name": "p", "bookmark": bookmark})
+        if not (bookmark := found["bookmark"]):
+            break
+        if calls == 3:
+            project.sql("delete from t where id <= 100")
+            project.admin.execute("vacuum full t")
+
+    assert (found["rows_overdue"], calls > 10) == (1900, True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "keys"),
+    [
+        ("timestamp", "'2020-01-01 09:00'", {"column_timezone": "Asia/Tokyo"}),
+        ("date", "'2020-01-01'", {}),
+        ("bigint", "1577836800000000000", {"column_unit": "ns"}),
+        ("float8", "1577836800", {"column_unit": "s"}),
+        ("text", "'2020-01-01'", {"expression": "at::timestamptz"}),
+    ],
+)
+def test_the_oldest_is_an_instant_whatever_the_column_holds(project, kind, old, keys):
+    project.sql(f"create table t (at {kind}); insert into t values ({old}), (null)")
+    apply(project, **keys)
+
+    assert verified(project)["oldest"] == "2020-01-01T00:00:00+00:00"
+
+
+def test_a_row_whose_expression_fails_is_counted_and_proves_nothing(project):
+    project.sql("""
+        create table t as
+        select g as id, case when g % 200 = 0 then 'soon' else '2020-01-01' end as at
+        from generate_series(1, 1000) g""")
+    apply(project, expression="at::timestamptz", where="id <> 200")
+    exempt(project, "t", "id", 1, 400)
+
+    found = verified(project)
+    assert (*counts(found), found["rows_failing"]) == (994, 1, 3)
+    project.run()
+    assert "not proven" in call(project, "verify").stdout
+
+
+def test_a_scrubbed_row_is_not_overdue(project):
+    project.table(expired=10, live=1)
+    project.sql("alter table t add ip text default 'x'; update t set ip = null where id = 1")
+    apply(project, scrub=["ip"])
+
+    assert counts(verified(project)) == (9, 0)
+    project.run()
+    assert verified(project)["holds"]
+
+
+def test_a_row_that_keep_last_kept_is_not_overdue_when_a_newer_one_arrives(project):
+    project.table(expired=10, live=1)
+    apply(project, keep_last=3)
+    assert counts(verified(project)) == (8, 0)
+    project.run()
+    project.sql("insert into t values (12, now())")
+
+    assert verified(project)["holds"]
+    assert counts(verified(project, "p", "--cutoff", "2021-01-01")) == (1, 0)
+
+
+def test_a_row_with_an_exempt_child_is_exempt(project):
+    forest(project, expired=5)
+    apply(project, children=["parts", "marks"])
+    exempt(project, "marks", "id", 11)
+
+    assert counts(verified(project)) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("whole", "expected"), [("rows", (2, 1)), ("drop", (2, 1)), ("detach", (1, 2))]
+)
+def test_partitions_count_as_the_policy_treats_them(project, in_small_steps, whole, expected):
+    project.sql(SLICED)
+    apply(project, partitions=whole)
+    exempt(project, "t", "id", 1)
+
+    assert counts(verified(project)) == expected
+    project.run()
+    assert counts(verified(project)) == (0, expected[1])
+
+
+def test_each_schema_is_counted_and_a_refused_one_proves_nothing(project, in_small_steps):
+    tenants(project, "s1", "s2", "s3")
+    apply(project, schemas="s*")
+    project.sql("alter table s2.t drop at")
+
+    found = verified(project)
+
+    assert [(one["table"], one["rows_overdue"]) for one in found["tables"]] == [
+        ("s1.t", 3),
+        ("s3.t", 3),
+    ]
+    project.run()
+    found = verified(project)
+    assert (found["rows_overdue"], found["holds"]) == (0, False)
+    assert [one["schema"] for one in found["unverified"]] == ["s2"]
+
+
+def test_without_a_name_each_enabled_policy_is_verified_alone(project):
+    project.table(expired=3, live=0)
+    project.sql("create table gone as table t")
+    policies = {"p": POLICY, "broken": policy(table="gone"), "off": policy(enabled=False)}
+    project.apply(policies=policies, jobs={"j": {"sql": "select 1"}})
+    project.sql("drop table gone")
+
+    found = verified(project, "--json")
+
+    assert [(one["policy"], bool(one["refusal"])) for one in found["policies"]] == [
+        ("broken", True),
+        ("p", False),
+    ]
+    assert found["rows_overdue"] == 3
+    assert [call(project, "verify", name).returncode for name in ("off", "j", "nope")] == [1, 2, 2]
+
+
+def test_with_no_policy_it_does_not_pass(project):
+    project.apply()
+
+    assert call(project, "verify").returncode == 2

@@ -1,0 +1,138 @@
+"""What `plan` warns of although nothing would fail, and the receipt's way to free the space."""
+
+import tomllib
+
+import pytest
+
+from pgdrain.cron import Cron
+from pgdrain.errors import Refused
+from tests.policies.support import codes, notice, plan, run
+from tests.support.command import call
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "keys"),
+    [
+        ("timestamptz", "null", {}),
+        ("date", "'infinity'", {}),
+        ("bigint", "0", {"column_unit": "s"}),
+        ("jsonb", "'{}'", {"expression": "(at ->> 'at')::date"}),
+    ],
+)
+def test_a_time_that_is_never_set(project, kind, value, keys):
+    project.sql(f"create table t (at {kind})")
+    assert "no_times" not in codes(plan(project, **keys))
+
+    project.sql(f"insert into t select {value} from generate_series(1, 500)")
+
+    assert "NULL" in notice(plan(project, **keys), "no_times")["text"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "shown"),
+    [
+        ("timestamptz", "0001-01-01 00:00+09", "0001-01-01"),
+        ("timestamp", "1970-01-01", "1970-01-01"),
+        ("timestamptz", "1969-12-31 19:00Z", "1970-01-01"),
+        ("date", "1753-01-01", "1753-01-01"),
+        ("date", "-infinity", "-infinity"),
+    ],
+)
+def test_a_time_that_stands_for_never_gets_a_where_that_keeps_it(project, kind, value, shown):
+    project.sql(f"""
+        create table t (id int, "At" {kind});
+        insert into t values (1, '{value}'), (2, '2020-01-01'), (3, '2020-01-01')""")
+    keys = {"column": "At", "where": "id = 1 or id = 2 -- not 3"}
+
+    found = notice(plan(project, **keys), "placeholder_time")
+    assert f"is {shown}," in found["text"]
+    assert f"{found['config']}\n" in call(project, "plan").stdout
+    keys |= tomllib.loads(found["config"])
+
+    assert "placeholder_time" not in codes(plan(project, **keys))
+    run(project, **keys)
+    assert project.rows("select id from t") == [(1,), (3,)]
+
+
+def test_a_placeholder_in_a_small_default_partition_is_seen_and_a_real_date_is_not(project):
+    project.sql("""
+        create table t (at date) partition by range (at);
+        create table most partition of t for values from ('1950-01-01') to ('2021-01-01');
+        create table rest partition of t default;
+        insert into t select date '1955-01-01' + g from generate_series(1, 2000) g""")
+    assert "placeholder_time" not in codes(plan(project))
+
+    project.sql("insert into t values ('0001-01-01')")
+
+    assert "placeholder_time" in codes(plan(project))
+
+
+def test_large_objects_that_would_stay_behind(project):
+    project.sql("""
+        create domain blob as oid; create table t (id int primary key, at date, ip text, scan oid);
+        create table files (t_id int references t on delete cascade, body blob)""")
+
+    def columns(**keys):
+        found = plan(project, **keys)["notices"]
+        return [one["text"].split()[0] for one in found if one["code"] == "large_objects"]
+
+    assert (columns(), columns(scrub=["scan"]), columns(scrub=["ip"])) == (
+        ["body", "scan"],
+        ["scan"],
+        [],
+    )
+    project.admin.execute("""create extension lo; create trigger manage before update or delete on t
+                             for each row execute function lo_manage(scan)""")
+    assert columns() == ["body"]
+
+
+def test_a_table_that_timescales_catalog_lists(project):
+    """No test can reach TimescaleDB, so this stands in for its catalog alone."""
+    project.sql("""
+        create table t (at date); create table u (at date); create schema _timescaledb_catalog;
+        create table _timescaledb_catalog.hypertable as
+        select 'public'::name as schema_name, 't'::name as table_name""")
+
+    assert "compressed chunk" in notice(plan(project), "hypertable")["text"]
+    assert "hypertable" not in codes(plan(project, table="u"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0 0 * * * UTC",
+        "0 0 * * * Europe/Paris",
+        "CRON_TZ=UTC 0 0 * * *",
+        "@daily EST",
+        "0 0 * * * +02:00",
+    ],
+)
+def test_a_zone_in_a_schedule_points_to_timezone(text):
+    with pytest.raises(Refused, match="`timezone`"):
+        Cron(text)
+
+
+def test_a_sixth_field_that_is_a_weekday_is_not_taken_for_a_zone():
+    with pytest.raises(Refused, match="it has 6 fields"):
+        Cron("0 0 0 * * sat")
+
+
+@pytest.mark.parametrize(
+    ("expired", "live", "is_large"), [(20_000, 100, True), (20_000, 90_000, False), (50, 1, False)]
+)
+def test_after_a_large_drain_the_receipt_has_the_command_that_gives_the_space_back(
+    project, expired, live, is_large
+):
+    project.table(expired, live)
+    before = project.value("select pg_table_size('t')")
+
+    ways = run(project)["disk"]["reclaim"]
+
+    assert len(ways) == is_large == ("VACUUM (FULL" in call(project, "status", "p").stdout)
+    for way in ways:
+        assert way["command"].endswith("--table=public.t")
+        project.admin.execute(way["sql"])
+        assert before - project.value("select pg_table_size('t')") == pytest.approx(
+            way["bytes"], rel=0.1
+        )
+        assert project.receipt()["disk"]["reclaim"] == []
