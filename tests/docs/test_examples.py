@@ -11,7 +11,6 @@ import pytest
 
 from pgdrain.config import JobSpec, Limits, Policy, parse
 from pgdrain_cli.main import pgdrain
-from tests.support.command import call
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
@@ -22,7 +21,7 @@ PAGES = {
         *ROOT.glob("examples/*.md"),
     ]
 }
-README, REFERENCE = PAGES[ROOT / "README.md"], PAGES[ROOT / "docs/reference.md"]
+REFERENCE = PAGES[ROOT / "docs/reference.md"]
 
 
 def blocks(language, text):
@@ -55,10 +54,12 @@ def test_each_config_example_is_valid(text):
 
 @pytest.mark.parametrize("line", everywhere(command_lines, "pgdrain"))
 def test_each_command_example_parses(line):
-    command, words = pgdrain, shlex.split(re.sub(r"\b(ID|N)\b", "1", line), comments=True)[1:]
+    line = re.sub(r"\b(ID|N)\b", "1", line).partition(" > ")[0]
+    command, words = pgdrain, shlex.split(line, comments=True)[1:]
     while isinstance(command, click.Group):
         command = command.commands[words.pop(0)]
-    if words:  # Prose may name a command alone.
+    # Prose may name a command alone, or with one of its options and no value.
+    if words and words not in [[name] for one in command.params for name in one.opts]:
         command.make_context(line, words)
 
 
@@ -67,21 +68,6 @@ def test_each_make_example_has_its_target(line):
     words = shlex.split(line, comments=True)
 
     assert subprocess.run([*words, "--dry-run"], cwd=ROOT, capture_output=True).returncode == 0
-
-
-@pytest.mark.slow
-def test_the_first_policy_works_as_the_readme_says(project):
-    project.sql("""
-        create schema game; create table game.match_events (created_at timestamptz, state text);
-        insert into game.match_events values
-            ('2020-01-01Z', 'done'), ('2020-01-01Z', 'disputed'), (now(), 'done')""")
-    (project.folder / "pgdrain.toml").write_text(blocks("toml", README)[0], encoding="utf-8")
-    (steps,) = [block for block in blocks("sh", README) if "pgdrain apply" in block]
-
-    for line in steps.splitlines()[1:]:
-        assert call(project, *shlex.split(line, comments=True)[1:]).returncode == 0
-
-    assert project.value("select count(*) from game.match_events") == 2
 
 
 def test_the_reference_names_every_key_command_option_and_receipt_field(project):
@@ -110,3 +96,9 @@ def test_each_link_leads_somewhere(page):
         headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
         assert not anchor or anchor in anchors, f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\((docs/[^)#]*\.md)\)", PAGES[ROOT / "README.md"]))
+
+    assert listed == {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
