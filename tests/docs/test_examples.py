@@ -39,6 +39,10 @@ def everywhere(find, what):
     return sorted({found for text in PAGES.values() for found in find(what, text)})
 
 
+def first_cells(text):
+    return " ".join(re.findall(r"^\| (`.*?) \|", text, re.MULTILINE))
+
+
 def leaf_commands(group=pgdrain, path=""):
     for name, command in group.commands.items():
         if isinstance(command, click.Group):
@@ -71,14 +75,15 @@ def test_each_make_example_has_its_target(line):
 
 
 def test_the_reference_names_every_key_command_option_and_receipt_field(project):
-    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", REFERENCE, re.MULTILINE))
+    named = first_cells(REFERENCE)
+    usages = first_cells(REFERENCE.split("\n## Commands")[1].split("\n## ")[0])
     project.table(expired=1, live=0)
     project.policy()
     keys = [*Policy.__struct_fields__, *JobSpec.__struct_fields__, *Limits.__struct_fields__]
 
-    assert [key for key in [*keys, *project.run()] if f"`{key}`" not in first_cells] == []
+    assert [key for key in [*keys, *project.run()] if f"`{key}`" not in named] == []
     for name, command in leaf_commands():
-        (usage,) = re.findall(rf"`{name}(?: [^`]*)?`", first_cells.split("`run_id`")[0])
+        (usage,) = re.findall(rf"`{name}(?: [^`]*)?`", usages)
         options = {p.opts[0] for p in command.params if isinstance(p, click.Option)}
         assert set(re.findall(r"--[\w-]+", usage)) == options - {
             "--config",
