@@ -9,6 +9,7 @@ UV := .tools/uv/bin/uv
 # Inexact, so that no target removes a package that another is using.
 SYNC := UV_PROJECT_ENVIRONMENT=.venv $(UV) sync --quiet --frozen --inexact
 CDK := .tools/cdk-$(CDK_VERSION)
+FRAMEWORKS := $(patsubst %,.tools/frameworks/%/.installed,airflow2 airflow3 apps)
 # These tests are all slow. Even collecting them takes long, because the CDK starts Node.
 SLOW_TO_IMPORT := infra deployed chaos handlers
 
@@ -20,12 +21,12 @@ ifdef PG
 export PGDRAIN_TEST_POSTGRES := $(PG)
 endif
 
-.PHONY: help demo quick test lint bench chaos picture lock clean
+.PHONY: help demo quick test lint bench chaos frameworks picture lock clean
 .NOTPARALLEL:
 
 help: ## Show this list
 	@sed -n 's/^\([a-z]*\):.*## /\1 /p' Makefile | while read -r name text; do \
-		printf '  make %-7s %s\n' "$$name" "$$text"; done
+		printf '  make %-10s %s\n' "$$name" "$$text"; done
 	@echo "  ARGS='...' passes options on. PG=14 picks the PostgreSQL version (14 to 18)."
 
 demo: .venv/.demo ## Drain a million-row table on a throwaway Postgres and moto
@@ -48,6 +49,9 @@ bench: .venv/.bench ## Compare pgdrain with a plain DELETE and other tools
 
 chaos: .venv/.dev ## Drain under seeded faults
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+frameworks: .venv/.dev $(FRAMEWORKS) ## Compare init's policies with each framework's own cleanup
+	$(BIN)/python -m tests.frameworks $(ARGS)
 
 picture: .venv/.demo ## Draw docs/demo.svg from the demo's output
 	$(BIN)/python docs/picture.py
@@ -94,4 +98,11 @@ $(UV):
 	PATH="$$node:$$PATH" npm install --loglevel=error --no-audit --no-fund --no-update-notifier \
 		--ignore-scripts --cache .tools/npm --prefix $(CDK) aws-cdk@$(CDK_VERSION)
 	@ln -sf ../../$(CDK)/node_modules/.bin/cdk $(BIN)/cdk
+	@touch $@
+
+# The pins are for Python 3.11. Airflow 2 runs on nothing later than 3.12.
+.tools/frameworks/%/.installed: tests/frameworks/pins/%.txt | $(UV)
+	@echo "Installing $* into $(@D)"
+	@$(UV) venv --quiet --allow-existing --python 3.11 $(@D)
+	@$(UV) pip sync --quiet --python $(@D) $<
 	@touch $@

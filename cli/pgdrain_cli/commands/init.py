@@ -1,6 +1,5 @@
 """`init`."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from pgdrain.errors import BadArgument, Refused
 from pgdrain_cli.invocation import Invocation, common_options
 from pgdrain_cli.suggestions import catalog, config_file, grants, tables
 from pgdrain_cli.suggestions.quoting import comment
+from pgdrain_cli.suggestions.trial import Suggestion
 
 
 @click.command()
@@ -21,7 +21,8 @@ def init(call: Invocation, role: str) -> None:
     """Write a first config, and print the grants for its role.
 
     It only reads the database, and never overwrites a file. The policies that it suggests are
-    disabled. What it prints is SQL.
+    disabled, and ranked by the space that they would free. It knows the tables of Django, Airflow,
+    Celery and Procrastinate. What it prints is SQL.
 
     \b
     Examples:
@@ -33,23 +34,38 @@ def init(call: Invocation, role: str) -> None:
         raise _exists(call.config_path)
     with call.db.transaction(read_only=True) as tx:
         found = catalog.role(tx, role)
-    suggested = config_file.named(
-        itertools.islice(tables.suggest(call.db), tables.MOST_SUGGESTIONS)
-    )
-    _create(call.config_path, config_file.text(suggested, found.dbname))
+    findings = tables.suggest(call.db)
+    suggested = config_file.named(findings.suggestions)
+    _create(call.config_path, config_file.text(suggested, findings.passed_over, found.dbname))
     result = {
         "config": str(call.config_path),
-        "policies": [
-            {"name": name, **one.keys, "bytes": one.table.bytes}
-            | {"refusal": str(one.refusal) if one.refusal else None}
-            | {"notices": [n.as_json() for n in ([one.refusal] if one.refusal else one.warnings)]}
-            for name, one in suggested.items()
+        "policies": [_as_json(name, one) for name, one in suggested.items()],
+        "passed_over": [
+            {"table": table.label, "total_bytes": table.total_bytes, "why": why}
+            for table, why in findings.passed_over
         ],
         "role": role,
         "grants": grants.statements(found, suggested.values()),
         "notes": grants.notes(found),
     }
     call.show(result, _script)
+
+
+def _as_json(name: str, one: Suggestion) -> dict[str, Any]:
+    return {
+        "name": name,
+        "column": None,  # A policy with an `expression` has none.
+        **one.keys,
+        "why": one.proposal.why,
+        "caution": one.proposal.caution,
+        "framework": one.proposal.framework,
+        "bytes": one.table.bytes,
+        "total_bytes": one.family_bytes,
+        "estimated_rows": one.expired_rows,
+        "freed_bytes": one.freed_bytes,
+        "refusal": str(one.refusal) if one.refusal else None,
+        "notices": [n.as_json() for n in ([one.refusal] if one.refusal else one.warnings)],
+    }
 
 
 def _create(path: Path, text: str) -> None:
@@ -78,7 +94,7 @@ def _exists(path: Path) -> Refused:
 def _script(result: dict[str, Any]) -> Iterator[str]:
     found = len(result["policies"])
     counted = "1 suggested policy" if found == 1 else f"{found} suggested policies"
-    biggest = ", for the biggest tables" if found == tables.MOST_SUGGESTIONS else ""
+    biggest = ", those that would free the most" if found == tables.MOST_SUGGESTIONS else ""
     opening = (
         f"Wrote {result['config']} with {counted}{biggest}. None is enabled: read it, then run "
         "`pgdrain plan`. Have an administrator run this, less the tables that you leave out:"

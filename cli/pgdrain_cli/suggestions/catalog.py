@@ -5,16 +5,28 @@ from typing import Any, NamedTuple
 from pgdrain.store import Transaction, query
 
 
-class Candidate(NamedTuple):
+class TableRow(NamedTuple):
+    oid: int
     schema: str
     name: str
     bytes: int
+    total_bytes: int
+    rows_at_analyze: int
     quoted_schema: str
     quoted_name: str
     is_partitioned: bool
     has_row_security: bool
     may_drain: bool
-    columns: list[dict[str, Any]]  # Columns that may date a row, the likeliest first.
+    columns: list[dict[str, Any]]
+    unique_keys: list[list[str]]
+
+
+class ForeignKey(NamedTuple):
+    child: int
+    parent: int
+    on_delete: str  # pg_constraint.confdeltype
+    is_match_full: bool
+    columns: list[str]  # the child's
 
 
 class Role(NamedTuple):
@@ -26,8 +38,8 @@ class Role(NamedTuple):
 
 
 @query
-def candidates(
-    tx: Transaction, locked: list[int], most: int, expiry: str, creation: str, any_time: str
-) -> list[Candidate]: ...
+def tables(tx: Transaction, locked: list[int]) -> list[TableRow]: ...
+@query
+def foreign_keys(tx: Transaction) -> list[ForeignKey]: ...
 @query
 def role(tx: Transaction, role: str) -> Role: ...

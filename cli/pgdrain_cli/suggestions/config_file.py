@@ -8,17 +8,19 @@ from dataclasses import replace
 
 from pgdrain.notices import Code, Notice
 from pgdrain_cli.render.text import size
-from pgdrain_cli.suggestions.quoting import comment, toml, unwrapped_comment
-from pgdrain_cli.suggestions.tables import Suggestion
+from pgdrain_cli.suggestions.proposal import PassedOver
+from pgdrain_cli.suggestions.quoting import comment, folded, toml, unwrapped_comment
+from pgdrain_cli.suggestions.trial import Suggestion
 
 _MAX_WARNINGS = 3
 _HEAD = """\
-# These policies are guesses from the names of columns, so each is disabled.
+# These policies are guesses from the catalog and a sample, so each is disabled.
+# The one that would free the most space comes first.
 # Delete those that you do not want. For the others, check `keep`, read
 # `pgdrain plan NAME`, set enabled = true, and run `pgdrain apply`.
 """
 _NOTHING_FOUND = """\
-# No table has times in a column like expires_at or created_at. A policy looks like this:
+# No table seems to have rows that expire. A policy looks like this:
 #
 # [policies.old_events]
 # table    = "public.events"
@@ -40,9 +42,7 @@ _AWS = """\
 # alarm_emails = ["oncall@example.com"]
 # database_security_group_ids = ["sg-0123456789abcdef0"]
 """
-# Names of tables whose rows are useless once expired, so their policies need no caution.
-_SHORT_LIVED = re.compile(r"(session|token|cache|nonce|otp|lock|idempotency_?key)s?$", re.I)
-_MEANS_REMOVAL = re.compile("delete|purge|ttl", re.I)
+_WIDTH = 100
 _REMARKS = {
     "column_timezone": "The column has no zone. Name the one it is written in.",
     "column_unit": "Since 1970, as its values suggest.",
@@ -51,7 +51,7 @@ _REMARKS = {
     "0 * * * *": "Every hour.",
     "0 2 * * *": "Every night at 02:00 UTC.",
     "0 seconds": "A row goes once its own time has passed.",
-    "13 months": "A cautious guess.",
+    "schemas": "So that its triggers find their tables.",
 }
 
 
@@ -59,16 +59,24 @@ def named(suggestions: Iterable[Suggestion]) -> dict[str, Suggestion]:
     by_name: dict[str, Suggestion] = {}
     for one in suggestions:
         words = re.findall("[a-z0-9]+", one.table.name.lower()) or ["rows"]
-        stem = "_".join(["expired" if one.is_expiry else "old", *words])[:56]
+        stem = "_".join(["expired" if one.proposal.is_expiry else "old", *words])[:56]
         names = (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))
         by_name[next(name for name in names if name not in by_name)] = one
     return by_name
 
 
-def text(suggestions: dict[str, Suggestion], dbname: str) -> str:
+def text(suggestions: dict[str, Suggestion], passed_over: list[PassedOver], dbname: str) -> str:
     policies = ["\n".join([*_policy(name, one), ""]) for name, one in suggestions.items()]
     body = [_HEAD, *policies] if policies else [_NOTHING_FOUND]
+    if passed_over:
+        body.append("\n".join([*_passed_over(passed_over), ""]))
     return "\n".join([*body, _AWS.format(dbname=toml(dbname))])
+
+
+def _passed_over(tables: list[PassedOver]) -> Iterator[str]:
+    yield "# The largest tables that were passed over:"
+    for table, why in tables:
+        yield from comment(f"- {table.label} ({size(table.total_bytes)}): {why}")
 
 
 def _policy(name: str, one: Suggestion) -> Iterator[str]:
@@ -82,31 +90,43 @@ def _policy(name: str, one: Suggestion) -> Iterator[str]:
     width = max(map(len, one.keys))
     for key, value in one.keys.items():
         remark = _REMARKS.get(value if key in ("keep", "schedule") else key)
-        yield f"{mark}{key:<{width}} = {toml(value)}" + (f"  # {remark}" if remark else "")
+        if key == "keep" and not remark:
+            remark = "A cautious guess."
+        start, end = f"{key:<{width}} = ", f"  # {remark}" if remark else ""
+        lines = [f"{start}{toml(value)}{end}"]
+        if len(lines[0]) > _WIDTH and isinstance(value, list):
+            lines = [f"{start}[{end}", *(f"  {toml(entry)}," for entry in value), "]"]
+        elif len(lines[0]) > _WIDTH and key in ("where", "expression"):
+            lines = [f'{start}"""\\', *folded(value)]
+        yield from (mark + line for line in lines)
 
 
 def _notes(one: Suggestion) -> Iterator[str | Notice]:
-    yield f"The table holds {size(one.table.bytes)}."
+    yield one.proposal.why
+    holds = "The table and its children hold" if one.relatives.children else "The table holds"
+    frees = ""
+    if one.freed_bytes:
+        frees = f" A run now would free about {size(one.freed_bytes)}."
+    elif one.freed_bytes == 0:
+        frees = " The sample has no row that would go yet."
+    yield f"{holds} {size(one.family_bytes)}, with indexes.{frees}"
     if one.refusal:
         yield replace(one.refusal, text=f"Commented out: {one.refusal.text}")
-    table, column = one.keys["table"], one.keys["column"]
-    if one.is_expiry and not (_SHORT_LIVED.search(one.table.name) or _MEANS_REMOVAL.search(column)):
-        yield (
-            f"Caution: {column} may mark the end of something, such as a trial or a subscription, "
-            "and not of the row. This policy would delete the whole row."
-        )
-    if one.table.is_partitioned:
+    if one.proposal.caution:
+        yield f"Caution: {one.proposal.caution}"
+    column = one.keys.get("column")
+    if one.table.is_partitioned and column and not one.relatives.keys():
         yield 'It is partitioned. If by this column, partitions = "drop" is quicker.'
     if one.table.has_row_security:
         yield "It has row-level security, so a role other than its owner needs BYPASSRLS."
     for warning in one.warnings[:_MAX_WARNINGS]:
         yield warning
-        if one.table.is_partitioned and warning.code == Code.NO_EXPIRY_INDEX:
+        if one.table.is_partitioned and column and warning.code == Code.NO_EXPIRY_INDEX:
             yield Notice(
                 Code.NO_EXPIRY_INDEX,
                 "Each partition needs that index. One on the whole table adopts those that exist "
                 "and covers later partitions, but blocks writes while it builds the rest. Run:",
-                sql=f"CREATE INDEX ON {table} ({column});",
+                sql=f"CREATE INDEX ON {one.table.label} ({column});",
             )
     if len(one.warnings) > _MAX_WARNINGS:
         yield "`pgdrain plan` has more warnings."

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from pgdrain.errors import BadArgument
-from pgdrain.tables.family.checks import passed_through
-from pgdrain.tables.family.graph import Effect
-from pgdrain.tables.family.joins import quoted
 from pgdrain_cli.suggestions.catalog import Role
 from pgdrain_cli.suggestions.quoting import identifier
-from pgdrain_cli.suggestions.tables import Suggestion
+from pgdrain_cli.suggestions.trial import Suggestion
 
 
 def check_role(name: str) -> None:
@@ -37,15 +34,15 @@ def statements(found: Role, suggestions: Iterable[Suggestion]) -> list[str]:
 
 def _needs(one: Suggestion) -> Iterator[tuple[str, str, str]]:
     """The privileges on each table, with its schema's name and its own as SQL quotes them."""
-    yield "SELECT, DELETE", one.table.quoted_schema, one.table.quoted_name
-    family = one.family
-    for link in [*family.with_effect(Effect.DELETED, Effect.UNLINKED), *passed_through(family)]:
-        member, what = family.members[link.child], "SELECT"
-        if link.effect is Effect.DELETED:
-            what += ", DELETE"
-        elif link.unlinked:
-            what += f", UPDATE ({', '.join(identifier(quoted(name)) for name in link.unlinked)})"
-        yield what, member.schema_label, member.label.removeprefix(f"{member.schema_label}.")
+    going = [one.table, *one.relatives.children]
+    for table in going:
+        yield "SELECT, DELETE", table.quoted_schema, table.quoted_name
+    for table, column in one.relatives.unlink:
+        what = f"SELECT, UPDATE ({identifier(column.quoted)})"
+        yield what, table.quoted_schema, table.quoted_name
+    for table in one.proposal.reads:
+        if table not in going:
+            yield "SELECT", table.quoted_schema, table.quoted_name
 
 
 def notes(found: Role) -> list[str]:

@@ -1,5 +1,6 @@
 """Escapes names for TOML and SQL, so that each stays on one line and has no control character."""
 
+import re
 from collections.abc import Callable
 
 from pgdrain_cli.render.text import wrapped
@@ -22,6 +23,17 @@ def toml(value: str | bool | list[str]) -> str:
         return f"'{value}'"
     plain = value.replace("\\", "\\\\").replace('"', '\\"')
     return f'"{_escaped(plain, _toml_escape)}"'
+
+
+def folded(text: str, width: int = 90) -> list[str]:
+    """The lines of a multi-line string after its opening, which TOML joins into the same text."""
+    plain = _escaped(text.replace("\\", "\\\\").replace('"', '\\"'), _toml_escape)
+    lines = [""]
+    for word in re.findall("[^ ]+ *", plain):
+        if lines[-1] and len(lines[-1] + word) > width:
+            lines.append("")
+        lines[-1] += word
+    return [*(f"  {line}\\" for line in lines[:-1]), f'  {lines[-1]}"""']
 
 
 def identifier(quoted: str) -> str:

@@ -1,134 +1,72 @@
-"""Finds the tables whose rows may expire, and plans a policy for each. It only reads."""
+"""Chooses the policies that would free the most space. It only reads."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import Any
+from itertools import islice
+from typing import NamedTuple
 
-import psycopg
-from psycopg import sql
-
-from pgdrain.config import Policy, from_json
-from pgdrain.errors import Busy, Refused
-from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
-from pgdrain.notices import Code, Notice
-from pgdrain.operations.plan import scope_now, session_search_path
-from pgdrain.planning import planner, review
+from pgdrain.operations.plan import session_search_path
 from pgdrain.store import Database
-from pgdrain.tables.catalog import base_type
-from pgdrain.tables.family.graph import Family
-from pgdrain_cli.suggestions.catalog import Candidate, candidates
+from pgdrain_cli.suggestions import frameworks, judging, relatives, trial, words
+from pgdrain_cli.suggestions.proposal import PassedOver, Proposal
+from pgdrain_cli.suggestions.schema import Schema
+from pgdrain_cli.suggestions.trial import Suggestion
 
 MOST_SUGGESTIONS = 20
-_MAX_TABLES = 500
-_SAMPLED_ROWS = 1000
-_TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
-_NUMBERS = ("integer", "bigint", "numeric", "real", "double precision")
-_PER_SECOND = {"s": 1, "ms": 1000, "us": 1_000_000}
-_YEAR_1990, _YEAR_2200 = 631_152_000, 7_258_118_400
-
-# These patterns match a whole column name, with its separators removed. A partial match would take
-# password_expires_at for the time at which the user's row expires.
-_ENDING = "(at|on|date|time|datetime|timestamp|ts)?(utc|epoch|unix)?(s|secs?|ms|millis|us|micros)?$"
-_NAMES = {
-    "expiry": f"^(expire[sd]?|expiry|expiration|validuntil|(delete|purge)(at|after)|ttl){_ENDING}",
-    "creation": f"^(date)?(created?|creation|inserted){_ENDING}",
-    "any_time": (
-        "^(added|captured|collected|happened|ingested|logged|measured|occurred|placed|posted"
-        f"|received|recorded|sent|started|visited|event|log|timestamp|ts|[cm]?time){_ENDING}"
-    ),
-}
+_MOST_PASSED_OVER = 10
+_MOST_JUDGED = 500
+_MOST_PLANNED = 100
 
 
-@dataclass(frozen=True)
-class Suggestion:
-    table: Candidate
-    keys: dict[str, Any]  # The policy's config keys and their values.
-    is_expiry: bool  # True if the column holds when a row expires, not when it was created.
-    warnings: list[Notice]
-    refusal: Notice | None = None
-    needs_grant: bool = True  # False when no grant would lift the refusal
-    family: Family = field(default_factory=Family)
+class Findings(NamedTuple):
+    suggestions: list[Suggestion]  # The one that would free the most comes first.
+    passed_over: list[PassedOver]  # the biggest tables with rows that no suggestion reaches
 
 
-def suggest(db: Database) -> Iterator[Suggestion]:
-    """Yields at most one suggestion for each table, starting with the biggest."""
+def suggest(db: Database) -> Findings:
+    schema = Schema(db)
+    verdicts = frameworks.recognise(schema)
+    for table in islice(schema.tables.values(), _MOST_JUDGED):
+        if table.oid not in verdicts:
+            verdicts[table.oid] = judging.judge(db, schema, table)
+    proposed = []
+    for oid, verdict in verdicts.items():
+        if isinstance(verdict, Proposal):
+            if isinstance(found := relatives.find(schema, verdict), PassedOver):
+                verdicts[oid] = found
+            else:
+                proposed.append(Suggestion(verdict, found))
+    owned = _owned(proposed)
+    best = _best(db, [one for one in proposed if one.table.oid not in owned])
+
+    reached = {table.oid for one in best for table in [one.table, *one.relatives.children]}
+    passed_over = []
+    for oid, table in schema.tables.items():
+        if table.bytes and oid in verdicts and oid not in reached:
+            verdict = verdicts[oid]
+            outranked = PassedOver(table, "It may take a policy, but others would free more.")
+            passed_over.append(verdict if isinstance(verdict, PassedOver) else outranked)
+    return Findings(best, passed_over[:_MOST_PASSED_OVER])
+
+
+def _owned(proposed: list[Suggestion]) -> set[int]:
+    """The tables that only lose rows as children, because alone they would leave parents in part.
+
+    A log about the parent, such as order_events, can still have a shorter life than the parent.
+    """
+    owned: set[int] = set()
+    for one in proposed:
+        if one.table.oid not in owned:  # Of two that are each other's children, one must remain.
+            kinds = (words.Kind.LOG, words.Kind.LIKELY_LOG)
+            owned |= {t.oid for t in one.relatives.children if words.kind_of(t.name) not in kinds}
+    return owned - {one.table.oid for one in proposed if one.proposal.framework}
+
+
+def _best(db: Database, proposed: list[Suggestion]) -> list[Suggestion]:
     path = session_search_path(db)
-    with db.transaction(read_only=True) as tx:
-        tables = candidates(tx, Monitor(tx).all(views.locked_tables), _MAX_TABLES, **_NAMES)
-    for table in tables:
-        for column in table.columns:
-            if (time_keys := _time_keys(db, table, column)) is not None:
-                keys = {
-                    "table": f"{table.quoted_schema}.{table.quoted_name}",
-                    "column": column["quoted"],
-                    **time_keys,
-                    "keep": "0 seconds" if column["is_expiry"] else "13 months",
-                    "schedule": "0 * * * *" if column["is_expiry"] else "0 2 * * *",
-                    "enabled": False,
-                }
-                yield _planned(db, path, table, keys, column["is_expiry"])
-                break
-
-
-def _time_keys(db: Database, table: Candidate, column: dict[str, Any]) -> dict[str, str] | None:
-    """The config keys needed to read the column as a time, or None if it holds no times."""
-    with db.transaction(read_only=True) as tx:
-        kind = base_type(tx, column["type_oid"])
-    if kind in _TIMES:
-        if _is_all_null(db, table, column["name"]):
-            return None
-        return {} if kind == _TIMES[0] else {"column_timezone": "UTC"}
-    unit = _unit(db, table, column["name"]) if kind in _NUMBERS else None
-    return {"column_unit": unit} if unit else None
-
-
-def _is_all_null(db: Database, table: Candidate, column: str) -> bool:
-    """Whether every row has NULL there. False for an empty table, which may get values later."""
-    query = sql.SQL(
-        "SELECT EXISTS (SELECT FROM {0})"
-        " AND NOT EXISTS (SELECT FROM {0} WHERE {1} IS NOT NULL) AS all_null"
-    ).format(sql.Identifier(table.schema, table.name), sql.Identifier(column))
-    try:
-        with db.transaction(read_only=True, lock_timeout="'500ms'", statement_timeout="'5s'") as tx:
-            return bool(tx.one(bool, query))
-    except psycopg.Error:  # It is locked or too big to tell, or this role may not read it.
-        return False
-
-
-def _unit(db: Database, table: Candidate, column: str) -> str | None:
-    """Infers an epoch column's unit from its values. A guess by name could expire every row."""
-    median = sql.SQL(
-        "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY n) AS n"
-        " FROM (SELECT {}::numeric AS n FROM {} LIMIT {}) first WHERE n > 0 AND n <> 'NaN'"
-    ).format(sql.Identifier(column), sql.Identifier(table.schema, table.name), _SAMPLED_ROWS)
-    try:
-        with db.transaction(read_only=True, lock_timeout="'500ms'", statement_timeout="'5s'") as tx:
-            value = tx.one(Decimal, median) or 0
-    except psycopg.Error:  # It is locked, or this role may not read it.
-        return None
-    fitting = (u for u, scale in _PER_SECOND.items() if _YEAR_1990 < value / scale < _YEAR_2200)
-    return next(fitting, None)
-
-
-def _planned(
-    db: Database, path: str, table: Candidate, keys: dict[str, Any], is_expiry: bool
-) -> Suggestion:
-    policy = from_json(Policy, keys)
-    if not table.may_drain:
-        untried = "This role lacks the privileges to plan it. Run the grants that `init` printed."
-        return Suggestion(table, keys, is_expiry, [], Notice(Code.MISSING_PRIVILEGE, untried))
-    try:
-        made = planner.plan(db, policy, scope_now(db, policy, path), approved=True)
-    except Busy as busy:
-        untried = f"It was not planned, because {busy.cause}."
-        return Suggestion(table, keys, is_expiry, [], Notice(Code.BUSY, untried))
-    except Refused as refusal:
-        return Suggestion(table, keys, is_expiry, [], refusal.notice, needs_grant=False)
-    if (cure := made.survey.cure) and not (policy.children or policy.unlink):
-        added = {key: entries for key, entries in cure._asdict().items() if entries}
-        if added and not (freed := _planned(db, path, table, keys | added, is_expiry)).refusal:
-            return freed
-    warnings = review.warnings(policy, made)
-    return Suggestion(table, keys, is_expiry, warnings, family=made.checked.family)
+    best: list[Suggestion] = []
+    for one in sorted(proposed, key=lambda one: -one.family_bytes)[:_MOST_PLANNED]:
+        if len(best) == MOST_SUGGESTIONS and one.family_bytes <= (best[-1].freed_bytes or 0):
+            break
+        best.append(trial.planned(db, path, one))
+        best.sort(key=lambda one: -(one.freed_bytes or 0))  # Ties stay in the order of their size.
+        del best[MOST_SUGGESTIONS:]
+    return best

@@ -1,4 +1,5 @@
 import json
+import tomllib
 
 import pytest
 from click.testing import CliRunner
@@ -17,3 +18,34 @@ def say(project):
         return json.loads(result.stdout) if "--json" in arguments else result.stdout
 
     return invoke
+
+
+@pytest.fixture
+def init(project, say):
+    """Runs `init`. Returns its policies and its reasons for passing over, each by table."""
+
+    def run():
+        result = say("init", "--json")
+        written = tomllib.loads((project.folder / "pgdrain.toml").read_text("utf-8"))
+        for one in result["policies"]:
+            assert written["policies"][one["name"]].items() <= one.items()
+        return [
+            {one["table"].removeprefix("public."): one for one in result["policies"]},
+            {one["table"].removeprefix("public."): one["why"] for one in result["passed_over"]},
+        ]
+
+    return run
+
+
+@pytest.fixture
+def drain_all(project):
+    """Enables the policies in the file as they stand, and runs each to its end."""
+
+    def run():
+        written = tomllib.loads((project.folder / "pgdrain.toml").read_text("utf-8"))["policies"]
+        project.apply(policies={name: keys | {"enabled": True} for name, keys in written.items()})
+        for name in written:
+            receipt = project.run(name, workers=1)
+            assert (receipt["state"], receipt["rows_blocked"]) == ("complete", 0), receipt
+
+    return run

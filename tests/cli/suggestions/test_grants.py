@@ -70,7 +70,7 @@ def test_plain_and_partitioned_tables_drain_under_exactly_the_printed_grants(pro
                        else now() + interval '1 day' end from generate_series(1, 1000) n;
         insert into shop.events select * from shop.sessions""")
     dsn = grant("pgdrain")
-    assert say("apply", "--json", dsn=dsn)["added"] == ["old_events", "expired_sessions"]
+    assert sorted(say("apply", "--json", dsn=dsn)["added"]) == ["expired_sessions", "old_events"]
     assert say("apply", "--json", dsn=dsn)["changed"] == []
     for name, table in (("expired_sessions", "sessions"), ("old_events", "events")):
         receipt = drain(project, dsn, name)

@@ -19,7 +19,7 @@ def test_columns_get_a_keep_that_suits_their_meaning(project, say):
     project.sql("""
         create domain instant as timestamptz;
         create table sessions (created_at timestamptz, expires_at instant);
-        create table users (password_expires_at timestamptz, "createdAt" timestamp);
+        create table logins (password_expires_at timestamptz, "createdAt" timestamp);
         create table logs (ts timestamptz, created_on date);
         create table notes (expires_at text, updated_at timestamptz, born date);
         create view recent as select * from sessions;
@@ -29,7 +29,7 @@ def test_columns_get_a_keep_that_suits_their_meaning(project, say):
     found = {name: (p.column, str(p.keep)) for name, p in suggested(project, say).items()}
     assert found == {
         "expired_sessions": ("expires_at", "0 seconds"),
-        "old_users": ('"createdAt"', "13 months"),
+        "old_logins": ('"createdAt"', "13 months"),
         "old_logs": ("created_on", "13 months"),
         "old_readings": ("taken", "13 months"),
     }
@@ -41,7 +41,7 @@ def test_numbers_get_the_unit_of_their_values_or_no_policy(project, say):
         project.sql(f"create table {name} as select {value} as ttl union all values (0), (0)")
     project.sql("create table empty (expires_ms bigint)")
     units = {p.table: p.column_unit for p in suggested(project, say).values()}
-    assert units == {"public.s": "s", "public.ms": "ms", "public.us": "us"}
+    assert units == {"public.s": "s", "public.ms": "ms", "public.us": "us", "public.ns": "ns"}
 
 
 @pytest.mark.slow
@@ -63,8 +63,8 @@ def test_only_the_biggest_tables_are_listed_and_partitions_count_together(projec
 @pytest.mark.slow
 def test_what_cannot_be_planned_is_commented_out_with_the_reason(project, say):
     project.sql("""
-        create table threads (id int primary key, created_at timestamptz,
-                              parent int references threads on delete cascade);
+        create table events (id int primary key, created_at timestamptz,
+                              parent int references events on delete cascade);
         create table busy (created_at timestamptz)""")
     project.admin.execute("create table theirs (created_at timestamptz)")
     with project.connect() as migration:
@@ -78,14 +78,6 @@ def test_what_cannot_be_planned_is_commented_out_with_the_reason(project, say):
     assert granted == ["busy", "theirs"]
 
 
-def test_cascade_is_named_above_its_policy(project, say):
-    project.sql("""
-        create table users (id int primary key, created_at timestamptz);
-        create table invoices (user_id int references users on delete cascade)""")
-    assert list(suggested(project, say)) == ["old_users"]
-    assert "public.invoices" in (project.folder / "pgdrain.toml").read_text().split("[policies")[0]
-
-
 def test_commented_examples_load_once_uncommented(project, say):
     assert suggested(project, say) == {}
     path = project.folder / "pgdrain.toml"
@@ -95,24 +87,24 @@ def test_commented_examples_load_once_uncommented(project, say):
 
 
 def test_an_expiry_that_may_not_be_the_rows_own_gets_a_caution(project, say):
-    for table in ("users", "subscriptions", "user_sessions"):
+    for table in ("trials", "offers", "user_sessions"):
         project.sql(f"create table {table} (expires_at timestamptz)")
     project.sql("create table uploads (purge_at date); create table logs (created_at date)")
     assert len(suggested(project, say)) == 5
     text = (project.folder / "pgdrain.toml").read_text()
     cautioned = re.findall(r"Caution: expires_at.*?\[policies\.(\w+)", text, re.DOTALL)
-    assert sorted(cautioned) == ["expired_subscriptions", "expired_users"]
+    assert sorted(cautioned) == ["expired_offers", "expired_trials"]
     assert text.count("Caution") == 2
 
 
 def test_a_column_that_is_all_null_is_passed_over(project, say):
     project.sql("""
-        create table users as select null::timestamptz as expires_at, now() as created_at;
+        create table logs as select null::timestamptz as expires_at, now() as created_at;
         create table unused as select null::date as expires_at;
         create table late as select case n when 5000 then now() end as expires_at
         from generate_series(1, 5000) n""")
     found = {name: policy.column for name, policy in suggested(project, say).items()}
-    assert found == {"old_users": "created_at", "expired_late": "expires_at"}
+    assert found == {"old_logs": "created_at", "expired_late": "expires_at"}
 
 
 def test_index_advice_can_be_pasted_and_covers_every_partition(project, say):

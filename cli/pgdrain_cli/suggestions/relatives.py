@@ -1,0 +1,81 @@
+"""Follows foreign keys to the `children` and `unlink` without which a policy's rows are blocked."""
+
+from dataclasses import dataclass, field
+
+from pgdrain.config.models import MAX_RELATED
+from pgdrain_cli.suggestions import evidence, times, words
+from pgdrain_cli.suggestions.catalog import ForeignKey
+from pgdrain_cli.suggestions.proposal import PassedOver, Proposal
+from pgdrain_cli.suggestions.schema import Column, Schema, Table
+from pgdrain_cli.suggestions.words import Kind
+
+_POINTERS = {"last", "latest", "current", "first", "default", "active", "prev", "previous", "next"}
+
+
+@dataclass
+class Relatives:
+    children: list[Table] = field(default_factory=list)
+    unlink: list[tuple[Table, Column]] = field(default_factory=list)
+
+    def keys(self) -> dict[str, list[str]]:
+        lists = {
+            "children": [one.label for one in self.children],
+            "unlink": [f"{table.label}.{column.quoted}" for table, column in self.unlink],
+        }
+        return {key: entries for key, entries in lists.items() if entries}
+
+
+def find(schema: Schema, proposal: Proposal) -> Relatives | PassedOver:
+    """Tables that a cascade reaches are listed too, so that batches count and bound their rows."""
+    root, found = proposal.table, Relatives()
+    going = [root]
+    for parent in going:  # The list grows meanwhile.
+        for key in schema.keys_into[parent.oid]:
+            child = schema.tables[key.child]
+            if key.on_delete in "nd" or (child is root and key.on_delete == "c"):
+                continue  # Postgres rewrites the first, and planning refuses the second.
+            # A framework's own cascades are meant, and an application's table may be anywhere.
+            is_meant = bool(proposal.framework) and key.on_delete == "c"
+            columns = _to_unlink(child, key) if key.on_delete != "c" else []
+            if columns and (proposal.framework or _stands_alone(schema, root, child, key)):
+                found.unlink += [(child, c) for c in columns if (child, c) not in found.unlink]
+            elif not is_meant and (proposal.framework or _must_stay(root, parent, child, key)):
+                said = f"Its rows cannot go without those of {child.label}, which should stay."
+                return PassedOver(root, said)
+            elif child not in going:
+                going.append(child)
+    found.children = going[1:]
+    if max(len(found.children), len(found.unlink)) > MAX_RELATED:
+        return PassedOver(root, f"More than {MAX_RELATED} tables depend on its rows.")
+    return found
+
+
+def _stands_alone(schema: Schema, root: Table, child: Table, key: ForeignKey) -> bool:
+    """Whether the rows that refer have a life of their own, as a customer with a last order has."""
+    is_above = any(one.parent == child.oid for one in schema.keys_from[root.oid])
+    is_pointer = any(_POINTERS.intersection(words.split(name)[:1]) for name in key.columns)
+    if child is root or is_above or is_pointer:
+        return True
+    kind = words.kind_of(child.name)
+    is_thing = kind in (Kind.LASTING, Kind.BUSINESS) or bool(evidence.named(child, "naming"))
+    return kind is not Kind.PART and (is_thing or times.is_dated(child))
+
+
+def _must_stay(root: Table, parent: Table, child: Table, key: ForeignKey) -> bool:
+    kind = words.kind_of(child.name)
+    if kind is Kind.BUSINESS:
+        return words.kind_of(root.name) is not Kind.BUSINESS
+    # The rows of order_notes or event_tags are only about their order or event.
+    stem = words.bare(parent.name).removesuffix("s")
+    if words.bare(child.name).startswith(stem):
+        return False
+    if kind is Kind.LOG and times.is_dated(child):  # An audit log must outlive a session.
+        return key.on_delete != "c"
+    return kind is Kind.LASTING or bool(evidence.named(child, "lasting"))
+
+
+def _to_unlink(child: Table, key: ForeignKey) -> list[Column]:
+    nullable = [one for one in map(child.column, key.columns) if one.may_be_null]
+    if key.is_match_full:
+        return nullable if len(nullable) == len(key.columns) else []
+    return nullable[-1:]  # In a key such as (tenant, id), the last column is the link.

@@ -1,0 +1,70 @@
+"""Reads a few thousand rows from all over a table."""
+
+from typing import NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from pgdrain.store import Database, Transaction
+from pgdrain_cli.suggestions.schema import NUMBERS, TIMES, Column, Table
+
+_BYTES = 512 * 1024
+_MOST_ROWS = 20_000
+_FIRST_ROWS = 1000
+
+
+class Sample(NamedTuple):
+    """Empty if the table is, or if it is locked, or if this role may not read it."""
+
+    rows: int = 0
+    table_rows: int = 0  # estimated
+    columns: dict[str, tuple[str | None, ...]] | None = None  # A time is in seconds since 1970.
+
+    def values(self, column: Column) -> list[str]:
+        return [cell for cell in (self.columns or {}).get(column.name, ()) if cell is not None]
+
+
+def take(db: Database, table: Table, columns: list[Column]) -> Sample:
+    share = min(_BYTES / max(table.bytes, 1), 1.0)
+    spread = sql.SQL("TABLESAMPLE SYSTEM ({}) REPEATABLE (0) LIMIT {}").format(
+        100 * share, _MOST_ROWS
+    )
+    try:
+        with db.transaction(read_only=True, lock_timeout="'500ms'", statement_timeout="'5s'") as tx:
+            rows = _read(tx, table, columns, spread)
+            table_rows = round(len(rows) / share)
+            if not rows and share < 1:  # A bloated table may keep all of its rows on a few pages.
+                rows = _read(tx, table, columns, sql.SQL("LIMIT {}").format(_FIRST_ROWS))
+    except psycopg.Error:
+        return Sample()
+    by_name = dict(zip((one.name for one in columns), zip(*rows, strict=True), strict=False))
+    return Sample(len(rows), max(table_rows, len(rows)), by_name)
+
+
+def is_all_null(db: Database, table: Table, column: Column) -> bool:
+    """Looks beyond the sample. False if the table is too big to tell."""
+    query = sql.SQL("SELECT NOT EXISTS (SELECT FROM {} WHERE {} IS NOT NULL)").format(
+        sql.Identifier(table.schema, table.name), sql.Identifier(column.name)
+    )
+    try:
+        with db.transaction(read_only=True, lock_timeout="'500ms'", statement_timeout="'2s'") as tx:
+            return bool(tx.one(bool, query))
+    except psycopg.Error:
+        return False
+
+
+def _read(
+    tx: Transaction, table: Table, columns: list[Column], which: sql.Composed
+) -> list[list[str | None]]:
+    cells = map(_as_text, columns)
+    query = sql.SQL("SELECT ARRAY[{}]::text[] FROM {} {}").format(
+        sql.SQL(", ").join(cells), sql.Identifier(table.schema, table.name), which
+    )
+    return tx.all(list[str | None], query)
+
+
+def _as_text(column: Column) -> sql.Composed:
+    name = sql.Identifier(column.name)
+    if column.type in TIMES:
+        return sql.SQL("extract(epoch FROM {})::text").format(name)
+    return sql.SQL("{}::text" if column.type in NUMBERS else "left({}::text, 100)").format(name)

@@ -1,0 +1,157 @@
+"""Finds the columns that hold times, and tells what each time means."""
+
+import math
+import re
+import statistics
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import IntEnum, auto
+from itertools import pairwise
+
+from pgdrain_cli.suggestions import words
+from pgdrain_cli.suggestions.sample import Sample
+from pgdrain_cli.suggestions.schema import NUMBERS, TEXTS, TIMES, Column, Table
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_YEAR_1990, _YEAR_2010, _YEAR_2200 = 631_152_000, 1_262_304_000, 7_258_118_400
+_DAY = 86_400
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
+
+
+class Meaning(IntEnum):
+    """The lower the number, the better the column dates a row."""
+
+    EXPIRY = auto()
+    PARTITION_KEY = auto()
+    CREATED = auto()
+    HAPPENED = auto()
+    UNKNOWN = auto()
+    FINISHED = auto()
+    TOUCHED = auto()
+
+
+# These patterns match a whole column name, with its separators removed. A partial match would take
+# password_expires_at for the time at which the user's row expires.
+_ENDING = (
+    "(at|on|date|time|datetime|timestamp|ts|dttm)?(utc|epoch|unix)?"
+    "(s|secs?|ms|millis|us|micros|ns|nanos)?$"
+)
+_NAMES = {
+    Meaning.EXPIRY: "expire[sd]?|expiry|expiration|validuntil|(delete|purge)(at|after)|ttl",
+    Meaning.CREATED: "(date)?(created?|creation|inserted|added|enqueued|queued|placed|posted)",
+    Meaning.HAPPENED: "captured|collected|happened|ingested|logged|measured|observed|occurred"
+    "|received|recorded|started|visited|action|event|log|timestamp|ts|[cm]?time|dttm|at|when",
+    Meaning.FINISHED: "(date)?(finished|finalized|completed|processed|ended|end|done|delivered"
+    "|sent|published|dispatched|closed|resolved)",
+    Meaning.TOUCHED: "(date|last)?(updated?|modified|changed|edited)"
+    "|last(seen|used|active|activity|accessed|access)",
+}
+# Times that say something else of a row than its age.
+_OTHER = re.compile(
+    "birth|born|dob|due|deadline|expir|valid|until|next|schedul|effective|deleted|locked|last"
+    "|starts|ends|since|renew|trial|confirmed|verified|^read"
+)
+_MAY_BE_EPOCH = re.compile(r"(^| )(at|on|ts|t|tm|time|timestamp|stamp|date|epoch|unix)( |$)")
+
+
+@dataclass(frozen=True)
+class Time:
+    column: Column
+    meaning: Meaning
+    unit: str | None
+    seconds: list[float]  # the sample's, in the table's order
+
+    @property
+    def is_text(self) -> bool:
+        return self.column.type in TEXTS
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether rows came at many times, and were not loaded in a few goes."""
+        return len(set(self.seconds)) >= 30
+
+    @property
+    def is_in_order(self) -> bool:
+        rising = sum(a <= b for a, b in pairwise(self.seconds))
+        return self.is_spread and rising > 0.9 * len(self.seconds)
+
+
+def candidates(table: Table) -> dict[Column, Meaning]:
+    """The columns that may date a row, by their names and types."""
+    found = {}
+    for column in table.columns:
+        if (meaning := _meaning(column)) is None:
+            continue
+        is_named = meaning not in (Meaning.UNKNOWN, Meaning.PARTITION_KEY)
+        has_hint = is_named or _MAY_BE_EPOCH.search(" ".join(words.split(column.name)))
+        is_id = words.bare(column.name).endswith("id") or (column.name,) in table.unique_keys
+        if (
+            column.type in TIMES
+            or (has_hint and column.type in NUMBERS + TEXTS)
+            or (column.type == "bigint" and not is_id)
+        ):
+            found[column] = meaning
+    return found
+
+
+def is_dated(table: Table) -> bool:
+    return any(column.type in TIMES for column in table.columns)
+
+
+def read(table: Table, sample: Sample) -> list[Time]:
+    """The candidates that the sample bears out, the best first."""
+    found = (_read(one, meaning, sample.values(one)) for one, meaning in candidates(table).items())
+    return sorted(
+        filter(None, found),
+        key=lambda one: (one.meaning, one.column.type not in TIMES, not one.is_in_order),
+    )
+
+
+def _meaning(column: Column) -> Meaning | None:
+    name = words.bare(column.name)
+    named = (one for one, stem in _NAMES.items() if re.match(f"({stem}){_ENDING}", name))
+    meaning = next(named, None if _OTHER.search(name) else Meaning.UNKNOWN)
+    is_key = column.is_range_key and meaning is not Meaning.EXPIRY
+    return Meaning.PARTITION_KEY if is_key else meaning
+
+
+def _read(column: Column, meaning: Meaning, values: list[str]) -> Time | None:
+    unit = None
+    if column.type in TEXTS:
+        if not (seconds := _from_text(values)):
+            return None
+    else:
+        seconds = [number for number in map(float, values) if math.isfinite(number)]
+    if column.type in NUMBERS:
+        # The unit comes from the values. A guess by name could expire every row.
+        numbers = [number for number in seconds if number > 0]
+        middle = statistics.median_low(numbers) if numbers else 0
+        units = (u for u, scale in _PER_SECOND.items() if _YEAR_1990 < middle / scale < _YEAR_2200)
+        if not (unit := next(units, None)):
+            return None
+        seconds = [number / _PER_SECOND[unit] for number in numbers]
+    found = Time(column, meaning, unit, seconds)
+    return found if meaning is not Meaning.UNKNOWN or _looks_like_ages(found) else None
+
+
+def _looks_like_ages(found: Time) -> bool:
+    """Birthdays, appointments and telephone numbers fail this."""
+    earliest, latest = _YEAR_2010 if found.unit else _YEAR_1990, time.time() + _DAY
+    outside = sum(not earliest < one < latest for one in found.seconds)
+    if not found.unit:
+        return outside <= 0.02 * len(found.seconds)
+    has_hint = _MAY_BE_EPOCH.search(" ".join(words.split(found.column.name)))
+    # An id can lie among the times by chance, but a sample of ids seldom spans weeks as well.
+    is_long = max(found.seconds) - min(found.seconds) > 14 * _DAY and found.is_spread
+    return not outside and bool(has_hint or (is_long and found.unit != "ns"))
+
+
+def _from_text(values: list[str]) -> list[float]:
+    if not all(map(_ISO.match, values)):
+        return []
+    try:
+        parsed = [datetime.fromisoformat(value) for value in values]
+    except ValueError:
+        return []
+    return [one.replace(tzinfo=one.tzinfo or UTC).timestamp() for one in parsed]

@@ -1,0 +1,73 @@
+"""Plans a proposed policy, to learn whether it works and how much space it would free."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pgdrain.config import Policy, from_json
+from pgdrain.errors import Busy, Refused
+from pgdrain.notices import Code, Notice
+from pgdrain.operations.plan import scope_now
+from pgdrain.planning import planner, review
+from pgdrain.store import Database
+from pgdrain_cli.suggestions.proposal import Proposal
+from pgdrain_cli.suggestions.relatives import Relatives
+from pgdrain_cli.suggestions.schema import Table
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    proposal: Proposal
+    relatives: Relatives
+    warnings: list[Notice] = field(default_factory=list)
+    refusal: Notice | None = None
+    needs_grant: bool = True  # False when no grant would lift the refusal
+    expired_rows: int | None = None  # These two are estimates, and None if it was not planned.
+    freed_bytes: int | None = None
+
+    @property
+    def table(self) -> Table:
+        return self.proposal.table
+
+    @property
+    def family_bytes(self) -> int:
+        return sum(one.total_bytes for one in [self.table, *self.relatives.children])
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        """The policy's config keys and their values."""
+        return {
+            "table": self.table.label,
+            **self.proposal.keys,
+            **self.relatives.keys(),
+            "schedule": "0 * * * *" if self.proposal.is_expiry else "0 2 * * *",
+            "enabled": False,
+        }
+
+
+def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
+    policy = from_json(Policy, one.keys)
+    if not one.table.may_drain:
+        untried = "This role lacks the privileges to plan it. Run the grants that `init` printed."
+        return replace(one, refusal=Notice(Code.MISSING_PRIVILEGE, untried))
+    try:
+        scope = scope_now(db, policy, path)._replace(schema=one.keys.get("schemas"))
+        made = planner.plan(db, policy, scope, approved=True)
+    except Busy as busy:
+        return replace(one, refusal=Notice(Code.BUSY, f"It was not planned, because {busy.cause}."))
+    except Refused as refusal:
+        needs_grant = refusal.notice.code == Code.MISSING_PRIVILEGE
+        return replace(one, refusal=refusal.notice, needs_grant=needs_grant)
+    warnings, freed = review.warnings(policy, made), _freed_bytes(one, made)
+    return replace(one, warnings=warnings, expired_rows=made.expired_rows, freed_bytes=freed)
+
+
+def _freed_bytes(one: Suggestion, made: planner.Plan) -> int:
+    share = min(made.expired_rows / max(made.table_rows, 1), 1)
+    freed = share * one.table.total_bytes
+    for child in one.relatives.children:
+        counted = [n for k, n in made.survey.rows.items() if k.child == child.oid and n is not None]
+        # Without a count, a child is taken to lose the same share as the policy's table.
+        is_known = counted and child.rows_at_analyze
+        own = min(max(counted) / child.rows_at_analyze, 1) if is_known else share
+        freed += own * child.total_bytes
+    return round(freed)
