@@ -85,6 +85,18 @@ def test_the_cutoff_is_never_one_that_keep_protects(project):
     assert verified(project)["holds"]
 
 
+def test_it_says_when_the_last_run_is_long_past(project):
+    project.table(expired=1, live=1)
+    run(project)
+    assert "not counted" not in call(project, "verify").stdout
+
+    project.travel("40 days")
+
+    assert "the 40 d after that cutoff are not counted" in " ".join(
+        call(project, "verify").stdout.split()
+    )
+
+
 def test_it_only_reads_and_goes_on_from_a_bookmark_after_a_rewrite(
     project, pipeline, in_small_steps
 ):

@@ -34,7 +34,7 @@ def first_steps(begun: dict[str, Any]) -> Iterator[str]:
         )
     for one in begun["exempted"]:
         yield from wrapped(
-            f"Exempted those values of {one['column']} in {one['table']}, so that the rows stay. "
+            f"Exempted the given keys by {one['column']} in {one['table']}, so that the rows stay. "
             "`pgdrain exempt remove` ends that. It ends by itself if the key is not found."
         )
 

@@ -6,9 +6,20 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from pgdrain.control.history import Entry
-from pgdrain_cli.render.text import advice, count, field, moment, printable, some, table
+from pgdrain_cli.render.text import (
+    COMMAND_SUFFIX,
+    advice,
+    count,
+    field,
+    moment,
+    printable,
+    some,
+    span,
+    table,
+)
 
 _EXACT = "%Y-%m-%d %H:%M:%S UTC"
+_TWO_DAYS = 2 * 86_400
 
 
 def verified(result: dict[str, Any]) -> Iterator[str]:
@@ -26,6 +37,9 @@ def _verified(one: dict[str, Any]) -> Iterator[str]:
     yield f"Policy {one['policy']}: {verdict}"
     source = f", that of run {one['run_id']}" if one["run_id"] else ""
     yield from field("cutoff", moment(one["cutoff"], _EXACT) + source)
+    if one["run_id"] and (since := one["seconds_uncovered"]) > _TWO_DAYS:
+        said = f"The rows that expired in the {span(since)} after that cutoff are not counted."
+        yield from field("note", f"{said} To count them too, give a later --cutoff.")
     oldest = f", the oldest from {moment(one['oldest'], _EXACT)}" if one["oldest"] else ""
     yield from field("overdue", count(one["rows_overdue"], "row") + oldest)
     for line in some([f"{t['rows_overdue']:,} in {t['table']}" for t in one["tables"]]):
@@ -39,7 +53,8 @@ def _verified(one: dict[str, Any]) -> Iterator[str]:
         yield from field("" if place else "skipped", line)
     if one["rows_overdue"] or failing:
         said = "A run takes them, or lists why each is blocked"
-        yield from advice({"advice": said, "command": f"pgdrain start {one['policy']}"})
+        command = f"pgdrain {'start' if COMMAND_SUFFIX.get() else 'run'} {one['policy']}"
+        yield from advice({"advice": said, "command": command})
 
 
 def history(result: dict[str, Any]) -> Iterator[str]:

@@ -21,8 +21,7 @@ _HOLDERS = {
 }
 _WHY = (
     "DELETE only marks rows as dead, so the file did not shrink. Vacuum makes their space "
-    "reusable for new rows, and returns only empty pages at the file's end. To shrink the file, "
-    "use pg_repack or VACUUM FULL."
+    "reusable for new rows, and returns only empty pages at the file's end."
 )
 _AFTER_A_SCRUB = (
     "UPDATE writes a new version of each row. The old values stay in the file until vacuum has "

@@ -69,6 +69,7 @@ def verify(
         if name not in applied:
             raise unknown(tx, name)
         policy = _policy_of(definition := applied[name])
+        latest = runs.latest_cutoff(tx, settings.get(tx).now, str(policy.keep))
         mark = msgspec.convert(bookmark, Bookmark) if bookmark else _begin(tx, definition, cutoff)
     if mark.applied_at != definition.applied_at:
         raise Refused(f"{name} was applied anew just now. Try again.", code=Code.CONFIG_CHANGED)
@@ -79,6 +80,7 @@ def verify(
         "policy": name,
         "cutoff": mark.cutoff,
         "run_id": mark.run_id,
+        "seconds_uncovered": round(max((latest - mark.cutoff).total_seconds(), 0)),
         "rows_overdue": found.overdue,
         "rows_exempt": found.exempt,
         "rows_failing": found.failing,
