@@ -4,7 +4,7 @@ from enum import StrEnum
 
 NAMESPACE = "pgdrain"
 STACK_DIMENSION = "service"  # On every metric. Its value is PGDRAIN_STACK.
-POLICY_DIMENSION = "policy"  # On RETENTION_LAG alone.
+POLICY_DIMENSION = "policy"  # In CloudWatch, on RETENTION_LAG alone.
 STUCK_SECONDS = 1800  # A working run with no checkpoint for this long needs a person.
 
 
@@ -23,6 +23,7 @@ class Metric(StrEnum):
     PAUSE_AGE = "PauseAge"
     BLOCKED_ROWS = "BlockedRows"
     ARCHIVES_FAILING = "ArchivesFailing"
+    POLICIES_BEHIND = "PoliciesBehind"
     RETENTION_LAG = "RetentionLag"
 
     # From the worker, on every invocation. BATCH_DURATION is its longest batch, in milliseconds.
@@ -31,3 +32,12 @@ class Metric(StrEnum):
     ROWS_SCRUBBED = "RowsScrubbed"
     BATCH_DURATION = "BatchDuration"
     LOCK_WAITS = "LockWaits"
+
+
+IN_SECONDS = (
+    Metric.OLDEST_RANGE_AGE,
+    Metric.CHECKPOINT_AGE,
+    Metric.SCHEDULE_DELAY,
+    Metric.PAUSE_AGE,
+    Metric.RETENTION_LAG,
+)

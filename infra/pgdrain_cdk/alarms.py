@@ -226,6 +226,18 @@ def alarms(config: Config) -> tuple[Alarm, ...]:
             ),
             clears="nothing is paused.",
         ),
+        Alarm(
+            name="policy-behind",
+            metric=Metric.POLICIES_BEHIND,
+            meaning="A policy is further behind than its `max_behind`, so expired rows may remain.",
+            steps=(
+                f"Run {status} to see which, and the likely cause.",
+                "If its schedule is disabled, run `pgdrain schedule enable NAME --stack {stack}`.",
+                "If its `window` is too short, widen it and run `cdk deploy`.",
+                "To catch up before the next slot, run `pgdrain start NAME --stack {stack}`.",
+            ),
+            clears="a run brings the policy within `max_behind`, or the config disables it.",
+        ),
     )
 
 

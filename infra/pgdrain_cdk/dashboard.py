@@ -30,6 +30,7 @@ _GRAPHS = {
             Metric.SCHEDULES_INVALID,
             Metric.TICK_FAULTS,
             Metric.ARCHIVES_FAILING,
+            Metric.POLICIES_BEHIND,
         ],
     ),
     "Blocked rows": ("Maximum", [Metric.BLOCKED_ROWS]),

@@ -60,7 +60,7 @@ def test_a_bad_window_is_refused(text, says):
 
 
 def test_a_run_goes_on_over_several_nights_and_pages_nobody(project):
-    apply_at_noon(project, schedule="0 * * * *", deadline="8 hours")
+    apply_at_noon(project, schedule="0 * * * *", deadline="8 hours", max_behind="2 days")
 
     def is_quiet_at(hours):
         go_to(project, hours)

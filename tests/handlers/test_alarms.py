@@ -98,7 +98,7 @@ def on_call(template, pipeline, monkeypatch):
     (name,) = {template.environment(each)["PGDRAIN_STACK"] for each in ("trigger", "worker")}
     monkeypatch.setenv("PGDRAIN_STACK", name)
 
-    def invoke(stack, operation, arguments):
+    def invoke(stack, operation, arguments, by):
         assert stack == template.name
         return pipeline.control(operation, arguments)
 
@@ -344,4 +344,18 @@ def test_long_pause_clears_with_a_resume(on_call, project, which, cure):
     project.travel("2 minutes")
     assert "It is paused" in on_call.is_paged_by("long-pause")
     on_call.types(cure)
+    on_call.sees_it_clear()
+
+
+def test_policy_behind_clears_once_a_disabled_schedule_has_caught_up(on_call, pipeline, project):
+    project.table(faults.EXPIRED, faults.LIVE)
+    project.policy(schedule=DAILY)
+    project.sql("update pgdrain.cron_schedules set is_active = false")
+    project.travel("67 hours")
+    assert on_call.firing() == set()
+    project.travel("2 hours")
+    assert "Its schedule is disabled" in on_call.is_paged_by("policy-behind")
+    on_call.types("schedule enable")
+    on_call.types("start")
+    assert pipeline.drain()["state"] == "complete"
     on_call.sees_it_clear()

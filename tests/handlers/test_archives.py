@@ -18,7 +18,9 @@ MOST_BYTES_OF_A_BATCH = 35_000
 @pytest.fixture
 def through_stack(pipeline, monkeypatch):
     """Runs a command with `--stack`. Returns its exit code and its JSON."""
-    monkeypatch.setattr(remote, "perform", lambda stack, *asked: pipeline.control(*asked))
+    monkeypatch.setattr(
+        remote, "perform", lambda stack, name, given, by: pipeline.control(name, given)
+    )
 
     def run(*words):
         arguments = [*words, "--stack", "staging", "--json"]

@@ -67,6 +67,8 @@ def _cells(entry: dict[str, Any]) -> list[str]:
 
 def _behind(entry: dict[str, Any]) -> str:
     lag = entry["retention_lag_seconds"]
+    if entry.get("is_behind"):  # An older stack does not say.
+        return f"{span(lag)}, too far"
     return span(lag) if entry["drained_to"] and lag is not None else "-"
 
 

@@ -7,14 +7,10 @@ from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from pgdrain.runs.metrics import Snapshot
 from pgdrain.runs.worker_context import Counters
-from pgdrain.signals import NAMESPACE, POLICY_DIMENSION, Metric
+from pgdrain.signals import IN_SECONDS, NAMESPACE, POLICY_DIMENSION, Metric
 
 _UNITS = {
-    Metric.OLDEST_RANGE_AGE: MetricUnit.Seconds,
-    Metric.CHECKPOINT_AGE: MetricUnit.Seconds,
-    Metric.SCHEDULE_DELAY: MetricUnit.Seconds,
-    Metric.PAUSE_AGE: MetricUnit.Seconds,
-    Metric.RETENTION_LAG: MetricUnit.Seconds,
+    **dict.fromkeys(IN_SECONDS, MetricUnit.Seconds),
     Metric.BATCH_DURATION: MetricUnit.Milliseconds,
 }
 

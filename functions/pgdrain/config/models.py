@@ -24,7 +24,7 @@ KEYS_ADDED_IN: dict[str, int] = {
     **dict.fromkeys(("pace", "window"), 3),
     **dict.fromkeys(("children", "unlink", "split_families"), 4),
     **dict.fromkeys(("archive", "max_spool"), 5),
-    **dict.fromkeys(("expression", "keep_last", "per", "scrub", "schemas"), 6),
+    **dict.fromkeys(("expression", "keep_last", "per", "scrub", "schemas", "max_behind"), 6),
 }
 MAX_RELATED = 100  # entries in each of `children`, `unlink`, `scrub` and `schemas`
 MAX_PER = 4  # The SQL doubles in length with each of these columns that can be NULL.
@@ -89,6 +89,7 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     partitions: Literal["rows", "detach", "drop"] = "rows"
     pace: Literal["gentle", "normal", "fast"] = "normal"
     window: str | None = None
+    max_behind: Duration | None = None
     batch_rows: Count = 50_000
     max_rows_per_second: Count | None = None
     max_blocked_rows: Annotated[int, Meta(ge=0, le=1_000_000)] = 1000
@@ -122,6 +123,8 @@ class Policy(Scheduled, frozen=True, kw_only=True):
         values = [one.value for one in self.scrub or () if isinstance(one, Constant)]
         if any(isinstance(value, float) and not math.isfinite(value) for value in values):
             yield "scrub", 'holds inf or nan. Put it in quotes, as in value = "NaN".'
+        if self.max_behind is not None and not self.max_behind.seconds:
+            yield "max_behind", 'is zero, so it would always be behind. Write one like "3 days".'
 
     def _clashes(self) -> Iterator[tuple[str, str]]:
         if self.column and self.expression:
@@ -160,6 +163,7 @@ KEYS_THAT_KEEP_THE_LAG = {
     *Scheduled.__struct_fields__,
     *("keep", "walk", "partitions", "batch_rows", "max_rows_per_second", "max_blocked_rows"),
     *("hold_above", "allow_self_cascade", "pace", "window", "split_families", "archive"),
+    "max_behind",
 }
 
 

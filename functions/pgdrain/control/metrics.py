@@ -25,6 +25,16 @@ class RunInTrouble(NamedTuple):
 class Lag(NamedTuple):
     name: str
     seconds: float
+    # As they are stored, which may be damaged.
+    max_behind: str | None
+    schedule: str | None
+    timezone: str
+    deadline: str
+
+
+class Since(NamedTuple):
+    name: str
+    seconds: float
 
 
 @query
@@ -33,3 +43,5 @@ def ages(tx: Transaction) -> list[Ages]: ...
 def runs_in_trouble(tx: Transaction) -> list[RunInTrouble]: ...
 @query
 def retention_lags(tx: Transaction) -> list[Lag]: ...
+@query
+def since_up_to_date(tx: Transaction, names: list[str]) -> list[Since]: ...

@@ -63,4 +63,6 @@ def _entry(
         "last_run": summary(tx, latest) if latest else None,
         "drained_to": row.drained_to,
         "retention_lag_seconds": snapshot.retention_lags.get(row.name),
+        "max_behind_seconds": snapshot.max_behind.get(row.name),
+        "is_behind": row.name in snapshot.behind,
     }

@@ -1,11 +1,13 @@
 """What `status` lists as needing a person."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from pgdrain.config import Duration
 from pgdrain.config.stored import CODE_VERSION, NEEDS_UPGRADE, Unreadable, stored_spec
 from pgdrain.control import definitions, runs, schedules
 from pgdrain.control.definitions import WithSchedule
@@ -44,6 +46,7 @@ def find(
         *_of_stopped_runs(tx, snapshot),
         *islice(_of_archives(snapshot), MOST_LISTED),
         *_of_schedules(tx, snapshot),
+        *islice(_of_policies_behind(tx, system, snapshot, applied), MOST_LISTED),
     ]
 
 
@@ -201,7 +204,67 @@ def _skipped(tx: Transaction, schedule: str) -> Trouble:
     return _trouble(f"schedule {schedule}", problem, cure)
 
 
-def _is_readable(definition: definitions.Definition) -> bool:
+def _of_policies_behind(
+    tx: Transaction, system: Settings, snapshot: Snapshot, applied: list[WithSchedule]
+) -> Iterator[Trouble]:
+    for row in applied:
+        if seconds := snapshot.behind.get(row.name):
+            cause, advice, *words = _why_behind(tx, system, row)
+            yield _trouble(
+                f"policy {row.name}",
+                f"It is {_rounded(seconds)} behind, and max_behind is "
+                f"{_rounded(snapshot.max_behind[row.name])}. {cause}",
+                step(Code.BEHIND, advice, *words),
+            )
+
+
+def _rounded(seconds: float) -> Duration:
+    unit = 60_000 if seconds >= 3600 else 1000 if seconds >= 10 else 1
+    most = 10**10  # A damaged time must still fit a Duration.
+    return Duration(f"{round(min(seconds, most) * 1000 / unit) * unit} ms")
+
+
+def _why_behind(tx: Transaction, system: Settings, row: WithSchedule) -> tuple[str, ...]:
+    """The likeliest cause, the advice, and the words of the next command."""
+    name, latest = row.name, runs.latest_id(tx, row.name)
+    if row.needs_version > CODE_VERSION or not _is_readable(row):
+        return "This pgdrain cannot read it.", "Upgrade, or store it anew with", "apply"
+    if system.paused_at:
+        return "Everything is paused.", "To go on", "resume", "--all"
+    if run_id := runs.unfinished_id(tx, name, or_stalled=True):
+        return _why_unfinished(runs.get(tx, run_id), summary(tx, run_id))
+    if row.is_active is False:
+        advice = "To catch up at the next slot"
+        return "Its schedule is disabled.", advice, "schedule", "enable", name
+    if row.cron_expression is None:
+        return "It has no schedule.", "To catch up", "start", name
+    if not is_ticking(system):
+        advice = "Check the trigger's log or, without AWS, keep this running"
+        return "Nothing ticks, so its slots do not run.", advice, "worker"
+    last = runs.get(tx, latest) if latest else None
+    if last and last.state in (RunState.FAILED, RunState.CANCELLED):
+        ended = "failed" if last.state is RunState.FAILED else "was cancelled"
+        return f"Run {last.id} {ended}. {last.reason}", "To catch up", "start", name
+    return "No recent slot has had a complete run.", "To catch up", "start", name
+
+
+def _why_unfinished(run: runs.Run, shown: Summary) -> tuple[str, ...]:
+    if cure := shown["next_step"]:
+        state = "abandoned" if shown["abandoned"] else shown["state"]
+        return f"Run {run.id} is {state}.", cure["advice"], *shlex.split(cure["command"])[1:]
+    if shown["unattended"]:
+        advice = "Check the workers' log or, without AWS, keep this running"
+        return f"Nothing works on run {run.id}.", advice, "worker"
+    if run.opens_at:
+        cause = f"Run {run.id} has had to wait for its window, which may be too short."
+        return cause, "Widen `window` or raise `max_behind` in the config, then", "apply"
+    if waiting := shown["waiting_on"]:
+        cause = f"Run {run.id} waits because {waiting}."
+        return cause, "Mend that, and it goes on. See", "status", str(run.id)
+    return f"Run {run.id} is still working.", "For its rate and time left", "status", str(run.id)
+
+
+def _is_readable(definition: definitions.Definition | WithSchedule) -> bool:
     try:
         stored_spec(definition.kind, definition.spec)
     except Unreadable:

@@ -6,6 +6,7 @@ import msgspec
 
 from pgdrain.control import archives, metrics, schedules, settings
 from pgdrain.control.states import RunState
+from pgdrain.runs import behind
 from pgdrain.runs.faults import Fault
 from pgdrain.signals import Metric
 from pgdrain.store import Transaction
@@ -21,6 +22,8 @@ class Snapshot:
     schedules: list[schedules.InTrouble]
     ages: list[metrics.Ages]  # of each run that may work
     unfinished_archives: list[archives.Unfinished]
+    max_behind: dict[str, float]  # in seconds, of each policy that has one
+    behind: dict[str, float]  # each policy that is beyond it, and how far behind it is
 
 
 def read(tx: Transaction) -> Snapshot:
@@ -31,6 +34,9 @@ def read(tx: Transaction) -> Snapshot:
     if system.paused_at:
         pauses.append((system.now - system.paused_at).total_seconds())
     unfinished = archives.unfinished(tx)
+    lags = metrics.retention_lags(tx)
+    max_behind = behind.limits(lags)
+    late = behind.beyond(tx, lags, max_behind)
     values = {
         Metric.TICK_FAULTS: len(faults),
         Metric.OLDEST_RANGE_AGE: max([0, *(run.oldest_range for run in ages)]),
@@ -44,6 +50,9 @@ def read(tx: Transaction) -> Snapshot:
         Metric.PAUSE_AGE: max(pauses, default=0),
         Metric.BLOCKED_ROWS: sum(run.blocked for run in runs),
         Metric.ARCHIVES_FAILING: len(unfinished),
+        Metric.POLICIES_BEHIND: len(late),
     }
-    lags = dict(metrics.retention_lags(tx))
-    return Snapshot(values, lags, faults, runs, overdue, in_trouble, ages, unfinished)
+    seconds = {lag.name: lag.seconds for lag in lags}
+    return Snapshot(
+        values, seconds, faults, runs, overdue, in_trouble, ages, unfinished, max_behind, late
+    )
