@@ -115,6 +115,7 @@ def test_packages_are_pinned_to_the_installed_ones_and_leave_out_the_commands():
     for name in ("psycopg-binary", "botocore", "python-dateutil", "aws-lambda-powertools"):
         assert pins[name] == metadata.version(name)
     assert not pins.keys() & {"click", "rich", "aws-cdk-lib", "moto", "pydantic"}
+    assert "prometheus-client" not in pins
 
 
 def test_with_no_bundle_the_roots_of_rds_proxy_are_trusted():

@@ -1,7 +1,10 @@
 """`worker`."""
 
+from dataclasses import replace
+
 import click
 
+from pgdrain.errors import BadArgument
 from pgdrain.standalone import serving
 from pgdrain_cli.commands.work import until_signalled, workers_option
 from pgdrain_cli.invocation import Invocation, common_options
@@ -12,8 +15,9 @@ from pgdrain_cli.render.text import printable
 @click.command()
 @workers_option
 @click.option("--once", is_flag=True, help="Do what is due, then exit.")
+@click.option("--listen", metavar="HOST:PORT", help="Serve /metrics and /healthz at this address.")
 @common_options(instead_of_stack="A stack has its own workers.")
-def worker(call: Invocation, workers: int, once: bool) -> None:
+def worker(call: Invocation, workers: int, once: bool, listen: str | None) -> None:
     """Run every schedule in this process, without AWS.
 
     Any number can run at once. SIGTERM or Ctrl-C stops it at the next commit. It logs to
@@ -22,13 +26,26 @@ def worker(call: Invocation, workers: int, once: bool) -> None:
     \b
     Examples:
       pgdrain worker --workers 4
+      pgdrain worker --listen 127.0.0.1:9810
       pgdrain worker --once
     """
+    if once and listen is not None:
+        raise BadArgument(
+            "--once exits before anything could read --listen. Remove one of the two. To monitor "
+            "--once, follow it with `pgdrain status`, which exits with 1 if a person is needed."
+        )
     logs.to_standard_error(call.as_json)
     if once:
         failed = serving.serve_once(call.db, workers, until_signalled(call))
         for line in [] if call.as_json else receipts.failed_jobs(failed):
             click.echo(printable(line))
+    elif listen is not None:
+        # Imported here, because prometheus_client would slow the start of every command.
+        from pgdrain.standalone.listening import listening
+
+        with listening(listen) as exporter:
+            context = replace(until_signalled(call), new_counters=exporter.new_counters)
+            serving.serve(call.db, workers, context, exporter.after_tick)
     else:
         serving.serve(call.db, workers, until_signalled(call))
     if call.as_json:

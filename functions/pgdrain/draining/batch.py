@@ -152,6 +152,7 @@ class Batches:
 
     def note_duration(self, seconds: float) -> None:
         self.counters.longest_batch_seconds = max(self.counters.longest_batch_seconds, seconds)
+        self.counters.on_batch(seconds)
 
     def note_waiter(self, waiter: views.Waiter | None, was_waiting: bool) -> None:
         if waiter and waiter.seconds >= self.limits.max_lock_wait.seconds:

@@ -23,23 +23,30 @@ TICK_SECONDS = 1.0
 _OUTAGE_SECONDS = 60  # `pgdrain run` waits this long for the database to come back.
 
 
-def serve(db: Database, workers: int, context: WorkerContext) -> None:
+def serve(
+    db: Database,
+    workers: int,
+    context: WorkerContext,
+    after_tick: Callable[[Database, bool], None] = lambda db, succeeded: None,
+) -> None:
     """Ticks and works until told to stop, through any outage of the database."""
     with db.transaction() as tx:
         schema.require(tx)
     with WorkerPool(db, workers, context) as pool:
         while not context.stopping.is_set():
-            faults = Faults()
+            faults, succeeded = Faults(), False
             with faults.of("the workers"):
                 pool.raise_if_all_fail()
             try:
                 _tick(db, faults)
+                succeeded = True
             except (Unreachable, psycopg.OperationalError) as error:
                 pool.forget_failures()
                 log.warning("tick failed", extra={"error": str(error)})
             except Exception:
                 if not faults.found:  # No step ran: the control schema is gone, or too new.
                     raise
+            after_tick(db, succeeded)
             context.stopping.wait(TICK_SECONDS)
 
 

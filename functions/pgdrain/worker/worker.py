@@ -50,7 +50,7 @@ class Worker:
     _limits: Limits | None  # None if they cannot be read. Jobs go on without them.
 
     def __init__(self, db: Database, context: WorkerContext) -> None:
-        self.counters = Counters()
+        self._counters: dict[str, Counters] = {}  # of each policy and job
         self.has_worked = False  # A stale message, or the daily one, leaves this as it is.
         self._db, self._context = db, context
         self._size: tuple[int, BatchSize] | None = None  # carries over within one table
@@ -59,6 +59,18 @@ class Worker:
         self._policy: Policy | None = None  # of the range before, if this one followed straight on
         self._unreleased: Claim | None = None  # held when the connection was lost
         self._logged_waits: dict[tuple[int, str], float] = {}
+
+    @property
+    def counters(self) -> Counters:
+        """Of all its policies and jobs together."""
+        each = self._counters.values()
+        return Counters(
+            rows_deleted=sum(one.rows_deleted for one in each),
+            rows_scrubbed=sum(one.rows_scrubbed for one in each),
+            ranges_done=sum(one.ranges_done for one in each),
+            lock_waits=sum(one.lock_waits for one in each),
+            longest_batch_seconds=max((one.longest_batch_seconds for one in each), default=0),
+        )
 
     def handle(self, message: Message, message_id: str, sent_at: float | None = None) -> None:
         """Works on what a message names. Returning acknowledges the message.
@@ -190,11 +202,12 @@ class Worker:
     def _work_on_one(self, held: Claim, message_id: str | None) -> tuple[bool, bool]:
         """Says whether the range is done, and whether it is quarantined."""
         about = {"run_id": held.run_id, "range_id": held.range_id, held.kind: held.name}
-        self._unreleased, before = held, self.counters.rows_deleted
+        counters = self._counters_of(held)
+        self._unreleased, before = held, counters.rows_deleted
         ending, quarantined = self._attempt(held), False
-        about["rows_deleted"] = self.counters.rows_deleted - before
+        about["rows_deleted"] = counters.rows_deleted - before
         if ending is None:
-            self.counters.ranges_done += 1
+            counters.ranges_done += 1
             log.info("range done", extra=about)
         else:
             with self._db.transaction() as tx:
@@ -203,6 +216,11 @@ class Worker:
                 log.info("range released", extra=about | {"why": ending.why})
         self._unreleased = None
         return ending is None or bool(held.schema and isinstance(ending, Refused)), quarantined
+
+    def _counters_of(self, held: Claim) -> Counters:
+        if held.name not in self._counters:
+            self._counters[held.name] = self._context.new_counters(held.name)
+        return self._counters[held.name]
 
     def _is_worth_logging(self, held: Claim, wait: Wait) -> bool:
         now, key = time.monotonic(), (held.run_id, wait.why)
@@ -243,8 +261,8 @@ class Worker:
             self._known = None
         size, deadlock_timeout_ms = self._size[1], self._settings.deadlock_timeout_ms
         throttle = Throttle(db, lease, limits, self._context, size, self._last_check)
-        first_rows = held.batch_rows or size.rows
-        batches = Batches(db, lease, limits, deadlock_timeout_ms, throttle, size, self.counters)
+        first_rows, counters = held.batch_rows or size.rows, self._counters_of(held)
+        batches = Batches(db, lease, limits, deadlock_timeout_ms, throttle, size, counters)
         batches.table_lock.known = self._known or batches.table_lock.known
         ending = drain(batches)
         self._known = batches.table_lock.known if ending is None else None
