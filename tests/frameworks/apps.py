@@ -38,7 +38,6 @@ CHECKS = [
         "celery",
         ["celery", "sqlalchemy"],
         tables={"celery_taskmeta", "celery_tasksetmeta"},
-        kept={"celery_taskmeta": UNFINISHED},
     ),
     check(
         "procrastinate",

@@ -28,7 +28,7 @@ with recursive family (root, oid) as (
     select oid, typbasetype from pg_type where typtype = 'd'
     union all
     select domains.oid, t.typbasetype from domains join pg_type t on t.oid = base and typtype = 'd'
-), bases as (
+), bases as materialized (
     select domains.oid, base from domains join pg_type t on t.oid = base and typtype <> 'd'
 )
 select c.oid::bigint as oid, n.nspname as schema, c.relname as name,

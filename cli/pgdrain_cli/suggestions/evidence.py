@@ -37,9 +37,12 @@ class Evidence:
             return
         for column in named(table, "lasting"):
             yield f"it has the column {column.quoted}"
-        for column in named(table, "naming"):
+        naming = named(table, "naming")
+        for column in naming:
             values = self.sample.values(column)
-            is_own = len(set(values)) > self.sample.rows / 2 or (is_unknown and not values)
+            # Without values to go by, a log may have one such column, as the name of an event.
+            is_own = len(set(values)) > self.sample.rows / 2
+            is_own |= not values and (is_unknown or len(naming) > 1)
             if (column.name,) in table.unique_keys or (is_own and column.type in TEXTS):
                 yield f"each row has its own {column.quoted}"
         if is_unknown:

@@ -67,7 +67,7 @@ def keys(found: list[Time], sample: Sample, ends: States | None) -> tuple[dict[s
         said = f"A row's age counts from its last change, in {touched.column.quoted}."
     else:
         made, said = _column(best), f"A row's age counts from {best.column.quoted}."
-    if ends:
+    if ends and ends.finished:
         made["where"] = ends.finished
         said += f" Only rows whose {ends.column.quoted} says that they are finished go."
     return made, said
