@@ -41,7 +41,10 @@ _NOT_SCRUBBED = (
 )
 _LOCKED = "The application holds a lock on the row, or on one that refers to it."
 _CHANGED_BY_A_TRIGGER = "27000"
-_LEAVE_IT_TO_THE_TRIGGER = "If a trigger deletes a table's rows, take that table out of `children`."
+_LEAVE_IT_TO_THE_TRIGGER = (
+    "If a trigger deletes a table's rows, take that table out of `children`. If it cuts a link, "
+    "take that column out of `unlink`."
+)
 
 
 class _Try(NamedTuple):
@@ -176,7 +179,8 @@ class ByKeys:
         )
 
     def _explained(self, error_class: str | None, message: str) -> str:
-        is_ours = error_class == _CHANGED_BY_A_TRIGGER and self._lease.policy.children
+        policy = self._lease.policy
+        is_ours = error_class == _CHANGED_BY_A_TRIGGER and (policy.children or policy.unlink)
         return f"{message} {_LEAVE_IT_TO_THE_TRIGGER}" if is_ours else message
 
     def _narrow(self, one: _Try, rejected: Rejected) -> list[_Try] | Stop:
