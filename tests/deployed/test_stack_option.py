@@ -117,7 +117,9 @@ def test_each_command_prints_and_exits_as_it_does_with_a_dsn(project, invoke_api
     direct = list(play(project, *options))
     assert invoke_api.requests == 0
     through = list(play(project, *options, *STACK))
-    assert invoke_api.requests == len(direct) - 2  # All but `schedule next` and the bad text.
+    unsent = 2  # `schedule next` and the bad text
+    comparisons = sum(line.startswith(("plan", "start")) for line, _ in SESSION)  # with the file
+    assert invoke_api.requests == len(direct) - unsent + comparisons
     assert "pgdrain approve 2 --stack game" in str(through)
     for (line, expected), (_, texts) in zip(direct, through, strict=True):
         assert [text.replace(" --stack game", "") for text in texts] == expected, line

@@ -35,8 +35,11 @@ import importlib, json, pkgutil, sys
 import digest, pgdrain
 from types import SimpleNamespace
 
+# Only `worker --listen` loads these, so the asset leaves out the library that they need.
+for_listening = ("pgdrain.standalone.exporter", "pgdrain.standalone.listening")
 for module in pkgutil.walk_packages(pgdrain.__path__, "pgdrain."):
-    importlib.import_module(module.name)
+    if module.name not in for_listening:
+        importlib.import_module(module.name)
 context = SimpleNamespace(get_remaining_time_in_millis=lambda: 300_000)
 pkgutil.resolve_name(sys.argv[1])(json.load(sys.stdin), context)
 """
