@@ -53,6 +53,10 @@ def is_short_lived(table: str) -> bool:
     return any(_is(Kind.SHORT_LIVED, word) for word in split(table))
 
 
+def is_proof(table: str) -> bool:
+    return any(_is("proof", word) for word in split(table))
+
+
 def is_queue(table: str) -> bool:
     return any(_is("queue", word) for word in split(table)[-1:])
 

@@ -80,6 +80,18 @@ def test_the_order_is_by_space_freed_and_counts_children(project, init):
     assert policies["fresh_log"]["freed_bytes"] == 0
 
 
+def test_a_table_that_may_be_more_than_a_log_comes_with_a_caution(project, init):
+    project.sql("""
+        create table events (id int primary key, created_at timestamptz);
+        create table tickets (event int not null references events, price numeric);
+        create table consent_log (created_at timestamptz);
+        create table access_log (created_at timestamptz)""")
+    policies, _ = init()
+    assert "Other rows refer" in policies["events"]["caution"]
+    assert "as proof" in policies["consent_log"]["caution"]
+    assert policies["access_log"]["caution"] is None
+
+
 def test_a_family_drains_as_written_and_what_stands_alone_stays(project, init, drain_all):
     project.sql("""
         create table customers (id int primary key, last_order_id int, created_at timestamptz);
