@@ -55,7 +55,7 @@ def choose_cutoff(asked: str | None, latest: datetime, policy: Policy) -> dateti
     chosen = latest if asked is None else instant(asked, "--cutoff")
     if chosen > latest:
         raise Refused(
-            f'--cutoff {asked} would delete rows that keep = "{policy.keep}" protects. Give '
+            f'--cutoff {asked} takes in rows that keep = "{policy.keep}" protects. Give '
             f"{latest:%Y-%m-%dT%H:%M:%SZ} or earlier, or leave it out.",
             code=Code.BAD_ARGUMENT,
         )

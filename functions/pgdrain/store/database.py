@@ -164,6 +164,11 @@ def _parse(conninfo: str) -> dict[str, Any]:
         "The DSN is malformed. Write postgresql://user:password@host:5432/database, "
         "with @ / : % and spaces in the password percent-encoded."
     )
+    if re.match(r"postgres(ql)?\+\w+://", conninfo):
+        raise BadConnection(
+            "The DSN names a driver after a +, as SQLAlchemy's URLs do. "
+            "Leave that out, so that it starts with postgresql://."
+        )
     try:
         params = conninfo_to_dict(conninfo)
     except (psycopg.Error, ValueError):
