@@ -74,6 +74,7 @@ def test_a_malformed_dsn_is_never_echoed(project, dsn):
         ("run pp", "Did you mean p?"),
         ("status --dsn postgresql+psycopg2://127.0.0.1/app", "names a driver"),
         ("run p --cutoff yesterday", "--cutoff"),
+        ("verify --cutoff yesterday", "--cutoff"),
         ("run p --stack game", "pgdrain start"),
         ("status 99", "no run 99"),
         ("status 99999999999999999999", "no run"),

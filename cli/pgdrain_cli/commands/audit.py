@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from pgdrain.errors import BadArgument, Busy, PgdrainError, Refused
+from pgdrain.operations.lookup import instant
 from pgdrain_cli.invocation import Invocation, common_options, complete_name
 from pgdrain_cli.render import audit
 
@@ -28,6 +29,8 @@ def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
       pgdrain verify
       pgdrain verify old_matches --json --stack pgdrain
     """
+    if cutoff is not None:  # A malformed one is bad input, and not a policy that does not hold.
+        instant(cutoff, "--cutoff")
     if policy is not None:
         each = [_verified(call, policy, cutoff)]
     elif names := call.perform("verify")["names"]:

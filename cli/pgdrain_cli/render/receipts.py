@@ -38,7 +38,8 @@ def _reclaim(tables: list[dict[str, Any]]) -> Iterator[str]:
     yield from field(
         "shrink",
         f"New rows will fill that space.{more} To give about {size(first['bytes'])} back to the "
-        "disk now, run this. It locks out all readers and writers until it has copied the table: ",
+        "disk now, run this as the table's owner. It locks out all readers and writers until it "
+        "has copied the table: ",
         first["sql"],
     )
     if first["command"]:

@@ -8,6 +8,7 @@ from pgdrain.store import Transaction
 from pgdrain.tables import relations
 from pgdrain.tables.family.catalog import ForeignKey
 from pgdrain.tables.family.graph import Effect, Family
+from pgdrain.tables.indexes import how_to_build
 from pgdrain.tables.target import Target
 
 
@@ -97,7 +98,7 @@ def _without_key(label: str) -> Notice:
 
 def _unindexed(key: ForeignKey) -> Notice:
     how = "" if key.partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
-    run = "Building it blocks writes, so at a quiet time run:" if key.partitioned else "Run:"
+    run = how_to_build(key.partitioned)
     return Notice(
         Code.UNINDEXED_FOREIGN_KEY,
         f"The foreign key on {key.label} has no index, so each deleted row scans that table. {run}",

@@ -58,12 +58,18 @@ def columns_before_the_time(index: catalog.Index) -> list[dict[str, object]] | N
     return before if all(column["is_plain"] for column in before) else None
 
 
+def how_to_build(is_partitioned: bool) -> str:
+    """What leads up to a CREATE INDEX that pgdrain suggests."""
+    blocks = "Building it blocks writes, so choose a quiet time. " if is_partitioned else ""
+    return f"{blocks}As the table's owner, run:"
+
+
 def advice(
     target: Target, label: str, columns: list[str], is_partitioned: bool = False, where: str = ""
 ) -> Advice:
     terms = (target.time if name == EXPRESSION else sql.Identifier(name) for name in columns)
     how = "" if is_partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
-    said = "Building it blocks writes, so at a quiet time run:" if is_partitioned else "Run:"
+    said = how_to_build(is_partitioned)
     if target.expression:
         said = (
             "Postgres can index an expression only if it is immutable and reads no other table. "
