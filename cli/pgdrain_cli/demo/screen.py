@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from pgdrain_cli.render.text import WIDTH, count, field, moment, span
+from pgdrain_cli.render.text import EXACT, WIDTH, count, field, moment, span
 
 _LABEL = "bold cyan"
 _LABEL_WIDTH = 12  # The width that `field` gives a label.
@@ -52,7 +52,7 @@ class Screen:
         run, ranges = result["receipt"], result["receipt"]["ranges"]
         self._console.print()
         self._console.print(f"Run {run['run_id']} of {run['policy']}: {run['state']}", style="bold")
-        self.say("cutoff", moment(run["cutoff"], "%Y-%m-%d %H:%M:%S UTC"))
+        self.say("cutoff", moment(run["cutoff"], EXACT))
         self.say("ranges", f"{ranges['done']:,} of {ranges['total']:,} done")
         self.say("took", f"{span(run['seconds'])}, with the kill and the start of new workers")
         self._headings("pgdrain says", "plain SQL counts")

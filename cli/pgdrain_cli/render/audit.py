@@ -8,6 +8,7 @@ from typing import Any, TextIO
 from pgdrain.control.history import Entry
 from pgdrain_cli.render.text import (
     COMMAND_SUFFIX,
+    EXACT,
     advice,
     count,
     field,
@@ -18,7 +19,6 @@ from pgdrain_cli.render.text import (
     table,
 )
 
-_EXACT = "%Y-%m-%d %H:%M:%S UTC"
 _TWO_DAYS = 2 * 86_400
 
 
@@ -36,11 +36,11 @@ def _verified(one: dict[str, Any]) -> Iterator[str]:
     verdict = "holds" if one["holds"] else "does not hold" if one["rows_overdue"] else "not proven"
     yield f"Policy {one['policy']}: {verdict}"
     source = f", that of run {one['run_id']}" if one["run_id"] else ""
-    yield from field("cutoff", moment(one["cutoff"], _EXACT) + source)
+    yield from field("cutoff", moment(one["cutoff"], EXACT) + source)
     if one["run_id"] and (since := one["seconds_uncovered"]) > _TWO_DAYS:
         said = f"The rows that expired in the {span(since)} after that cutoff are not counted."
         yield from field("note", f"{said} To count them too, give a later --cutoff.")
-    oldest = f", the oldest from {moment(one['oldest'], _EXACT)}" if one["oldest"] else ""
+    oldest = f", the oldest from {moment(one['oldest'], EXACT)}" if one["oldest"] else ""
     yield from field("overdue", count(one["rows_overdue"], "row") + oldest)
     for line in some([f"{t['rows_overdue']:,} in {t['table']}" for t in one["tables"]]):
         yield from field("", line)

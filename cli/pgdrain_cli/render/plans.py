@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from pgdrain_cli.render.text import count, field, moment, notices, some
+from pgdrain_cli.render.text import EXACT, count, field, moment, notices, some
 
 _MOST_LINKS = 60
 _EFFECTS = {
@@ -80,7 +80,7 @@ def applied(result: dict[str, Any]) -> Iterator[str]:
 
 
 def _plan(plan: dict[str, Any]) -> Iterator[str]:
-    cutoff = moment(plan["cutoff"], "%Y-%m-%d %H:%M:%S UTC")
+    cutoff = moment(plan["cutoff"], EXACT)
     share = f" of {plan['table_rows']:,} ({plan['share']:.1%})" if plan["estimated_rows"] else ""
     yield from field("table", f"{plan['table']}, by {plan['column'] or plan['expression']}")
     yield from field("cutoff", f"{cutoff} (keep {plan['keep']})")

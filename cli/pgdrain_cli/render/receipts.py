@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pgdrain_cli.render.text import advice, count, field, moment, size, some, span, wrapped
+from pgdrain_cli.render.text import EXACT, advice, count, field, moment, size, some, span, wrapped
 
-_EXACT = "%Y-%m-%d %H:%M:%S UTC"
 _MOST_CHILDREN = 100
 UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain worker`."
 
@@ -131,10 +130,10 @@ def _facts(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if run["cleared"]:
         yield "cleared", "It was dismissed or made good, and needs nobody now."
     if run["kind"] == "job" or run["state"] == "skipped":
-        last = f" to {moment(run['last_slot'], _EXACT)}" if run["last_slot"] else ""
+        last = f" to {moment(run['last_slot'], EXACT)}" if run["last_slot"] else ""
         yield (
             "slot",
-            moment(run["slot"], _EXACT) + (last if run["last_slot"] != run["slot"] else ""),
+            moment(run["slot"], EXACT) + (last if run["last_slot"] != run["slot"] else ""),
         )
         if run["state"] == "complete":
             yield "took", span(run["seconds"])
@@ -142,7 +141,7 @@ def _facts(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     ranges = run["ranges"]
     yield "table", run["table"] or "not planned"
     verb = _verb(run)
-    yield from _asked(run) if verb == "restored" else [("cutoff", moment(run["cutoff"], _EXACT))]
+    yield from _asked(run) if verb == "restored" else [("cutoff", moment(run["cutoff"], EXACT))]
     if run["finished_at"]:
         yield verb, f"{count(run[f'rows_{verb}'], 'row')} in {span(run['seconds'])}"
     else:

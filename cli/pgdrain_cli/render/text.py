@@ -10,6 +10,7 @@ from typing import Any
 
 WIDTH = 80
 COMMAND_SUFFIX = ContextVar("COMMAND_SUFFIX", default="")
+EXACT = "%Y-%m-%d %H:%M:%S UTC"  # a form for `moment`
 _LABEL = 12
 _CONFIG_LINE = re.compile(r'\n(?=(?:children|unlink) = \[|where = ")')
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

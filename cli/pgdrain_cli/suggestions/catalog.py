@@ -1,24 +1,8 @@
 """The queries that `init` runs against the system catalogs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pgdrain.store import Transaction, query
-
-
-class TableRow(NamedTuple):
-    oid: int
-    schema: str
-    name: str
-    bytes: int
-    total_bytes: int
-    rows_at_analyze: int
-    quoted_schema: str
-    quoted_name: str
-    is_partitioned: bool
-    has_row_security: bool
-    may_drain: bool
-    columns: list[dict[str, Any]]
-    unique_keys: list[list[str]]
+from pgdrain.store import Json, Transaction, query
 
 
 class ForeignKey(NamedTuple):
@@ -38,7 +22,10 @@ class Role(NamedTuple):
 
 
 @query
-def tables(tx: Transaction, locked: list[int]) -> list[TableRow]: ...
+def tables(tx: Transaction, locked: list[int]) -> list[Json]:
+    """Each has the fields of `schema.Table`."""
+
+
 @query
 def foreign_keys(tx: Transaction) -> list[ForeignKey]: ...
 @query

@@ -31,6 +31,7 @@ with recursive family (root, oid) as (
 ), bases as materialized (
     select domains.oid, base from domains join pg_type t on t.oid = base and typtype <> 'd'
 )
+select to_json(found) from (
 select c.oid::bigint as oid, n.nspname as schema, c.relname as name,
        s.bytes, s.total_bytes, s.rows_at_analyze,
        quote_ident(n.nspname) as quoted_schema, quote_ident(c.relname) as quoted_name,
@@ -55,7 +56,8 @@ from sizes s
 join pg_class c on c.oid = root
 join pg_namespace n on n.oid = c.relnamespace
 left join pg_partitioned_table p on p.partrelid = root
-order by s.total_bytes desc, n.nspname, c.relname
+) found
+order by total_bytes desc, schema, name
 
 -- name: foreign_keys
 select coalesce(pg_partition_root(conrelid)::oid, conrelid)::bigint as child,

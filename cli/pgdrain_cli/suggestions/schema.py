@@ -53,7 +53,7 @@ class Schema:
             rows = catalog.tables(tx, Monitor(tx).all(views.locked_tables))
             keys = catalog.foreign_keys(tx)
         # The biggest first.
-        self.tables = {row.oid: msgspec.convert(row._asdict(), Table) for row in rows}
+        self.tables = {table.oid: table for table in msgspec.convert(rows, list[Table])}
         self.keys_into: dict[int, list[ForeignKey]] = defaultdict(list)
         self.keys_from: dict[int, list[ForeignKey]] = defaultdict(list)
         for key in keys:

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 from enum import IntEnum, auto
 from itertools import pairwise
 
+from pgdrain.planning.boundary import PER_SECOND
 from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.sample import Sample
 from pgdrain_cli.suggestions.schema import NUMBERS, TEXTS, TIMES, Column, Table
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_1990, _YEAR_2010, _YEAR_2200 = 631_152_000, 1_262_304_000, 7_258_118_400
 _DAY = 86_400
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d")
@@ -127,10 +127,10 @@ def _read(column: Column, meaning: Meaning, values: list[str]) -> Time | None:
         # The unit comes from the values. A guess by name could expire every row.
         numbers = [number for number in seconds if number > 0]
         middle = statistics.median_low(numbers) if numbers else 0
-        units = (u for u, scale in _PER_SECOND.items() if _YEAR_1990 < middle / scale < _YEAR_2200)
+        units = (u for u, scale in PER_SECOND.items() if _YEAR_1990 < middle / scale < _YEAR_2200)
         if not (unit := next(units, None)):
             return None
-        seconds = [number / _PER_SECOND[unit] for number in numbers]
+        seconds = [number / PER_SECOND[unit] for number in numbers]
     found = Time(column, meaning, unit, seconds)
     return found if meaning is not Meaning.UNKNOWN or _looks_like_ages(found) else None
 

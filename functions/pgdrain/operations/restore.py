@@ -57,6 +57,7 @@ def restore(
         wanted = _read_keys(keys or [], _plan(found, only_schema))
     found = [sources.finished(db, one) for one in found] if earlier else found
     name, path = found[0].manifest.policy, session_search_path(db)
+    plan = _plan(found, only_schema)
     with db.transaction(search_path=path) as tx:  # A refusal undoes all of this.
         if not ledger.find(tx).has_ledger:
             schema.migrate(tx)
@@ -67,23 +68,24 @@ def restore(
             sources=tuple(one.location for one in found),
             into=into,
             keys=wanted,
-            joins=_joins(tx, policy, _plan(found, only_schema), path) if policy else (),
+            joins=_joins(tx, policy, plan, path) if policy else (),
             schema=only_schema,
             pace=pace or (policy.pace if policy else "normal"),
         )
-        spec, retyped = prepare(tx, spec, _plan(found, only_schema))
+        spec, retyped = prepare(tx, spec, plan)
     done: dict[str, Any] = {"schedule_disabled": False, "retyped": retyped}
     done |= {name: [] for name in ("cancelled_runs", "earlier_runs", "exempted")}
     if wanted and into is None:
-        done["exempted"] = _exempt(db, spec, policy, _plan(found, only_schema).tables, by)
+        done["exempted"] = _exempt(db, spec, policy, plan.tables, by)
     elif into is None:
         done |= _stop_policy(db, name)
         found = [sources.finished(db, one) for one in found]  # It may have archived more meanwhile.
+        plan = _plan(found, only_schema)
         with db.transaction() as tx:
             others = [id for id in archives.with_rows(tx, name) if id < found[0].manifest.run_id]
         done["earlier_runs"] = others[:_MOST_NAMED] if run == name else []
     done["is_partial"] = not wanted and found[0].manifest.state == RUNNING
-    run_id = _run_for(db, spec, _plan(found, only_schema), path, began, by)
+    run_id = _run_for(db, spec, plan, path, began, by)
     return control.settled_receipt(db, run_id) | done
 
 

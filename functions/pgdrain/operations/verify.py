@@ -69,8 +69,14 @@ def verify(
         if name not in applied:
             raise unknown(tx, name)
         policy = _policy_of(definition := applied[name])
-        latest = runs.latest_cutoff(tx, settings.get(tx).now, str(policy.keep))
-        mark = msgspec.convert(bookmark, Bookmark) if bookmark else _begin(tx, definition, cutoff)
+        now = settings.get(tx).now
+        latest = runs.latest_cutoff(tx, now, str(policy.keep))
+        if bookmark:
+            mark = msgspec.convert(bookmark, Bookmark)
+        elif cutoff is None and (run := _run_to_verify(tx, name, latest)):
+            mark = Bookmark(definition.applied_at, run.cutoff, run.slot, run.id)
+        else:
+            mark = Bookmark(definition.applied_at, choose_cutoff(cutoff, latest, policy), now, None)
     if mark.applied_at != definition.applied_at:
         raise Refused(f"{name} was applied anew just now. Try again.", code=Code.CONFIG_CHANGED)
     scope = Scope(definition.search_path, mark.cutoff, mark.slot)
@@ -99,13 +105,10 @@ def _policy_of(definition: Definition) -> Policy:
     return stored_policy(definition.spec)
 
 
-def _begin(tx: Transaction, definition: Definition, asked: str | None) -> Bookmark:
-    policy, now = stored_policy(definition.spec), settings.get(tx).now
-    latest = runs.latest_cutoff(tx, now, str(policy.keep))
-    run = history.last_complete(tx, definition.name) if asked is None else None
-    if run and run.cutoff <= latest:  # Otherwise `keep` has been lengthened since.
-        return Bookmark(definition.applied_at, run.cutoff, run.slot, run.id)
-    return Bookmark(definition.applied_at, choose_cutoff(asked, latest, policy), now, None)
+def _run_to_verify(tx: Transaction, name: str, latest: datetime) -> history.Complete | None:
+    """The last complete one, unless `keep` has been lengthened since."""
+    run = history.last_complete(tx, name)
+    return run if run and run.cutoff <= latest else None
 
 
 @dataclass(frozen=True)
