@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import click
+from click.decorators import FC
 
 from benchmarks import archives, families, policies, report
 from benchmarks.lab import Figures, Lab, open_lab, say
@@ -26,6 +27,16 @@ def _some_of(known: Iterable[str]) -> Callable[[click.Context, click.Parameter, 
     return split
 
 
+def _measures_option(section: str, name: str, known: Iterable[str]) -> Callable[[FC], FC]:
+    return click.option(
+        f"--{section}",
+        name,
+        default=", ".join(known),
+        callback=_some_of(known),
+        help=f"What the section `{section}` measures.",
+    )
+
+
 @click.command(context_settings={"show_default": True})
 @click.option("--rows", type=click.IntRange(1000), default=10_000_000, help="Rows in a table.")
 @click.option(
@@ -35,27 +46,9 @@ def _some_of(known: Iterable[str]) -> Callable[[click.Context, click.Parameter, 
     help="Sections to run. `none` only reports what the --json file holds.",
 )
 @click.option("--shapes", default=", ".join(SHAPES), callback=_some_of(SHAPES))
-@click.option(
-    "--families",
-    "family_measures",
-    default=", ".join(families.MEASURES),
-    callback=_some_of(families.MEASURES),
-    help="What the section `families` measures.",
-)
-@click.option(
-    "--archives",
-    "archive_measures",
-    default=", ".join(archives.MEASURES),
-    callback=_some_of(archives.MEASURES),
-    help="What the section `archives` measures.",
-)
-@click.option(
-    "--policies",
-    "policy_measures",
-    default=", ".join(policies.MEASURES),
-    callback=_some_of(policies.MEASURES),
-    help="What the section `policies` measures.",
-)
+@_measures_option(families.SECTION, "family_measures", families.MEASURES)
+@_measures_option(archives.SECTION, "archive_measures", archives.MEASURES)
+@_measures_option(policies.SECTION, "policy_measures", policies.MEASURES)
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs to take the median of.")
 @click.option(
     "--loop-seconds", type=click.FloatRange(0), default=30, help="When to stop the LIMIT loop."

@@ -1,5 +1,6 @@
 """Warnings, refusals and next steps as data, so that no program has to read their English."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum, auto
 
@@ -25,6 +26,7 @@ class Code(StrEnum):
     LARGE_OBJECTS = auto()
     HYPERTABLE = auto()
     SCHEDULE_OUTSIDE_WINDOW = auto()
+    MAX_BEHIND_TOO_SHORT = auto()
     EXPRESSION_FAILS = auto()
     NO_KEEP_LAST_INDEX = auto()
     UPDATE_TRIGGER = auto()
@@ -120,3 +122,9 @@ class Notice:
 
     def as_json(self) -> dict[str, str | None]:
         return asdict(self)
+
+
+def first_few(names: Sequence[str], most: int = 1) -> str:
+    """For a message: "a, b and 7 more"."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more

@@ -136,3 +136,32 @@ def test_after_a_large_drain_the_receipt_has_the_command_that_gives_the_space_ba
             way["bytes"], rel=0.1
         )
         assert project.receipt()["disk"]["reclaim"] == []
+
+
+def test_the_receipt_also_gives_back_the_space_of_children(project):
+    project.table(100, 50)
+    project.sql("""
+        create table parts (t_id bigint references t, note text);
+        create index on parts (t_id);
+        insert into parts select id, repeat('x', 100) from t, generate_series(1, 200)""")
+    before = project.value("select pg_table_size('parts')")
+    run(project, children=["parts"])
+    project.admin.execute("analyze parts")
+
+    disk = project.receipt()["disk"]
+
+    (way,) = disk["reclaim"]
+    assert (way["table"], way["command"]) == ("public.parts", None)
+    assert disk["reusable_bytes"] > way["bytes"]
+    assert f"  {way['sql']}\n" in call(project, "status", "p").stdout
+    project.admin.execute(way["sql"])
+    freed = before - project.value("select pg_table_size('parts')")
+    assert freed == pytest.approx(way["bytes"], rel=0.1)
+    assert project.receipt()["disk"]["reclaim"] == []
+
+
+@pytest.mark.parametrize(("limit", "warns"), [("1 day", True), ("26 hours", False)])
+def test_a_max_behind_that_passes_between_two_slots(project, limit, warns):
+    project.table(10, 10)
+    planned = plan(project, schedule="0 2 * * *", max_behind=limit)
+    assert ("max_behind_too_short" in codes(planned)) == warns

@@ -1,6 +1,7 @@
 """`init`."""
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import click
 
 from pgdrain.errors import BadArgument, Refused
 from pgdrain_cli.invocation import Invocation, common_options
+from pgdrain_cli.render.text import wrapped
 from pgdrain_cli.suggestions import catalog, config_file, grants, tables
 from pgdrain_cli.suggestions.quoting import comment
 from pgdrain_cli.suggestions.trial import Suggestion
@@ -49,6 +51,8 @@ def init(call: Invocation, role: str) -> None:
         "notes": grants.notes(found),
     }
     call.show(result, _script)
+    if sys.stderr.isatty() and not sys.stdout.isatty():
+        click.echo(call.text(result, _summary), err=True)
 
 
 def _as_json(name: str, one: Suggestion) -> dict[str, Any]:
@@ -87,23 +91,35 @@ def _create(path: Path, text: str) -> None:
 
 def _exists(path: Path) -> Refused:
     return BadArgument(
-        f"{path} exists, and init never overwrites. Name another file with --config."
+        f"{path} exists, and init never overwrites. To get the suggestions and grants again, "
+        "name another file with --config."
     )
+
+
+def _outcome(result: dict[str, Any]) -> str:
+    if not (found := len(result["policies"])):
+        return f"Found no table to suggest a policy for, so {result['config']} has only an example."
+    counted = "1 suggested policy" if found == 1 else f"{found} suggested policies"
+    biggest = ", those that would free the most" if found == tables.MOST_SUGGESTIONS else ""
+    return (
+        f"Wrote {result['config']} with {counted}{biggest}. None is enabled: read it, then run "
+        "`pgdrain plan`."
+    )
+
+
+def _summary(result: dict[str, Any]) -> Iterator[str]:
+    """For the terminal, when the script went to a file."""
+    yield from wrapped(_outcome(result))
 
 
 def _script(result: dict[str, Any]) -> Iterator[str]:
-    found = len(result["policies"])
-    counted = "1 suggested policy" if found == 1 else f"{found} suggested policies"
-    biggest = ", those that would free the most" if found == tables.MOST_SUGGESTIONS else ""
-    opening = (
-        f"Wrote {result['config']} with {counted}{biggest}. None is enabled: read it, then run "
-        "`pgdrain plan`. Have an administrator run this, less the tables that you leave out:"
-        if found
-        else f"Found no table to suggest a policy for, so {result['config']} has only an example. "
-        "Each table that you add needs USAGE on its schema, SELECT and DELETE. Have an "
+    ask = (
+        "Have an administrator run this, less the tables that you leave out:"
+        if result["policies"]
+        else "Each table that you add needs USAGE on its schema, SELECT and DELETE. Have an "
         "administrator run this first:"
     )
-    yield from comment(opening, "--")
+    yield from comment(f"{_outcome(result)} {ask}", "--")
     yield from result["grants"]
     for note in result["notes"]:
         yield from comment(note, "--")

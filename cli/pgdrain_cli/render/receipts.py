@@ -5,7 +5,7 @@ from typing import Any
 
 from pgdrain_cli.render.text import EXACT, advice, count, field, moment, size, some, span, wrapped
 
-_MOST_CHILDREN = 100
+_MOST_CHILDREN, _MOST_TO_SHRINK = 100, 5
 UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain worker`."
 
 
@@ -30,21 +30,20 @@ def receipt(run: dict[str, Any]) -> Iterator[str]:
 def _reclaim(tables: list[dict[str, Any]]) -> Iterator[str]:
     if not tables:
         return
-    first, more = (
-        tables[0],
-        f" --json lists {count(len(tables) - 1, 'more table')}." * bool(tables[1:]),
-    )
+    shown, others = tables[:_MOST_TO_SHRINK], tables[_MOST_TO_SHRINK:]
+    more = f" --json lists {count(len(others), 'more table')}." if others else ""
+    freed = size(sum(one["bytes"] for one in shown))
     yield from field(
         "shrink",
-        f"New rows will fill that space.{more} To give about {size(first['bytes'])} back to the "
-        "disk now, run this as the table's owner. It locks out all readers and writers until it "
-        "has copied the table: ",
-        first["sql"],
+        f"New rows will fill that space.{more} To give about {freed} back to the disk now, run "
+        "this as the owner. It locks all readers and writers out of a table while it copies it:",
     )
-    if first["command"]:
-        yield from field(
-            "", "Or, with the extension pg_repack and only brief locks: ", first["command"]
-        )
+    for one in shown:
+        yield from field("", "", one["sql"])
+    if commands := [one["command"] for one in shown if one["command"]]:
+        yield from field("", "Or, with the extension pg_repack and only brief locks:")
+        for command in commands:
+            yield from field("", "", command)
 
 
 def cancelled(run: dict[str, Any]) -> Iterator[str]:

@@ -125,7 +125,8 @@ def _notes(one: Suggestion) -> Iterator[str | Notice]:
             yield Notice(
                 Code.NO_EXPIRY_INDEX,
                 "Each partition needs that index. One on the whole table adopts those that exist "
-                "and covers later partitions, but blocks writes while it builds the rest. Run:",
+                "and covers later partitions, but blocks writes while it builds the rest. "
+                "As the table's owner, run:",
                 sql=f"CREATE INDEX ON {one.table.label} ({column});",
             )
     if len(one.warnings) > _MAX_WARNINGS:

@@ -94,6 +94,8 @@ def _caution(evidence: Evidence, ends: expiry.States | None) -> str | None:
         return "Its name does not say what it holds. Check that nothing needs its old rows."
     if evidence.kind is Kind.LIKELY_LOG and evidence.schema.keys_into[evidence.table.oid]:
         return "Other rows refer to its rows, which is rare for a log. Check that it is one."
+    if words.is_written(evidence.table.name):
+        return "If people wrote these, they may expect them to stay. Check what the table holds."
     if words.is_proof(evidence.table.name):
         return "By its name, its rows may be needed as proof. Ask, and consider `archive`."
     return None

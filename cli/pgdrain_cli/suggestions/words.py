@@ -57,6 +57,10 @@ def is_proof(table: str) -> bool:
     return any(_is("proof", word) for word in split(table))
 
 
+def is_written(table: str) -> bool:
+    return any(_is("written", word) for word in split(table)[-1:])
+
+
 def is_queue(table: str) -> bool:
     return any(_is("queue", word) for word in split(table)[-1:])
 

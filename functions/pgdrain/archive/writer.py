@@ -26,9 +26,8 @@ from pgdrain.tables.shapes import Shape
 log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 32 * 2**20
 _MOST_BATCHES = 20_000  # in a segment
-_MOST_TABLES = (
-    32  # in a segment, beyond its last batch's. Each is an open file until it is written.
-)
+# In a segment, beyond its last batch's. Each is an open file until it is written.
+_MOST_TABLES = 32
 
 
 def segment_bytes(limits: Limits) -> int:

@@ -2,6 +2,7 @@
 
 from pgdrain.config import Limits
 from pgdrain.draining.lease import DrainLease
+from pgdrain.notices import first_few
 from pgdrain.planning import references
 from pgdrain.store import Database
 from pgdrain.tables.family import loading
@@ -13,16 +14,16 @@ def explain(db: Database, lease: DrainLease, limits: Limits) -> str:
         reach = references.follow(tx, lease.target, family, [lease.target.oid, lease.plan.oid])
     causes = []
     if reach.triggers:
-        causes.append(f"It runs the {_some(reach.triggers)}, which may be slow.")
+        causes.append(f"It runs the {first_few(reach.triggers, 5)}, which may be slow.")
     if reach.acted_on:
         causes.append(
-            f"Its foreign keys act on {_some(reach.acted_on)}. If many rows there refer to it, "
-            "list their table in `children` and set split_families = true."
+            f"Its foreign keys act on {first_few(reach.acted_on, 5)}. If many rows there refer "
+            "to it, list their table in `children` and set split_families = true."
         )
     if reach.unindexed:
         causes.append(
-            f"The foreign key on {_some(reach.unindexed)} has no index. `pgdrain plan` shows the "
-            "index to create."
+            f"The foreign key on {first_few(reach.unindexed, 5)} has no index. `pgdrain plan` "
+            "shows the index to create."
         )
     causes = causes or ["Its values may be very large, or the database overloaded."]
     return (
@@ -38,7 +39,3 @@ def of_filters(keys: str, limits: Limits) -> str:
         f"({limits.statement_timeout}), so the row may be one that should stay. Make "
         f"{keys} faster, or raise statement_timeout under [database]."
     )
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")

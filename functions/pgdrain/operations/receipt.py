@@ -46,7 +46,9 @@ def receipt(db: Database, run_id: int) -> dict[str, Any]:
                 plans.append((stored_plan(TablePlan, row.plan), row))
         by_oid = {plan.oid: plan for plan, _ in plans}
         blocked = blocked_rows.first(tx, run_id, MOST_LISTED)
-        return _summary(tx, run, totals) | {
+        found = _summary(tx, run, totals)
+        deleted = [(plan, row.rows_deleted) for plan, row in plans]
+        return found | {
             "table": run.target.get("label") if isinstance(run.target, dict) else None,
             "tables": [
                 {"table": plan.label, "walk": plan.walk, "why": plan.why}
@@ -63,7 +65,7 @@ def receipt(db: Database, run_id: int) -> dict[str, Any]:
             "partitions_exempt": [p.label for p, row in plans if row.outcome == STAYS_ATTACHED],
             "blocked": [_blocked(row, by_oid[row.relid]) for row in blocked if row.relid in by_oid],
             "errors": [row._asdict() for row in ranges.in_error(tx, run_id, MOST_LISTED)],
-            "disk": disk.report(tx, run, [(plan, row.rows_deleted) for plan, row in plans]),
+            "disk": disk.report(tx, run, deleted, found["children"]),
         }
 
 

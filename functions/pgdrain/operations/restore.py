@@ -16,7 +16,7 @@ from pgdrain.config.models import Child, Join, Restore
 from pgdrain.config.stored import stored_restore
 from pgdrain.control import archives, definitions, history, restores, runs, schedules, settings
 from pgdrain.errors import BadArgument, Refused
-from pgdrain.notices import Code
+from pgdrain.notices import Code, first_few
 from pgdrain.operations import control, exemptions, sources
 from pgdrain.operations.lookup import find_run
 from pgdrain.operations.plan import session_search_path
@@ -121,10 +121,9 @@ def _with_schema(found: list[Source], name: str) -> list[Source]:
     if having := [one for one in found if one.manifest.of_schema(name).tables]:
         return having
     known = sorted({t.schema for one in found for t in one.manifest.tables if t.is_own})
-    more = f" and {len(known) - _MOST_NAMED:,} more" if known[_MOST_NAMED:] else ""
     raise BadArgument(
         f"--schema: the archive has no row from {name}. It has rows from "
-        f"{', '.join(known[:_MOST_NAMED])}{more}. Check the name and its letter case."
+        f"{first_few(known, _MOST_NAMED)}. Check the name and its letter case."
     )
 
 

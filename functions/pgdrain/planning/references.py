@@ -97,10 +97,10 @@ def _without_key(label: str) -> Notice:
 
 
 def _unindexed(key: ForeignKey) -> Notice:
-    how = "" if key.partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
-    run = how_to_build(key.partitioned)
+    index = how_to_build(key.label, key.columns, key.partitioned)
     return Notice(
         Code.UNINDEXED_FOREIGN_KEY,
-        f"The foreign key on {key.label} has no index, so each deleted row scans that table. {run}",
-        sql=f"CREATE INDEX{how} ON {key.label} ({key.columns});",
+        f"The foreign key on {key.label} has no index, so each deleted row scans that table. "
+        + index.text,
+        sql=index.sql,
     )

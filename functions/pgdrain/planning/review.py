@@ -11,7 +11,7 @@ from psycopg import sql
 from pgdrain.config import Policy
 from pgdrain.cron import Cron
 from pgdrain.cron.window import Window
-from pgdrain.notices import Code, Notice
+from pgdrain.notices import Code, Notice, first_few
 from pgdrain.planning import survey
 from pgdrain.planning.analysis import Analysis, estimate
 from pgdrain.planning.planner import Plan
@@ -76,6 +76,19 @@ def config_warnings(policy: Policy) -> Iterator[Notice]:
     for key, text in (("where", policy.where), ("expression", policy.expression)):
         yield from conditions.clock_warnings(key, text or "")
     yield from _window_warnings(policy)
+    yield from _max_behind_warnings(policy)
+
+
+def _max_behind_warnings(policy: Policy) -> Iterator[Notice]:
+    if not (policy.max_behind and policy.schedule):
+        return
+    gap = Cron(policy.schedule, policy.timezone).longest_gap()
+    if policy.max_behind.seconds <= gap.total_seconds():
+        yield Notice(
+            Code.MAX_BEHIND_TOO_SHORT,
+            "`max_behind` is no longer than the longest gap between the schedule's slots, so the "
+            "policy would page someone even if every run succeeded. Raise it, or leave it out.",
+        )
 
 
 def _window_warnings(policy: Policy) -> Iterator[Notice]:
@@ -152,8 +165,7 @@ def _undone(target: Target) -> str:
 
 
 def _listed(analyses: list[Analysis]) -> str:
-    more = f" and {len(analyses) - 1} more" if len(analyses) > 1 else ""
-    return analyses[0].plan.label + more
+    return first_few([one.plan.label for one in analyses])
 
 
 def _removals(plan: Plan) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from pgdrain.config import Policy
 from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.notices import Code, Notice, first_few
 from pgdrain.planning import planner, review, schemas
 from pgdrain.planning.planner import Plan
 from pgdrain.planning.progress import Progress
@@ -80,11 +80,11 @@ def _falling_through(readers: Readers) -> Iterator[Notice]:
     for table, places in readers.items():
         for place, names in places.items():
             if place and None in places:
-                more = f" and {len(names) - 1:,} more" if names[1:] else ""
                 yield Notice(
                     Code.READS_SHARED_TABLE,
-                    f"For {names[0]}{more}, the policy's SQL reads {place}.{table}, although other "
-                    f"schemas have a table {table} of their own. Check that it is not missing.",
+                    f"For {first_few(names)}, the policy's SQL reads {place}.{table}, although "
+                    f"other schemas have a table {table} of their own. Check that it is not "
+                    "missing.",
                 )
 
 

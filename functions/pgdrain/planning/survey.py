@@ -10,7 +10,7 @@ import psycopg
 from psycopg import sql
 
 from pgdrain.config import Policy
-from pgdrain.notices import Notice
+from pgdrain.notices import Notice, first_few
 from pgdrain.planning import blockers
 from pgdrain.planning.examples import Example
 from pgdrain.store import Transaction
@@ -107,9 +107,8 @@ def _blocked(keys: dict[Link, int | None], expired_rows: int) -> str:
             f"{', '.join(each)}{more}."
         )
     if unknown:
-        more = f" and {len(unknown) - _MOST_NAMED} more" if unknown[_MOST_NAMED:] else ""
         said.append(
-            f"The foreign key on {', '.join(unknown[:_MOST_NAMED])}{more} may block rows. To tell "
+            f"The foreign key on {first_few(unknown, _MOST_NAMED)} may block rows. To tell "
             "how many, pgdrain needs SELECT there, an index on the key, and expired rows in its "
             "sample."
         )

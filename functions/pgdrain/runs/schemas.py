@@ -6,7 +6,7 @@ from typing import Any
 from pgdrain.config import Policy
 from pgdrain.control import claims, planning, run_schemas
 from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.notices import Code, Notice, first_few
 from pgdrain.planning import schemas
 from pgdrain.planning.planner import Plan, TooSlow
 from pgdrain.planning.progress import Progress
@@ -76,5 +76,4 @@ def notice_of(stored: Any) -> Notice:
 def _some(names: Sequence[str]) -> str:
     if len(names) == 1:
         return f"The schema {names[0]} was"
-    more = f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else ""
-    return f"The schemas {', '.join(names[:_MOST_NAMED])}{more} were"
+    return f"The schemas {first_few(names, _MOST_NAMED)} were"

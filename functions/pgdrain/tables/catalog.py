@@ -84,6 +84,15 @@ class File(NamedTuple):
     database: str
 
 
+class ChildFile(NamedTuple):
+    label: str
+    bytes: int  # with its TOAST table's
+    live_rows: int  # by the statistics, which a crash or a failover resets
+    analyzed_rows: int  # at the last vacuum or analyze
+    has_key: bool
+    database: str
+
+
 class Index(NamedTuple):
     table: int
     oid: int
@@ -142,6 +151,13 @@ def sizes(tx: Transaction, oids: list[int]) -> list[Size]: ...
 @query
 def files(tx: Transaction, oids: list[int], locked: list[int]) -> list[File]:
     """Leaves out the tables that are gone or `locked`."""
+
+
+@query
+def child_files(
+    tx: Transaction, labels: list[str], first_xid: str, locked: list[int]
+) -> list[ChildFile]:
+    """Leaves out the tables that are gone, `locked`, or rewritten or altered since `first_xid`."""
 
 
 @query

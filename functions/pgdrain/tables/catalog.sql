@@ -169,6 +169,16 @@ select oid::bigint, relfilenode::bigint as filenode, coalesce(pg_table_size(oid)
 from unnest(%(oids)s::oid[]) with ordinality as given (oid, place) join pg_class using (oid)
 where oid <> all(%(locked)s::oid[]) order by place
 
+-- name: child_files
+select label, coalesce(pg_table_size(c.oid), 0) as bytes,
+       pg_stat_get_live_tuples(c.oid) as live_rows, c.reltuples::bigint as analyzed_rows,
+       exists (select from pg_index where indrelid = c.oid and indisprimary) as has_key,
+       current_database() as database
+from pg_class c
+join pg_namespace n on n.oid = c.relnamespace, format('%%I.%%I', n.nspname, c.relname) label
+where label = any(%(labels)s::text[]) and c.oid <> all(%(locked)s::oid[])
+  and age(c.xmin) > age(xid(%(first_xid)s::xid8))
+
 -- name: indexed_terms
 select distinct pg_get_indexdef(indexrelid, position, false) as term
 from pg_index, generate_series(1, indnkeyatts) position

@@ -58,25 +58,28 @@ def columns_before_the_time(index: catalog.Index) -> list[dict[str, object]] | N
     return before if all(column["is_plain"] for column in before) else None
 
 
-def how_to_build(is_partitioned: bool) -> str:
-    """What leads up to a CREATE INDEX that pgdrain suggests."""
+def how_to_build(label: str, terms: str, is_partitioned: bool, where: str = "") -> Advice:
+    """An index that pgdrain suggests. `terms` and `where` are SQL."""
+    how = "" if is_partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
     blocks = "Building it blocks writes, so choose a quiet time. " if is_partitioned else ""
-    return f"{blocks}As the table's owner, run:"
+    return Advice(
+        f"{blocks}As the table's owner, run:",
+        f"CREATE INDEX{how} ON {label} ({terms}){where and f' WHERE {where}'};",
+    )
 
 
 def advice(
     target: Target, label: str, columns: list[str], is_partitioned: bool = False, where: str = ""
 ) -> Advice:
     terms = (target.time if name == EXPRESSION else sql.Identifier(name) for name in columns)
-    how = "" if is_partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
-    said = how_to_build(is_partitioned)
-    if target.expression:
-        said = (
-            "Postgres can index an expression only if it is immutable and reads no other table. "
-            f"If yours is not, keep its value in a column. {said}"
-        )
-    listed = sql.SQL(", ").join(terms).as_string()
-    return Advice(said, f"CREATE INDEX{how} ON {label} ({listed}){where and f' WHERE {where}'};")
+    found = how_to_build(label, sql.SQL(", ").join(terms).as_string(), is_partitioned, where)
+    if not target.expression:
+        return found
+    return Advice(
+        "Postgres can index an expression only if it is immutable and reads no other table. "
+        f"If yours is not, keep its value in a column. {found.text}",
+        found.sql,
+    )
 
 
 def still_fit(tx: Transaction, table: Table, plan: TablePlan) -> bool:

@@ -1,4 +1,8 @@
 import json
+import os
+import pty
+import subprocess
+import sys
 
 import pytest
 
@@ -49,3 +53,14 @@ def test_bad_request_is_refused_and_writes_nothing(project, arguments, says):
 def test_database_that_cannot_be_reached_leaves_no_file(project):
     result = project.pgdrain("init", "--dsn", project.postgres.dsn("absent"))
     assert (result.returncode, list(project.folder.iterdir())) == (1, [])
+
+
+def test_the_terminal_is_told_the_outcome_when_the_grants_go_to_a_file(project):
+    project.sql("create table access_log (created_at timestamptz)")
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "pgdrain_cli", "init", "--dsn", project.dsn]
+    with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(terminal) as errors:
+        script = subprocess.check_output(command, cwd=project.folder, stderr=errors, text=True)
+        os.write(terminal, b"end")  # So that the read returns even if init said nothing.
+        assert b"Wrote pgdrain.toml with 1 suggested policy" in shown.read(1000)
+    assert "GRANT" in script

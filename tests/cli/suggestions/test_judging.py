@@ -85,8 +85,10 @@ def test_a_table_that_may_be_more_than_a_log_comes_with_a_caution(project, init)
         create table events (id int primary key, created_at timestamptz);
         create table tickets (event int not null references events, price numeric);
         create table consent_log (created_at timestamptz);
+        create table chat_messages (created_at timestamptz);
         create table access_log (created_at timestamptz)""")
     policies, _ = init()
+    assert "people wrote" in policies["chat_messages"]["caution"]
     assert "Other rows refer" in policies["events"]["caution"]
     assert "as proof" in policies["consent_log"]["caution"]
     assert policies["access_log"]["caution"] is None

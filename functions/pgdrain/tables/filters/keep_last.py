@@ -102,9 +102,8 @@ class _Search:
                 own = f"pgdrain_per{n}"
                 if is_null:
                     same += [f"{own} IS NULL", f"{name} IS NULL"]
-                elif (
-                    n == len(per) - 1
-                ):  # Given =, Postgres might search an index on the time alone.
+                elif n == len(per) - 1:
+                    # Given =, Postgres might search an index on the time alone.
                     same += [f"{name} BETWEEN {own} AND {own}"]
                 else:
                     same += [f"{name} = {own}"]
