@@ -139,6 +139,19 @@ def test_plan_shows_the_time_that_each_of_a_few_rows_gives(project):
     assert "id=0: 0 is 1970-01-01 00:00:00+00, stays" in said
 
 
+@pytest.mark.parametrize("keys", [{"where": "id <> 2"}, {"keep_last": 1}])
+def test_an_old_example_that_the_policy_keeps_is_shown_to_stay(project, keys):
+    project.sql("""
+        create table t (id int primary key, at date);
+        insert into t values (1, '2020-01-01'), (2, '2020-01-02')""")
+    project.configure(policies={"p": policy(expression="at + 1", **keys)})
+
+    said = call(project, "plan").stdout
+
+    assert "id=1: 2020-01-02, before the cutoff" in said
+    assert "id=2: 2020-01-03, stays although it is old" in said
+
+
 def test_the_guards_for_numbers_apply(project):
     project.sql(
         "create table t as select 1577836800::bigint + g as n from generate_series(1, 50) g"

@@ -21,8 +21,9 @@ _COUNTS = ("rows_overdue", "rows_exempt", "rows_failing")
 def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     """Count the rows that a policy should have taken. Changes nothing.
 
-    It reads the whole table in short batches, and trusts no record of any run. Without POLICY, it
-    verifies each one that is enabled. Exits with 1 if a row is overdue.
+    It reads the whole table in short batches, and takes only the cutoff from the last complete run.
+    So after you shorten `keep`, run the policy first. Without POLICY, it verifies each one that is
+    enabled. Exits with 1 if a row is overdue.
 
     \b
     Examples:

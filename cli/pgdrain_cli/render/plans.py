@@ -153,6 +153,8 @@ def _example(row: dict[str, Any]) -> str:
         return f"{key}: NULL, so it never expires"
     time = row["time"] or "no time"
     value = time if time == row["value"] else f"{row['value']} is {time}"
+    if row.get("is_kept"):
+        return f"{key}: {value}, stays although it is old"
     return f"{key}: {value}, {'before the cutoff' if row['is_old'] else 'stays'}"
 
 

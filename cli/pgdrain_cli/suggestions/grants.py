@@ -48,7 +48,7 @@ def _needs(one: Suggestion) -> Iterator[tuple[str, str, str]]:
 def notes(found: Role) -> list[str]:
     said = [
         "CREATE is for the first `apply`, which makes the schema pgdrain. pg_monitor shows "
-        "replica lag. A job needs whatever its own SQL needs."
+        "replica lag. `restore` also needs INSERT, and a job needs whatever its own SQL needs."
     ]
     if not found.role_exists:
         said.append(f"Give the role a password, as with psql's \\password {found.role}")

@@ -133,9 +133,11 @@ class Chooser:
         rows = sample.count(what) / max(sample.count("rows"), 1)
         pages = sum(getattr(page, what) > 0 for page in sample.pages) / max(len(sample.pages), 1)
         found = f"{rows:.1%} of its rows are {what}, on {pages:.0%} of its pages"
+        is_better = rows <= _FEW_ROWS or pages * visits <= _FEW_PAGES
         if other:
-            found = f"{other.name} leads to its expired rows, and {found}"
-        return found, rows <= _FEW_ROWS or pages * visits <= _FEW_PAGES
+            joint = "and" if is_better else "but"
+            found = f"{other.name} leads to its expired rows, {joint} {found}"
+        return found, is_better
 
     def _serves_the_filters(self, other: Other) -> bool:
         """Whether Postgres would read the expired rows in order from this index."""

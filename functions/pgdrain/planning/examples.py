@@ -1,6 +1,7 @@
 """A few rows with the time that the policy reads in each, so that a wrong unit is seen early."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from pgdrain.tables.table import Table
 
 _ROWS = 5
 _SECONDS_FOR_EACH = 1
+_SECONDS_FOR_FILTERS = 0.2
 
 
 class Example(NamedTuple):
@@ -25,6 +27,7 @@ class Example(NamedTuple):
     time: str | None = None  # None if the value is NULL, or a number that is no time
     is_old: bool = False
     error: str | None = None
+    is_kept: bool = False  # although it is old, by `where`, `keep_last` or an exemption
 
 
 class _Place(NamedTuple):
@@ -52,7 +55,15 @@ def take(tx: Transaction, policy: Policy, table: Table, key: Columns) -> Iterato
             yield Example(named, error=brief(error))
             continue
         if row:
-            yield Example(named, row.value, row.value and _time(policy, row.value), row.is_old)
+            shown = row.value and _time(policy, row.value)
+            is_kept = row.is_old and _is_kept(tx, table, places[n].ctid)
+            yield Example(named, row.value, shown, row.is_old, is_kept=is_kept)
+
+
+def _is_kept(tx: Transaction, table: Table, ctid: str) -> bool:
+    with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS_FOR_FILTERS):
+        return not tx.run(table.select(sql.SQL(""), table.expired(at_ctids([ctid]))))
+    return False
 
 
 def _time(policy: Policy, value: str) -> str | None:
