@@ -8,6 +8,7 @@ from pgdrain.cron import Cron
 from pgdrain.errors import Refused
 from tests.policies.support import codes, notice, plan, run
 from tests.support.command import call
+from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize(
@@ -145,8 +146,11 @@ def test_the_receipt_also_gives_back_the_space_of_children(project):
         create index on parts (t_id);
         insert into parts select id, repeat('x', 100) from t, generate_series(1, 200)""")
     before = project.value("select pg_table_size('parts')")
+    # Postgres's counts arrive late, and an idle connection may send its own only when it is used.
+    live = "select pg_stat_get_live_tuples('parts'::regclass)"
+    wait_until(lambda: project.value(live) == 30_000)
     run(project, children=["parts"])
-    project.admin.execute("analyze parts")
+    wait_until(lambda: project.receipt() and project.value(live) == 10_000)
 
     disk = project.receipt()["disk"]
 
