@@ -53,6 +53,8 @@ class Code(StrEnum):
     ROW_SECURITY = auto()
     SELF_CASCADE = auto()
     NO_REPLICA_IDENTITY = auto()
+    POLICIES_CLASH = auto()
+    PUBLICATION = auto()
     PREFLIGHT_FAILED = auto()
 
     # Errors of a command

@@ -77,7 +77,9 @@ class Simulation:
         self._epoch = datetime.now(UTC)
         self.project.admin.execute("""
             create or replace function pgdrain.now() returns timestamptz language sql stable as $$
-            select coalesce(current_setting('simulated.now', true)::timestamptz, now()) $$""")
+            select coalesce(current_setting('simulated.now', true)::timestamptz, now()) $$;
+            create or replace function pgdrain.worker_now() returns timestamptz language sql stable
+            as 'select pgdrain.now()'""")
 
     def run(self, most_seconds):
         self._at(0, self._tick)

@@ -99,6 +99,8 @@ def play(project, *options):
     project.admin.execute("""
         create or replace function pgdrain.now() returns timestamptz language sql stable
         as $$ select timestamptz '2025-06-01 12:00Z' $$;
+        create or replace function pgdrain.worker_now() returns timestamptz language sql stable
+        as 'select pgdrain.now()';
         update pgdrain.cron_schedules set next_run_at = '2025-06-02Z'""")
     for line, exit_code in SESSION:
         if line == WORK:

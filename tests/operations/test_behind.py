@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from pgdrain.config import Duration, parse
-from pgdrain.config.stored import needs_version, to_stored
 from pgdrain.errors import BadConfig
 from tests.support.command import call
 from tests.support.project import POLICY
@@ -40,14 +39,9 @@ def go_to(project, moment):
     project.travel(f"{seconds} seconds")
 
 
-def test_the_key_is_stored_only_if_set_and_cannot_be_zero():
-    def read(**keys):
-        return parse({"policies": {"p": POLICY | keys}}).policies["p"]
-
-    assert ("max_behind" in to_stored(read()), needs_version(read())) == (False, 1)
-    assert needs_version(read(max_behind="36h")) == 6
+def test_the_key_cannot_be_zero():
     with pytest.raises(BadConfig, match="max_behind: is zero"):
-        read(max_behind="0 days")
+        parse({"policies": {"p": POLICY | {"max_behind": "0 days"}}})
 
 
 def test_the_defaults_are_those_in_the_runbook(project):

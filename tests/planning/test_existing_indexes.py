@@ -91,7 +91,6 @@ def test_a_run_goes_on_by_pages_if_such_an_index_is_dropped(project):
     fill(project, "(tenant, at)")
     project.policy()
     project.do("start", name="p")
-    assert project.value("select needs_version from pgdrain.runs") == 3
     project.sql("drop index the_index")
 
     receipt = project.run()

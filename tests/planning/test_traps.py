@@ -1,7 +1,5 @@
 """What `plan` warns of although nothing would fail, and the receipt's way to free the space."""
 
-import tomllib
-
 import pytest
 
 from pgdrain.cron import Cron
@@ -32,27 +30,30 @@ def test_a_time_that_is_never_set(project, kind, value, keys):
 @pytest.mark.parametrize(
     ("kind", "value", "shown"),
     [
-        ("timestamptz", "0001-01-01 00:00+09", "0001-01-01"),
+        ("timestamptz", "0001-01-01 00:00+09", "0001-12-31 BC"),
         ("timestamp", "1970-01-01", "1970-01-01"),
-        ("timestamptz", "1969-12-31 19:00Z", "1970-01-01"),
+        ("timestamptz", "1969-12-31 19:00Z", "1969-12-31"),
         ("date", "1753-01-01", "1753-01-01"),
-        ("date", "-infinity", "-infinity"),
+        ("date", "1970-01-02", "1970-01-02"),
     ],
 )
-def test_a_time_that_stands_for_never_gets_a_where_that_keeps_it(project, kind, value, shown):
+@pytest.mark.parametrize("walk", ["pages", "expiry"])
+def test_a_time_that_stands_for_never_stays_unless_it_is_to_expire(
+    project, kind, value, shown, walk
+):
     project.sql(f"""
-        create table t (id int, "At" {kind});
-        insert into t values (1, '{value}'), (2, '2020-01-01'), (3, '2020-01-01')""")
-    keys = {"column": "At", "where": "id = 1 or id = 2 -- not 3"}
+        create table t (id int, "At" {kind}); create index on t ("At");
+        insert into t values (1, '{value}'), (2, '1970-01-03'), (3, '1969-12-30'),
+                             (4, '-infinity')""")
+    keys = {"column": "At", "walk": walk}
 
-    found = notice(plan(project, **keys), "placeholder_time")
-    assert f"is {shown}," in found["text"]
-    assert f"{found['config']}\n" in call(project, "plan").stdout
-    keys |= tomllib.loads(found["config"])
-
-    assert "placeholder_time" not in codes(plan(project, **keys))
+    assert f"is {shown}," in notice(plan(project, **keys), "placeholder_time")["text"]
     run(project, **keys)
-    assert project.rows("select id from t") == [(1,), (3,)]
+    assert project.rows("select id from t") == [(1,)]
+
+    assert "placeholder_time" not in codes(plan(project, **keys, placeholder_times="expire"))
+    run(project, **keys, placeholder_times="expire")
+    assert project.rows("select id from t") == []
 
 
 def test_a_placeholder_in_a_small_default_partition_is_seen_and_a_real_date_is_not(project):

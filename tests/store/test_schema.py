@@ -26,12 +26,9 @@ def test_racing_applies_run_each_migration_once(project):
     assert applied == list(range(1, schema.VERSION + 1))
 
 
-def test_a_newer_schema_is_used_if_it_allows_and_refused_by_name_if_not(project):
+def test_a_newer_schema_is_refused_by_name(project):
     project.apply()
     project.sql("insert into pgdrain.migrations (version) values (99)")
-    assert project.do("status")["policies"] == []
-
-    project.sql("update pgdrain.migrations set needs_version = 99 where version = 99")
 
     for action in (project.apply, project.tick, lambda: project.do("status")):
         with pytest.raises(Refused, match=r"version 99.*Upgrade pgdrain"):

@@ -114,13 +114,15 @@ class Project:
         return self.receipt(run_id)
 
     def travel(self, interval):
-        """Moves the control tables' clock on. now() in the test's own SQL stays where it is."""
+        """Moves both of pgdrain's clocks on. now() in the test's own SQL stays where it is."""
         self.admin.execute("create table if not exists pgdrain.travelled (by interval)")
         self.admin.execute("insert into pgdrain.travelled values (%s)", [interval])
         total = self.value("select sum(by)::text from pgdrain.travelled")
         self.admin.execute(f"""
             create or replace function pgdrain.now() returns timestamptz language sql stable
-            as $$ select pg_catalog.statement_timestamp() + interval '{total}' $$""")
+            as $$ select pg_catalog.statement_timestamp() + interval '{total}' $$;
+            create or replace function pgdrain.worker_now() returns timestamptz language sql stable
+            as 'select pgdrain.now()'""")
 
     def spawn(self, *arguments, env=None, **options):
         """The real command in a process of its own, which is killed when the test ends."""

@@ -18,14 +18,6 @@ from pgdrain.errors import Refused
 
 MAX_PAYLOAD_BYTES = 65_536  # The constraint payload_is_at_most_64_kib says the same.
 MAX_PAYLOAD_DEPTH = 32
-# Each key that the first release did not have, with the CODE_VERSION that brought it. Such a key is
-# stored only where it differs from its default, so that older code can run what does not use it.
-KEYS_ADDED_IN: dict[str, int] = {
-    **dict.fromkeys(("pace", "window"), 3),
-    **dict.fromkeys(("children", "unlink", "split_families"), 4),
-    **dict.fromkeys(("archive", "max_spool"), 5),
-    **dict.fromkeys(("expression", "keep_last", "per", "scrub", "schemas", "max_behind"), 6),
-}
 MAX_RELATED = 100  # entries in each of `children`, `unlink`, `scrub` and `schemas`
 MAX_PER = 4  # The SQL doubles in length with each of these columns that can be NULL.
 
@@ -76,12 +68,14 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     schemas: Text | tuple[Text, ...] | None = None
     column_timezone: str = "UTC"
     column_unit: Literal["s", "ms", "us", "ns"] | None = None
+    placeholder_times: Literal["keep", "expire"] = "keep"
     where: str | None = None
     keep_last: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     per: tuple[Text, ...] = ()
     scrub: tuple[Text | Constant, ...] | None = None
     children: tuple[Text | Child, ...] = ()
     unlink: tuple[Text, ...] = ()
+    allow_shared: tuple[Text, ...] = ()
     split_families: bool = False
     archive: str | None = None
     allow_self_cascade: bool = False
@@ -116,7 +110,7 @@ class Policy(Scheduled, frozen=True, kw_only=True):
             value = getattr(self, key)
             if value == () or (isinstance(value, str) and not value.strip()):
                 yield key, f"is empty. {cure}"
-        for key in ("children", "unlink", "scrub", "schemas", "per"):
+        for key in ("children", "unlink", "allow_shared", "scrub", "schemas", "per"):
             entries, most = getattr(self, key), MAX_PER if key == "per" else MAX_RELATED
             if isinstance(entries, tuple) and len(entries) > most:
                 yield key, f"has {len(entries):,} entries, and the limit is {most}."
@@ -163,7 +157,7 @@ KEYS_THAT_KEEP_THE_LAG = {
     *Scheduled.__struct_fields__,
     *("keep", "walk", "partitions", "batch_rows", "max_rows_per_second", "max_blocked_rows"),
     *("hold_above", "allow_self_cascade", "pace", "window", "split_families", "archive"),
-    "max_behind",
+    *("max_behind", "allow_shared"),
 }
 
 
@@ -200,6 +194,7 @@ class Limits(Section, frozen=True):
     statement_timeout: Duration = Duration("2 seconds")
     lease: Duration = Duration("30 seconds")
     history: Duration = Duration("90 days")
+    allow_publications: tuple[Text, ...] = ()
 
     def faults(self) -> Iterator[tuple[str, str]]:
         if not 0.2 <= self.statement_timeout.seconds <= 20:
@@ -243,10 +238,10 @@ class Config(msgspec.Struct, frozen=True):
 
 
 def to_json(section: Section) -> dict[str, Any]:
+    """A policy leaves out the keys that it does not use, so that SQL can ask whether it has one."""
     plain: dict[str, Any] = json.loads(msgspec.json.encode(section, enc_hook=str))
-    for field in msgspec.structs.fields(section):
-        if field.name in KEYS_ADDED_IN and getattr(section, field.name) == field.default:
-            del plain[field.name]
+    if isinstance(section, Policy):
+        return {key: value for key, value in plain.items() if value not in (None, [])}
     return plain
 
 

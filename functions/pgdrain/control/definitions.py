@@ -15,7 +15,6 @@ class Definition(NamedTuple):
     search_path: str
     approved: bool
     applied_at: datetime
-    needs_version: int
 
 
 class WithSchedule(NamedTuple):
@@ -23,7 +22,6 @@ class WithSchedule(NamedTuple):
     kind: Kind
     spec: Json
     enabled: bool
-    needs_version: int
     drained_to: datetime | None
     cron_expression: str | None
     is_active: bool | None
@@ -43,13 +41,7 @@ def with_schedules(tx: Transaction) -> list[WithSchedule]: ...
 def matches(tx: Transaction, name: str, spec: Json) -> bool: ...
 @query
 def put(
-    tx: Transaction,
-    name: str,
-    kind: Kind,
-    spec: Json,
-    search_path: str,
-    needs_version: int,
-    same_rows: bool,
+    tx: Transaction, name: str, kind: Kind, spec: Json, search_path: str, same_rows: bool
 ) -> None: ...
 @query
 def remove(tx: Transaction, name: str) -> None: ...

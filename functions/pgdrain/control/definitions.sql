@@ -15,21 +15,18 @@ left join pgdrain.cron_schedules s on s.id = d.name and s.from_config
 order by d.kind desc, d.name
 
 -- name: listing
--- A deploy reads this before it has migrated, when the column needs_version may be missing.
-select name, kind, spec, enabled, search_path, approved, applied_at,
-       coalesce((to_jsonb(d) -> 'needs_version')::int, 1) as needs_version
-from pgdrain.definitions d
+select * from pgdrain.definitions
 
 -- name: matches
 select from pgdrain.definitions where name = %(name)s and spec = %(spec)s
 
 -- name: put
 -- drained_to holds for as long as the policy picks its rows in the same way.
-insert into pgdrain.definitions as d (name, kind, spec, search_path, needs_version)
-values (%(name)s, %(kind)s, %(spec)s, %(search_path)s, %(needs_version)s)
+insert into pgdrain.definitions as d (name, kind, spec, search_path)
+values (%(name)s, %(kind)s, %(spec)s, %(search_path)s)
 on conflict (name) do update
 set kind = excluded.kind, spec = excluded.spec, search_path = excluded.search_path,
-    needs_version = excluded.needs_version, approved = false, applied_at = pgdrain.now(),
+    approved = false, applied_at = pgdrain.now(),
     drained_to = case when %(same_rows)s then d.drained_to end
 
 -- name: remove

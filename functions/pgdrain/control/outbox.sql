@@ -42,7 +42,6 @@ where id in (select g.id from pgdrain.runs r join pgdrain.ranges g on g.run_id =
              for no key update of g skip locked)
 
 -- name: unrequested_plans
--- No range has the id 0, so an older worker takes such a message for a stale one and drops it.
 select 0 as range_id, r.id as run_id, 0 as publication, r.name as policy,
        case when isfinite(r.cutoff) then r.cutoff end as cutoff,
        least(greatest(r.deadline_at, 'epoch'), '9999-01-01') as deadline,

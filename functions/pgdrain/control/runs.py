@@ -27,7 +27,6 @@ class Run(NamedTuple):
     estimated_rows: int | None
     in_line: bool  # it waits for earlier runs of its lane
     needs_person: bool
-    needs_version: int
     waiting_on: str | None
     held_back_by: int | None  # the run for whose sweep it waits
     opens_at: datetime | None  # set once it has waited for its window
@@ -44,8 +43,8 @@ class Run(NamedTuple):
     now: datetime
 
     def sets(self, key: str) -> bool:
-        """Whether the frozen spec has this key, even if the spec is too damaged to parse."""
-        return isinstance(self.spec, dict) and key in self.spec
+        """Whether the frozen spec uses this key, even if the spec is too damaged to parse."""
+        return isinstance(self.spec, dict) and bool(self.spec.get(key))
 
 
 class Skipped(NamedTuple):
@@ -129,8 +128,6 @@ def dismiss_all(tx: Transaction, name: str) -> None: ...
 def attend(tx: Transaction, id: int) -> None: ...
 @query
 def leave(tx: Transaction, id: int) -> None: ...
-@query
-def require_version(tx: Transaction, id: int, version: int) -> None: ...
 @query
 def discard(tx: Transaction, id: int) -> bool:
     """For a run that has done nothing. One whose archive has been opened stays."""

@@ -117,12 +117,9 @@ where exists (select from runs where slot is not null)
 -- name: unsettled
 select id, name, kind from pgdrain.runs r
 where not is_over and state in ('running', 'draining') and planned_at is not null
-  and id = coalesce(%(run_id)s, id) and needs_version <= pgdrain.code_version()
+  and id = coalesce(%(run_id)s, id)
   and not exists (select from pgdrain.ranges
                   where run_id = r.id and state in ('pending', 'queued', 'leased'))
-
--- name: require_version
-update pgdrain.runs set needs_version = %(version)s where id = %(id)s and needs_version < %(version)s
 
 -- name: discard
 delete from pgdrain.runs where id = %(id)s

@@ -1,7 +1,6 @@
 -- name: due
 select id, type from pgdrain.cron_schedules
 where is_active and error is null and coalesce(next_run_at, '-infinity') <= pgdrain.now()
-  and type not in (select name from pgdrain.definitions where needs_version > pgdrain.code_version())
 order by coalesce(next_run_at, '-infinity')
 limit %(most)s
 
@@ -14,7 +13,6 @@ select id, type, from_config, cron_expression, timezone, pgdrain.now() as now,
 from pgdrain.cron_schedules s
 where id = %(id)s and type = %(type)s and is_active and error is null
   and coalesce(next_run_at, '-infinity') <= pgdrain.now()
-  and type not in (select name from pgdrain.definitions where needs_version > pgdrain.code_version())
 for no key update skip locked
 
 -- name: advance

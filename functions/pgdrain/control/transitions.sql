@@ -35,9 +35,9 @@ from pgdrain.definitions where name = %(name)s
 
 -- name: create_restore
 insert into pgdrain.runs (name, kind, slot, state, spec, search_path, target, estimated_rows,
-                          needs_version, planned_at, stopped_at, deadline_at)
+                          planned_at, stopped_at, deadline_at)
 select %(name)s, 'restore', pgdrain.now(), 'running', %(spec)s, %(search_path)s, %(target)s,
-       %(estimated_rows)s, pgdrain.code_version(), pgdrain.now(),
+       %(estimated_rows)s, pgdrain.now(),
        case when paused_at is not null then pgdrain.now() end,
        pgdrain.now() + pgdrain.duration(%(spec)s, 'deadline')
 from pgdrain.settings

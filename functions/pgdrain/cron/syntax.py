@@ -58,10 +58,6 @@ def for_croniter(expression: str) -> str:
         raise BadSchedule(f'"{expression}" is not a cron expression: {fault}') from None
 
 
-def names_the_last_day(expression: str) -> bool:
-    return "l" in re.split(r"[\s,]", expression.lower())
-
-
 def _split(text: str) -> list[str]:
     words = text.split()
     if len(words) in (2, 6, 7) and any(map(_ZONE.fullmatch, (words[0], words[-1]))):

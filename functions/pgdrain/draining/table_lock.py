@@ -88,7 +88,7 @@ def _family_locks(table: Table) -> str | None:
     read += exempt.links_read(family)
     listed = family.with_effect(Effect.DELETED)
     acts_unseen = family.with_effect(Effect.CASCADED, Effect.REWRITTEN)
-    if not (listed or read or (acts_unseen and table.target.may_read_other_rows)):
+    if not (listed or read or (acts_unseen and table.predicate.may_read_other_rows)):
         return None
     parent = joins.quoted(table.target.schema, table.target.name)
     own = f"ONLY {table.name.as_string()}" if table.bounds is None else parent

@@ -5,7 +5,7 @@ from typing import Any
 
 from pgdrain.config import Config, JobSpec, Policy, to_json
 from pgdrain.config.models import KEYS_THAT_KEEP_THE_LAG
-from pgdrain.config.stored import CODE_VERSION, Unreadable, needs_version, stored_spec, to_stored
+from pgdrain.config.stored import Unreadable, stored_spec
 from pgdrain.control import definitions, exemptions, runs, schedules, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import Kind
@@ -71,16 +71,13 @@ def _settle(db: Database) -> None:
 
 
 def readable(definition: Definition) -> Spec | None:
-    """After a rollback, a spec may hold what only a newer pgdrain knows."""
     with suppress(Unreadable):
-        if definition.needs_version <= CODE_VERSION:
-            return stored_spec(definition.kind, definition.spec)
+        return stored_spec(definition.kind, definition.spec)
     return None
 
 
 def is_same(tx: Transaction, old: Definition, spec: Spec, path: str) -> bool:
-    # The control tables add a space to the search path of a definition that needs newer code.
-    if old.search_path.rstrip() != path or not (stored := readable(old)):
+    if old.search_path != path or not (stored := readable(old)):
         return False
     if isinstance(spec, Policy):
         return stored == spec
@@ -89,7 +86,7 @@ def is_same(tx: Transaction, old: Definition, spec: Spec, path: str) -> bool:
 
 
 def _as_stored(policies: dict[str, Policy]) -> dict[str, Json]:
-    return {name: to_stored(policy) for name, policy in policies.items()}
+    return {name: to_json(policy) for name, policy in policies.items()}
 
 
 def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Spec]:
@@ -119,21 +116,21 @@ def _preflight(db: Database, policies: dict[str, Policy], path: str) -> list[Not
 def _put(tx: Transaction, name: str, spec: Spec, path: str, old: Definition | None) -> list[int]:
     """Returns the runs that the change cancels."""
     kind: Kind = "policy" if isinstance(spec, Policy) else "job"
-    before = old.spec if old and isinstance(old.spec, dict) else {}
-    same_path = old is not None and old.search_path.rstrip() == path
-    same_rows = same_path and _picks(before) == _picks(to_stored(spec))
-    definitions.put(tx, name, kind, to_stored(spec), path, needs_version(spec), same_rows)
+    before = readable(old) if old else None
+    same_rows = old is not None and old.search_path == path and _picks(before) == _picks(spec)
+    definitions.put(tx, name, kind, to_json(spec), path, same_rows)
     if not spec.enabled:
         return _retire(tx, name, "It was disabled in the config.")
     if old and old.kind == kind == "job":
         runs.follow_job(tx, name, to_json(spec), path)
-        new_zone = before.get("timezone") != spec.timezone
+        new_zone = before is None or before.timezone != spec.timezone
         schedules.restart_applications(tx, name, enabled_again=not old.enabled, new_zone=new_zone)
         return []
     return states.cancel_all(tx, name, "Its policy was changed.")
 
 
-def _picks(stored: dict[str, Any]) -> dict[str, Any]:
+def _picks(spec: Spec | None) -> dict[str, Any]:
+    stored = to_json(spec) if spec else {}
     return {key: value for key, value in stored.items() if key not in KEYS_THAT_KEEP_THE_LAG}
 
 

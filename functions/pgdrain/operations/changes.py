@@ -61,8 +61,8 @@ def _differences(old: Definition, new: Spec, path: str) -> dict[str, Keys]:
     """Empty if the applied one cannot be read, or is of the other kind."""
     before = readable(old)
     found = _compared(before, new) if before and type(before) is type(new) else {}
-    if old.search_path.rstrip() != path:
-        found["search_path"] = {"applied": old.search_path.rstrip(), "file": path}
+    if old.search_path != path:
+        found["search_path"] = {"applied": old.search_path, "file": path}
     return found
 
 

@@ -16,9 +16,8 @@ from pgdrain.operations import exemption_reach as reach
 from pgdrain.operations.control import wait_for_batches
 from pgdrain.operations.lookup import control_tables, instant
 from pgdrain.operations.plan import session_search_path
-from pgdrain.planning import names
 from pgdrain.store import Database, Transaction, brief, schema
-from pgdrain.tables import catalog
+from pgdrain.tables import catalog, names
 from pgdrain.tables.family import exempt
 from pgdrain.tables.target import cast
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from pgdrain.config.stored import CODE_VERSION, Unreadable, stored_plan, stored_restore
+from pgdrain.config.stored import Unreadable, stored_plan, stored_restore
 from pgdrain.control import (
     archives,
     blocked_rows,
@@ -207,8 +207,6 @@ def _its_process_died(run: Run, totals: ranges.Totals) -> bool:
 def _waiting_on(run: Run, archive: archives.Archive | None) -> str | None:
     if run.is_over:
         return None
-    if run.needs_version > CODE_VERSION:
-        return "it needs a newer pgdrain than this one"
     if run.held_back_by:
         return (
             f"run {run.held_back_by} sweeps its table, and the triggers or foreign keys that this "

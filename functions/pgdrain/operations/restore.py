@@ -21,12 +21,12 @@ from pgdrain.operations import control, exemptions, sources
 from pgdrain.operations.lookup import find_run
 from pgdrain.operations.plan import session_search_path
 from pgdrain.operations.sources import Source
-from pgdrain.planning import names
 from pgdrain.restoring.destination import CannotRestore
 from pgdrain.restoring.plan import Plan
 from pgdrain.restoring.preflight import prepare
 from pgdrain.runs import states
 from pgdrain.store import Database, Transaction, ledger, schema
+from pgdrain.tables import names
 from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.scope import search_path
 

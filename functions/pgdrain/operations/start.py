@@ -5,7 +5,7 @@ from typing import Any
 
 from pgdrain.archive import writer
 from pgdrain.config import to_json
-from pgdrain.config.stored import CODE_VERSION, NEEDS_UPGRADE, stored_policy, stored_spec
+from pgdrain.config.stored import stored_policy, stored_spec
 from pgdrain.control import history, planning, ranges, restores, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import RunState
@@ -88,8 +88,6 @@ def follow(db: Database, run_id: int) -> dict[str, Any]:
 
 def _check(definition: Definition, expected: dict[str, Any] | None, cutoff: str | None) -> None:
     name = definition.name
-    if definition.needs_version > CODE_VERSION:
-        raise Refused(f"{name}: {NEEDS_UPGRADE}", code=Code.WRONG_VERSION)
     applied = to_json(stored_spec(definition.kind, definition.spec))
     if expected and (keys := [k for k in expected | applied if expected.get(k) != applied.get(k)]):
         raise Refused(

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from pgdrain.config import Duration
-from pgdrain.config.stored import CODE_VERSION, NEEDS_UPGRADE, Unreadable, stored_spec
+from pgdrain.config.stored import Unreadable, stored_spec
 from pgdrain.control import definitions, runs, schedules
 from pgdrain.control.definitions import WithSchedule
 from pgdrain.control.settings import Settings
@@ -82,10 +82,6 @@ def _of_the_system(tx: Transaction, system: Settings, snapshot: Snapshot) -> Ite
 def _of_definitions(applied: list[WithSchedule], now: datetime) -> Iterator[Trouble]:
     for row in applied:
         subject = f"{row.kind} {row.name}"
-        if row.needs_version > CODE_VERSION:
-            cure = step(Code.WRONG_VERSION, "Or, to go back to this version", "apply")
-            yield _trouble(subject, NEEDS_UPGRADE, cure)
-            continue
         try:
             spec = stored_spec(row.kind, row.spec)
         except Unreadable as error:
@@ -227,8 +223,8 @@ def _rounded(seconds: float) -> Duration:
 def _why_behind(tx: Transaction, system: Settings, row: WithSchedule) -> tuple[str, ...]:
     """The likeliest cause, the advice, and the words of the next command."""
     name, latest = row.name, runs.latest_id(tx, row.name)
-    if row.needs_version > CODE_VERSION or not _is_readable(row):
-        return "This pgdrain cannot read it.", "Upgrade, or store it anew with", "apply"
+    if not _is_readable(row):
+        return "It cannot be read.", "To store it anew from the config", "apply"
     if system.paused_at:
         return "Everything is paused.", "To go on", "resume", "--all"
     if run_id := runs.unfinished_id(tx, name, or_stalled=True):

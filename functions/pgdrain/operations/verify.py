@@ -16,7 +16,7 @@ import psycopg
 from psycopg import sql
 
 from pgdrain.config import Policy
-from pgdrain.config.stored import CODE_VERSION, NEEDS_UPGRADE, stored_policy
+from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, history, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.errors import BadArgument, Busy, Refused
@@ -100,8 +100,6 @@ def verify(
 def _policy_of(definition: Definition) -> Policy:
     if definition.kind != "policy":
         raise BadArgument(f"{definition.name} is a job, and only a policy can be verified.")
-    if definition.needs_version > CODE_VERSION:
-        raise Refused(f"{definition.name}: {NEEDS_UPGRADE}", code=Code.WRONG_VERSION)
     return stored_policy(definition.spec)
 
 

@@ -5,9 +5,8 @@ from collections import defaultdict
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.planning import names
 from pgdrain.store import Transaction
-from pgdrain.tables import indexes, shapes
+from pgdrain.tables import indexes, names, shapes
 from pgdrain.tables.catalog import FoundTable, Index, Member
 from pgdrain.tables.family.graph import Effect, Family
 from pgdrain.tables.target import Grouping, Newest, Target

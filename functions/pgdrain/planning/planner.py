@@ -111,7 +111,7 @@ class _Planner:
                     found.examples += examples.take(tx, policy, table, plans[-1].plan.key)
             for oid in _with_ancient_times(checked.tree, walked):
                 table = locate(tx, predicate, oid)
-                if table and (warnings := list(traps.placeholders(tx, policy, table))):
+                if table and (warnings := list(traps.placeholders(tx, table))):
                     found.warnings += warnings
                     break
             found.warnings += traps.in_the_catalog(tx, checked.target, family.going)

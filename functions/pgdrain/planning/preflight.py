@@ -12,10 +12,10 @@ from pgdrain.control import exemptions
 from pgdrain.control.exemptions import InForce
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.planning import names, newest, partitions, references, related, scrubbing, times
+from pgdrain.planning import newest, partitions, references, related, scrubbing, times
 from pgdrain.planning.boundary import boundary
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, expressions, relations
+from pgdrain.tables import catalog, expressions, names, relations
 from pgdrain.tables.family import checks, exempt, loading
 from pgdrain.tables.family.graph import Family
 from pgdrain.tables.predicate import Predicate, filter_keys
@@ -61,7 +61,6 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         bound=bound.bound,
         bound_type=bound.type,
         floor=bound.floor,
-        where=policy.where,
         allow_self_cascade=policy.allow_self_cascade,
         moves_rows=False,
         children=related.children(tx, policy, table, oids),
@@ -69,6 +68,8 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         archive=policy.archive,
         expression=policy.expression,
         scrub=scrubbing.columns(tx, policy, table, oids),
+        expires_placeholders=policy.placeholder_times == "expire",
+        is_one_of_many=bool(policy.schemas),
     )
     family = _checked_family(tx, target, oids)
     reach = references.follow(tx, target, family, oids)

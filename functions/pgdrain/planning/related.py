@@ -8,9 +8,8 @@ from psycopg import sql
 from pgdrain.config.models import Child, Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain.planning import names
 from pgdrain.store import Transaction
-from pgdrain.tables import conditions
+from pgdrain.tables import conditions, names
 from pgdrain.tables.catalog import FoundTable, find_table
 from pgdrain.tables.family import catalog, joins
 from pgdrain.tables.family.graph import Family, Link

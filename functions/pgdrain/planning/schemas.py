@@ -6,11 +6,11 @@ from collections.abc import Container, Iterator
 from pgdrain.config import Policy
 from pgdrain.errors import Busy, Refused
 from pgdrain.notices import Code
-from pgdrain.planning import names, planner
+from pgdrain.planning import planner
 from pgdrain.planning.planner import Plan
 from pgdrain.planning.progress import Progress
 from pgdrain.store import Database
-from pgdrain.tables import catalog
+from pgdrain.tables import catalog, names
 from pgdrain.tables.catalog import Matched
 from pgdrain.tables.scope import Scope
 

@@ -11,9 +11,8 @@ from pgdrain.actions.scrub import update
 from pgdrain.config.models import Constant, Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.planning import names
 from pgdrain.store import Transaction, brief
-from pgdrain.tables import updates
+from pgdrain.tables import names, updates
 from pgdrain.tables.catalog import FoundTable
 from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.target import Scrubbed, Target

@@ -5,9 +5,8 @@ from typing import NamedTuple
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain.planning import names
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, conditions, expressions
+from pgdrain.tables import catalog, conditions, expressions, names
 from pgdrain.tables.catalog import FoundColumn, FoundTable
 from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.target import EXPRESSION

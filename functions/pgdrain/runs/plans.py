@@ -32,7 +32,6 @@ from pgdrain.tables.plan import Bounds, TablePlan
 from pgdrain.tables.scope import Scope
 
 log = logging.getLogger(__name__)
-_KNOWS_OTHER_INDEXES = 3  # the first CODE_VERSION that can follow `TablePlan.index`
 _TABLES_AT_ONCE = 100
 
 
@@ -108,8 +107,6 @@ def save_tables(
 ) -> None:
     """Adds the tables' plans and ranges, unless another worker has just done the same."""
     table_plans.add(tx, run_id, tables, replaces)
-    if any(plan.index for plan, _ in tables):
-        runs.require_version(tx, run_id, _KNOWS_OTHER_INDEXES)
 
 
 def _fail(db: Database, run_id: int, reason: Notice) -> None:

@@ -4,19 +4,20 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pgdrain.config.stored import CODE_VERSION
 from pgdrain.errors import BadConnection, Refused, Unreachable
 from pgdrain.notices import Code
 from pgdrain.store.transaction import Transaction, set_local
+from pgdrain.store.versions import VERSION
 
 # All are local to the transaction, so a pooler may hand the connection to anyone in between.
 _SETTINGS = {
-    "pgdrain.code_version": str(CODE_VERSION),
+    "pgdrain.code_version": str(VERSION),
     "search_path": "pg_catalog",
     "timezone": "'UTC'",
     "datestyle": "'ISO, YMD'",
@@ -126,7 +127,8 @@ class Database:
 
 
 def _chosen(settings: dict[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in (_SETTINGS | settings).items() if value is not None}
+    every = {**_SETTINGS, "pgdrain.worker_now": f"'{datetime.now(UTC).isoformat()}'", **settings}
+    return {name: value for name, value in every.items() if value is not None}
 
 
 def brief(error: psycopg.Error) -> str:

@@ -13,11 +13,6 @@ class Found(NamedTuple):
     role: str
 
 
-class Versions(NamedTuple):
-    version: int
-    needs_version: int
-
-
 @query
 def lock(tx: Transaction, key: int) -> None: ...
 @query
@@ -29,4 +24,12 @@ def create(tx: Transaction) -> None: ...
 @query
 def record(tx: Transaction, version: int) -> None: ...
 @query
-def newest(tx: Transaction) -> Versions: ...
+def newest(tx: Transaction) -> int: ...
+@query
+def lock_out_workers(tx: Transaction) -> None:
+    """Waits for the batches in flight, and lets no other begin until `tx` ends."""
+
+
+@query
+def take_leases(tx: Transaction) -> None:
+    """Of every range, plan and archive. This costs no attempt."""

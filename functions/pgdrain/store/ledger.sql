@@ -11,7 +11,7 @@ select exists (select from pg_namespace where nspname = 'pgdrain') as has_schema
 create schema pgdrain
 
 -- name: create
--- A migration that older code cannot live with raises needs_version in its own row.
+-- needs_version is the oldest code that may work on the schema. Every release obeys it.
 create table pgdrain.migrations (
     version       integer primary key,
     needs_version integer not null default 1,
@@ -19,8 +19,22 @@ create table pgdrain.migrations (
 )
 
 -- name: record
-insert into pgdrain.migrations (version) values (%(version)s)
+insert into pgdrain.migrations (version, needs_version) values (%(version)s, %(version)s)
 
 -- name: newest
-select coalesce(max(version), 0) as version, coalesce(max(needs_version), 0) as needs_version
-from pgdrain.migrations
+select coalesce(max(version), 0) as version from pgdrain.migrations
+
+-- name: lock_out_workers
+-- A batch locks its range before anything else, so this comes before the migration's other locks.
+lock table pgdrain.ranges in access exclusive mode
+
+-- name: take_leases
+with ranges as (
+    update pgdrain.ranges set state = 'pending', token = token + 1, lease_expires_at = null
+    where state = 'leased'
+), plans as (
+    update pgdrain.runs
+    set planner_token = planner_token + 1, planner_expires_at = null, plan_requested_at = null
+    where planner_expires_at is not null
+)
+update pgdrain.archives set token = token + 1, writing_until = null where writing_until is not null

@@ -10,19 +10,15 @@ from pgdrain.notices import Code
 from pgdrain.store import ledger
 from pgdrain.store.database import brief
 from pgdrain.store.transaction import Transaction
+from pgdrain.store.versions import MIGRATIONS, VERSION
 
-# Listed by name, so that a stray file in migrations/ is never taken for one.
-MIGRATIONS = (
-    "0001_control_tables.sql",
-    "0002_guards_and_planning.sql",
-    "0003_pace.sql",
-    "0004_families_and_exemptions.sql",
-    "0005_archives.sql",
-    "0006_schemas.sql",
-    "0007_history.sql",
-)
-VERSION = len(MIGRATIONS)
 _LOCK = int.from_bytes(b"pgdrain")
+
+
+class TooOld(Refused):
+    """The control schema is newer than this code, which therefore does no work on it."""
+
+    code = Code.WRONG_VERSION
 
 
 def migrate(tx: Transaction) -> list[int]:
@@ -35,10 +31,14 @@ def migrate(tx: Transaction) -> list[int]:
         if not found.has_ledger:
             ledger.create(tx)
         missing = list(range(_version(tx) + 1, VERSION + 1))
+        if missing and found.has_ledger:
+            ledger.lock_out_workers(tx)
         for version in missing:
             ledger.record(tx, version)
             file = files("pgdrain.store").joinpath("migrations", MIGRATIONS[version - 1])
             tx.run(sql.SQL(file.read_text(encoding="utf-8")))
+        if missing:
+            ledger.take_leases(tx)
     except psycopg.errors.InsufficientPrivilege as error:
         raise Refused(
             f"Cannot set up the schema pgdrain: {brief(error)} Connect as the role that owns it "
@@ -74,11 +74,9 @@ def require(tx: Transaction) -> None:
 
 
 def _version(tx: Transaction) -> int:
-    newest = ledger.newest(tx)
-    if newest.needs_version > VERSION:
-        raise Refused(
-            f"The control schema is at version {newest.version}, which this pgdrain "
-            f"(schema version {VERSION}) cannot use. Upgrade pgdrain.",
-            code=Code.WRONG_VERSION,
+    if (version := ledger.newest(tx)) > VERSION:
+        raise TooOld(
+            f"The control schema is at version {version}, which this pgdrain "
+            f"(schema version {VERSION}) cannot use. Upgrade pgdrain."
         )
-    return newest.version
+    return version

@@ -7,6 +7,7 @@ from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.tables.filters import FILTERS, Candidates, Filter
+from pgdrain.tables.filters.where import Where
 from pgdrain.tables.target import Target
 
 
@@ -28,6 +29,12 @@ class Predicate:
     @classmethod
     def of(cls, policy: Policy, target: Target) -> Self:
         return cls(target, filters_of(policy))
+
+    @property
+    def may_read_other_rows(self) -> bool:
+        """A subquery needs parentheses, and so does a function that has one."""
+        conditions = [one.text for one in self.filters if isinstance(one, Where)]
+        return "(" in f"{self.target.expression}{''.join(conditions)}"
 
     def old(self) -> sql.Composed:
         """IS TRUE hides the expiry column's index, so that Postgres follows the walk's own path."""

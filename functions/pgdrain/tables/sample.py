@@ -11,7 +11,7 @@ import psycopg
 from psycopg import sql
 
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog
+from pgdrain.tables import catalog, placeholders
 from pgdrain.tables.keys import at_ctids
 from pgdrain.tables.table import Table
 from pgdrain.tables.target import Target, cast
@@ -154,7 +154,7 @@ ON_PAGE = sql.SQL("ctid >= pgdrain_lo AND ctid < pgdrain_hi")
 
 
 def is_ancient(target: Target) -> sql.Composed:
-    return sql.SQL("({} < '1970-01-03') IS TRUE").format(target.time)
+    return sql.SQL("({} < {}) IS TRUE").format(target.time, placeholders.ALL_BEFORE)
 
 
 def spread(total: int, most: int) -> list[int]:

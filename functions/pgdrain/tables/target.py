@@ -3,6 +3,8 @@
 import msgspec
 from psycopg import sql
 
+from pgdrain.tables import placeholders
+
 EXPRESSION = ""  # No column has this name, so it can stand for the policy's `expression`.
 
 
@@ -13,6 +15,7 @@ class Listed(msgspec.Struct, frozen=True):
     label: str
     on: str | None = None
     parent: int | None = None  # the listed table that `on` joins it to, if not the policy's
+    may_be_shared: bool = False  # It is in `allow_shared`.
 
 
 class Unlinked(msgspec.Struct, frozen=True):
@@ -62,7 +65,6 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     bound: str  # the cutoff, as a value that the column can be compared with
     bound_type: str
     floor: str | None  # for numbers: smaller ones are not times
-    where: str | None  # Older workers apply this. This code applies the policy's, as a filter.
     allow_self_cascade: bool
     moves_rows: bool  # deleting one row may update others, which changes their ctid
     children: tuple[Listed, ...] = ()
@@ -71,6 +73,8 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     expression: str | None = None
     newest: Newest | None = None
     scrub: tuple[Scrubbed, ...] = ()
+    expires_placeholders: bool = False
+    is_one_of_many: bool = False  # Its policy has `schemas`.
 
     def qualified(self, column: str) -> sql.Identifier | sql.SQL:
         if column == EXPRESSION and self.expression:
@@ -91,11 +95,6 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     def verb(self) -> str:
         return "scrub" if self.scrub else "delete"
 
-    @property
-    def may_read_other_rows(self) -> bool:
-        """A subquery needs parentheses, and so does a function that has one."""
-        return "(" in f"{self.expression}{self.where}"
-
     def has_time(self) -> sql.Composed:
         if self.floor is None:
             return sql.SQL("{} IS NOT NULL").format(self.time)
@@ -104,9 +103,11 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     def old(self) -> sql.Composed:
         """The rows from before the cutoff, in a form that an index can serve."""
         before = sql.SQL("{} < {}").format(self.time, cast(self.bound, self.bound_type))
-        return (
-            before if self.floor is None else sql.SQL("{} AND {}").format(self.has_time(), before)
-        )
+        if self.floor is not None:
+            return sql.SQL("{} AND {}").format(self.has_time(), before)
+        if self.expires_placeholders:
+            return before
+        return sql.SQL("{} AND NOT {}").format(before, placeholders.is_one(self.time))
 
 
 def enclosed(text: str) -> str:

@@ -34,7 +34,7 @@ _SECONDS_FOR_ONE_TABLE = 20  # Planning begins a table only with this much time 
 _SECONDS_FOR_AN_ARCHIVE = 60
 _DISCONNECTED = Wait("the connection was lost", seconds=0.2)
 _UNREADABLE_LIMITS = Wait(
-    "the stored [database] section cannot be read. Upgrade, or run `pgdrain apply`",
+    "the stored [database] section cannot be read. Run `pgdrain apply`",
     seconds=5,
     is_shown=True,
     whole_run=True,

@@ -1,0 +1,17 @@
+"""The control schema's migrations. Their number is its version, and this code's."""
+
+# Listed by name, so that a stray file in migrations/ is never taken for one.
+MIGRATIONS = (
+    "0001_control_tables.sql",
+    "0002_guards_and_planning.sql",
+    "0003_pace.sql",
+    "0004_families_and_exemptions.sql",
+    "0005_archives.sql",
+    "0006_schemas.sql",
+    "0007_history.sql",
+    "0008_one_rule_for_old_code.sql",
+    "0009_holds.sql",
+    "0010_archive_owners.sql",
+    "0011_weights.sql",
+)
+VERSION = len(MIGRATIONS)

@@ -1,0 +1,21 @@
+"""Times that a program writes to mean "never" or "not yet". Numbers have a floor for that."""
+
+from psycopg import sql
+
+# The zero of Go, .NET and Python; of Windows; of SQL Server; of spreadsheets; and of Unix. Each
+# has a day on either side, because a zone may have moved it.
+_DAYS = (
+    ("0001-12-31 BC", "0001-01-02"),
+    ("1600-12-31", "1601-01-02"),
+    ("1752-12-31", "1753-01-02"),
+    ("1899-12-29", "1900-01-02"),
+    ("1969-12-31", "1970-01-02"),
+)
+_EDGES = ",".join(f"{first},{last} 00:00:00.000001" for first, last in _DAYS)
+ALL_BEFORE = "1970-01-03"
+
+
+def is_one(time: sql.Composable) -> sql.Composed:
+    """A time is a placeholder if an odd number of the edges lie at or before it."""
+    test = "({0} < {1} AND pg_catalog.width_bucket({0}::timestamp, {2}::timestamp[]) & 1 = 1)"
+    return sql.SQL(test).format(time, ALL_BEFORE, f"{{{_EDGES}}}")
