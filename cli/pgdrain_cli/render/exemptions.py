@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pgdrain_cli.render.text import count, field, moment, wrapped
+from pgdrain_cli.render.text import count, field, moment, some, wrapped
 
-_MOST_VALUES = 10
+_MOST_VALUES, _MOST_TABLES = 10, 50
 
 
 def added(result: dict[str, Any]) -> Iterator[str]:
@@ -22,11 +22,16 @@ def added(result: dict[str, Any]) -> Iterator[str]:
     if result["policies"]:
         said += f" It bears on: {', '.join(result['policies'])}."
     elif result["policies"] is not None:
-        said += (
-            " No applied policy deletes from that table. To keep the rows that refer to these, "
-            "exempt them in their own tables."
-        )
+        said += " No applied policy takes these rows, or any that belong to them."
     yield from wrapped(said)
+    for place, line in enumerate(some(list(map(_branch, result["tree"])), _MOST_TABLES)):
+        yield f"  {'' if place else 'keeps':<10}{line}"
+    if likely := [f"{one['table']}.{one['column']}" for one in result["not_reached"]]:
+        yield from field(
+            "warning",
+            f"It does not reach {', '.join(likely)}, because no foreign key or `on` leads there. "
+            "If those rows must stay too, exempt them in their own tables.",
+        )
     if result["rows"] and (values := result["unmatched"]):
         yield from field("warning", f"No row has these, so check for mistakes: {_some(values)}")
     for notice in result["notices"]:
@@ -34,11 +39,16 @@ def added(result: dict[str, Any]) -> Iterator[str]:
         yield from field("warning", said, notice["sql"])
 
 
+def _branch(one: dict[str, Any]) -> str:
+    rows = "its rows" if one["rows"] is None else count(one["rows"], "row")
+    return f"{'  ' * (one['depth'] - 1)}{rows} of {one['table']}, by {one['columns'] or '`on`'}"
+
+
 def removed(result: dict[str, Any]) -> Iterator[str]:
     if not result["removed"]:
         yield from wrapped(
-            f"The exemptions of {_column(result)} no longer cover that table. They stay in force "
-            "on the other tables that `pgdrain exempt list` shows."
+            f"The exemptions of {_column(result)} no longer cover "
+            f"{', '.join(result['no_longer_reaches'])}. They stay in force everywhere else."
         )
         return
     yield from wrapped(
@@ -66,6 +76,10 @@ def _group(one: dict[str, Any], values: list[str]) -> Iterator[str]:
     now = [_column(place) + " (gone or retyped)" * place["is_stale"] for place in one["covers"]]
     if one["in_force"] and now != [_column(one)]:
         yield from field("covers", ", ".join(now) or "nothing, because its table is gone")
+    if one["other_values"]:
+        yield from field("with", ", ".join(map(" = ".join, one["other_values"].items())))
+    if one["only"]:
+        yield from field("only", "these rows and their listed family")
     yield from field("reason", one["reason"])
     yield from field("placed", f"{moment(one['added_at'])} UTC by {one['added_by']}")
     if one["until"]:

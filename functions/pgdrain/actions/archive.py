@@ -75,7 +75,7 @@ class Archive(Delete):
         for met, limit in ((counts.total, most), (size, MOST_BYTES)):
             if met > limit:
                 batches.fail_as_too_large(tx, met, limit)
-        self.run_deferred_triggers(tx, table)
+        self.finish(tx, table)
         if new := [one.finish() for one in packed if one.rows]:
             spool.add(tx, run_id, new)
             self._spooled += sum(len(one.data) for one in new)

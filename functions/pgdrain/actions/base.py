@@ -46,10 +46,11 @@ class Action(ABC):
             counts = Counts(others.pop(OWN, 0), others)
         else:
             counts = Counts(tx.run(statement))
-        self.run_deferred_triggers(tx, table)
+        self.finish(tx, table)
         return counts
 
-    def run_deferred_triggers(self, tx: Transaction, table: Table) -> None:
+    def finish(self, tx: Transaction, table: Table) -> None:
+        """Does all that the statement has left to do before the commit."""
         if table.has_triggers:  # COMMIT would run them outside statement_timeout.
             tx.run(sql.SQL("SET CONSTRAINTS ALL IMMEDIATE"))
 

@@ -8,8 +8,10 @@ from collections import defaultdict
 
 from psycopg import sql
 
+from pgdrain.actions import refills, sharing
 from pgdrain.actions.delete import Delete
 from pgdrain.control.batches import OWN, UNLINKED
+from pgdrain.store import Transaction
 from pgdrain.tables.family import checks, joins
 from pgdrain.tables.family.graph import ROOT, Effect, Link, parents_first
 from pgdrain.tables.family.search import Closure
@@ -46,6 +48,15 @@ class DeleteFamilies(Delete):
         """A query for how many listed rows a family has, which stops counting at `most`."""
         return _Statement(table).size(condition, most)
 
+    def why_shared(self, table: Table, condition: sql.Composable) -> sql.Composed:
+        """A query for why a child of this family must stay, which gives NULL if none must."""
+        return _Statement(table).why_shared(condition)
+
+    def finish(self, tx: Transaction, table: Table) -> None:
+        super().finish(tx, table)
+        if table.family.refillable:
+            refills.delete(tx, table.family)
+
 
 class _Statement:
     def __init__(self, table: Table, returns_rows: bool = False) -> None:
@@ -57,6 +68,7 @@ class _Statement:
         self._listed = list(dict.fromkeys(one.child for one in family.with_effect(Effect.DELETED)))
         self._steps: list[tuple[str | None, str]] = []  # what each counts as, and its SQL
         self._going: dict[int, list[str]] = defaultdict(list)  # FROM items, by member
+        self._may_share = bool(sharing.links(table))
         may_skip = any(family.members[one].may_skip_delete for one in self._listed)
         # A DELETE for each link is quickest. Where that cannot do, the rows are searched first.
         self._order = None if passed or may_skip else parents_first(self._links)
@@ -88,6 +100,11 @@ class _Statement:
         count = f"SELECT count(*) FROM (SELECT {self._listed_in(found)} LIMIT {most}) met"
         return self._with(self._read(condition), [found.from_roots(_ROOTS)], count)
 
+    def why_shared(self, condition: sql.Composable) -> sql.Composed:
+        found = Closure(self._family, self._links)
+        reason = sharing.reason(self._table, f"TABLE {found.name}")
+        return self._with(self._read(condition), [found.from_roots(_ROOTS)], f"SELECT {reason}")
+
     def _read(self, condition: sql.Composable) -> sql.Composed:
         return self._table.select(sql.SQL(self._columns(ROOT)), self._table.expired(condition))
 
@@ -110,8 +127,7 @@ class _Statement:
                 self._delete(member, found.has(member), "*" if self._returns_rows else "1")
 
     def _delete(self, member: int, rows: str, returned: str) -> str:
-        label = next(one.label for one in self._table.target.children if one.oid == member)
-        source = joins.source(self._family, member)
+        label, source = self._family.members[member].label, joins.source(self._family, member)
         self._steps.append((label, f"DELETE FROM {source} WHERE {rows} RETURNING {returned}"))
         self._deleted.append((member, name := f"pgdrain_{len(self._steps)}"))
         return name
@@ -164,10 +180,26 @@ class _Statement:
                 listed = f"SELECT {self._listed_in(found)} LIMIT {most + 1}"
                 meant = f"(SELECT count(*) FROM ({listed}) met)"
                 gate = f" WHERE (SELECT pgdrain.at_most({meant}, {most}))"
-            counts = f"pgdrain.tally({counts}, {most}, {meant})"
+            counts = self._checked(f"pgdrain.tally({counts}, {most}, {meant})")
         each = f"SELECT name, count(*) AS n FROM ({rows}) changed (name){gate} GROUP BY name"
         query = f"SELECT {counts} FROM ({each}) counts"
         return self._with_rows(query) if self._returns_rows else query
+
+    def _checked(self, counts: str) -> str:
+        """Adds what needs every row that went. It comes last, so that a huge family ends early."""
+        going = [(member, rows) for member, some in self._going.items() for rows in some]
+        if self._may_share:
+            each = (
+                f"SELECT {member}::oid, tableoid, ctid FROM {rows} gone" for member, rows in going
+            )
+            counts = (
+                f"pgdrain.unless({counts}, {sharing.reason(self._table, ' UNION ALL '.join(each))})"
+            )
+        for link in self._family.refillable:
+            if self._going[link.parent]:
+                kept = refills.remember(self._family, link, self._rows(link.parent))
+                counts = f"pgdrain.unless({counts}, CASE WHEN {kept} IS NULL THEN '' END)"
+        return counts
 
     def _with_rows(self, counts: str) -> str:
         """One result for all tables, side by side. The first row has only the counts.
@@ -210,4 +242,4 @@ class _Statement:
             one.is_from_own if member == ROOT else one.child == member for one in self._unlinks
         )
         links = [*self._links, *self._unlinks]
-        return joins.columns(self._family, member, links, place=is_updated)
+        return joins.columns(self._family, member, links, place=is_updated or self._may_share)

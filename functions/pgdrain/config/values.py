@@ -24,6 +24,7 @@ _CANONICAL: dict[str, Callable[[str], str]] = {
 _LISTS = {
     "children": 'a list of tables, such as ["items", { table = "notes", on = "notes.id = t.id" }]. '
     "An entry in braces has `table`, `on` and perhaps `parent`, and no other key",
+    "allow_shared": 'a list of tables that are in `children`, such as ["follows"]',
     "unlink": 'a list of columns with their tables, such as ["customers.last_order_id"]',
     "scrub": 'a list of columns, such as ["ip", { column = "name", value = "unknown" }]. An entry '
     "in braces has `column` and `value`, and a date or JSON goes in quotes there",

@@ -9,6 +9,7 @@ from pgdrain.store import Json, Transaction, query
 
 TOO_MANY_ROWS = "PD001"  # The SQLSTATE with which a batch undoes itself. Its detail is the count.
 FAMILIES_TOO_LARGE = "PD003"
+RAISED = "P0001"  # by a trigger, or by `refuse`
 OWN, UNLINKED = "own", "unlinked"  # In a tally, every other key is the name of a listed table.
 
 
@@ -78,6 +79,16 @@ class Tried(NamedTuple):
     detail: str
 
 
+class Writes(NamedTuple):
+    """Postgres's running counts for one table. Only their growth means anything."""
+
+    oid: int
+    whole: int  # the table itself or, for a partition, the one at the top
+    deleted: int
+    updated: int
+    is_counted: bool  # False without track_counts, or if it may have been truncated
+
+
 class Version(NamedTuple):
     oid: int
     version: str | None
@@ -119,6 +130,16 @@ def standing(tx: Transaction, id: int, token: int) -> Standing | None: ...
 def try_each(tx: Transaction, act: str, keys: Json, within: float) -> list[Tried]: ...
 @query
 def fail_as_too_large(tx: Transaction, met: int, most: int) -> None: ...
+@query
+def refuse(tx: Transaction, reason: str) -> None:
+    """Fails the batch as a trigger would, so that the row which caused it is listed as blocked."""
+
+
+@query
+def writes(tx: Transaction, oids: list[int] | None) -> list[Writes]:
+    """Of these tables, or else of those that this transaction may have written."""
+
+
 @query
 def table_versions(tx: Transaction, oids: list[int]) -> list[Version]: ...
 @query

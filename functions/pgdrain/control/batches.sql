@@ -20,6 +20,17 @@ select * from pgdrain.try_each(%(act)s, %(keys)s, %(within)s)
 -- name: fail_as_too_large
 select pgdrain.at_most(%(met)s, %(most)s)
 
+-- name: refuse
+select pgdrain.unless(null, %(reason)s)
+
+-- name: writes
+select oid::bigint, coalesce(pg_partition_root(oid), oid)::oid::bigint as whole,
+       pg_stat_get_xact_tuples_deleted(oid) as deleted, pg_stat_get_xact_tuples_updated(oid) as updated,
+       current_setting('track_counts')::bool and xmin <> xid(pg_current_xact_id()) as is_counted
+from pg_catalog.pg_class
+where oid = any(coalesce(%(oids)s::oid[], (select pgdrain.written_tables())))
+  and relkind = 'r' and relpersistence <> 't' and relnamespace <> 'pgdrain'::regnamespace
+
 -- name: table_versions
 select oid::bigint, md5(pgdrain.table_version(array[oid])) as version
 from unnest(%(oids)s::oid[]) oid

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from pgdrain.store import Transaction, query
+from pgdrain.store import Json, Transaction, query
 
 
 class InForce(NamedTuple):
@@ -20,8 +20,10 @@ class InForce(NamedTuple):
     is_intact: bool  # the column is still there, with a type that reads the values in the same way
     type: str
     has_loose_collation: bool  # texts that differ may be equal
-    filter_bytes: int
+    filter_bytes: int  # 0 if it has no filter that this database can use
     equals: str  # the type's own operator
+    flows: bool  # False under `--only`
+    other_columns: dict[str, str]  # the rest of a key, as far as it is there: each name and type
 
 
 class Column(NamedTuple):
@@ -43,24 +45,14 @@ class Listed(NamedTuple):
     removed_at: datetime | None
     removal_reason: str | None
     in_force: bool
-
-
-class Placed(NamedTuple):
-    table: str
-    column: str
+    only: bool
+    other_values: dict[str, str]
 
 
 class Table(NamedTuple):
     label: str
     schema: str
     name: str
-
-
-def follow_changes(tx: Transaction) -> None:
-    """Notes the tables and names that exemptions have now, so that the next change is followed."""
-    for one in in_force(tx):
-        if one.is_intact and one.is_own:
-            note_sighting(tx, one.id, one.relid, one.label, one.column, one.number)
 
 
 def may_be_any(tx: Transaction) -> bool:
@@ -72,13 +64,18 @@ def may_be_any(tx: Transaction) -> bool:
 def was_any_placed(tx: Transaction) -> bool: ...
 @query
 def can_be_read(tx: Transaction) -> bool:
-    """False before the first `apply`, and for a role that may only `plan`."""
+    """False until `apply` has migrated, and for a role that may only `plan`."""
 
 
 @query
-def in_force(tx: Transaction) -> list[InForce]: ...
+def in_force(tx: Transaction, ids: list[int] | None = None) -> list[InForce]: ...
 @query
-def without_a_table(tx: Transaction) -> list[Placed]: ...
+def on_tables(tx: Transaction, oids: list[int]) -> list[int]:
+    """The columns that may have exempt values in these tables."""
+
+
+@query
+def raise_version(tx: Transaction) -> None: ...
 @query
 def lock(tx: Transaction) -> None:
     """Keeps out other commands that change exemptions. Batches go on."""
@@ -92,7 +89,16 @@ def columns_of(tx: Transaction, oid: int | None, label: str) -> list[Column]:
 @query
 def tables(tx: Transaction) -> list[Table]: ...
 @query
-def put_column(tx: Transaction, oid: int, label: str, name: str, number: int, type: str) -> int: ...
+def put_column(
+    tx: Transaction,
+    oid: int,
+    label: str,
+    name: str,
+    number: int,
+    type: str,
+    flows: bool,
+    other_columns: Json,
+) -> int: ...
 @query
 def note_sighting(
     tx: Transaction, id: int, oid: int, label: str, name: str, number: int
@@ -107,12 +113,18 @@ def add(
     reason: str,
     by: str,
     until: datetime | None,
+    other_values: Json,
 ) -> int:
-    """Leaves out the values that are exempt for this same reason and time already."""
+    """Leaves out the values that are exempt for this same reason and time already.
+
+    `other_values` is empty, or has the rest of the key for each value.
+    """
 
 
 @query
 def count_in_force(tx: Transaction, column_id: int) -> int: ...
+@query
+def with_outdated_filter(tx: Transaction) -> list[int]: ...
 @query
 def set_filter(tx: Transaction, column_id: int, hex: str) -> None: ...
 @query

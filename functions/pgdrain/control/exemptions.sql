@@ -3,7 +3,7 @@ select from pgdrain.exempt_columns limit 1
 
 -- name: can_be_read
 select from pg_class c join pg_namespace n on n.oid = c.relnamespace
-where (n.nspname, c.relname) = ('pgdrain', 'exempt_tables')
+where (n.nspname, c.relname) = ('pgdrain', 'exempt_ways')
   and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
 
 -- name: in_force
@@ -19,6 +19,7 @@ with places as (
                                              on (column_id, column_name) = (t.column_id, attname)
                           where attrelid = t.relid) as named) seen,
     lateral (select distinct unnest(coalesce(nullif(numbered || named, '{}'), '{0}')) as number) found
+    where %(ids)s::int[] is null or t.column_id = any(%(ids)s)
 )
 select c.id, t.relid::bigint,
        (select format('%%I.%%I', n.nspname, relname) from pg_class r
@@ -33,7 +34,11 @@ select c.id, t.relid::bigint,
        coalesce(now_type = c.type
                 or array[now_type::regtype, c.type] <@ '{int2,int4,int8}'
                 or array[now_type::regtype, c.type] <@ '{text,varchar}', false) as is_intact,
-       format_type(coalesce(now_type, c.type), -1) as type, length(c.filter) as filter_bytes,
+       format_type(coalesce(now_type, c.type), -1) as type, c.flows,
+       case when c.filter_hashes = pgdrain.hashes() then length(c.filter) else 0 end as filter_bytes,
+       (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each_text(c.other_columns)
+        join pg_attribute on (attrelid, attname) = (t.relid, key::name)
+        where pgdrain.base_type(atttypid) = to_regtype(value)) as other_columns,
        exists (select from pg_collation where oid = a.attcollation and not collisdeterministic)
            as has_loose_collation,
        coalesce((select format('OPERATOR(%%s.=)', oprnamespace::regnamespace) from pg_operator
@@ -45,11 +50,16 @@ left join pg_attribute a on (a.attrelid, a.attnum) = (t.relid, t.number) and not
 pgdrain.base_type(a.atttypid) now_type
 order by c.id, t.relid, not t.is_own, t.number
 
--- name: without_a_table
-select distinct table_label as "table", column_name as "column" from pgdrain.exempt_columns c
-where id not in (select column_id from pgdrain.exempt_tables)
-  and exists (select from pgdrain.exempt_values where column_id = c.id offset 0)
-order by 1, 2
+-- name: on_tables
+select column_id from pgdrain.exempt_sightings where relation = any(%(oids)s::oid[]::regclass[])
+union
+select column_id from pgdrain.exempt_sightings
+where table_label = any(array(select format('%%I.%%I', nspname, relname)
+                              from pg_class c join pg_namespace n on n.oid = relnamespace
+                              where c.oid = any(%(oids)s::oid[])))
+
+-- name: raise_version
+update pgdrain.exempt_version set version = version + 1
 
 -- name: lock
 lock table pgdrain.exemptions in share row exclusive mode
@@ -70,14 +80,16 @@ from pgdrain.exempt_sightings, parse_ident(table_label) part
 -- An entry is reused only if nothing has changed. One whose column is gone waits for a person.
 with known as (
     select id from pgdrain.exempt_columns c
-    where type = %(type)s::text::regtype and (
+    where (type, flows, other_columns) = (%(type)s::text::regtype, %(flows)s, %(other_columns)s) and (
         select bool_and((relation, table_oid, table_label, column_name, column_number)
                         = (%(oid)s::oid, %(oid)s::oid, %(label)s, %(name)s::text, %(number)s))
         from pgdrain.exempt_sightings where column_id = c.id)
     limit 1
 ), added as (
-    insert into pgdrain.exempt_columns (table_label, column_name, type)
-    select %(label)s, %(name)s::text, %(type)s::text::regtype where not exists (table known)
+    insert into pgdrain.exempt_columns (table_label, column_name, type, flows, other_columns, newest_table)
+    select %(label)s, %(name)s::text, %(type)s::text::regtype, %(flows)s, %(other_columns)s,
+           (select max(oid) from pg_class)
+    where not exists (table known)
     returning id
 )
 table known union all table added
@@ -92,20 +104,25 @@ delete from pgdrain.exempt_sightings
 where column_id = %(id)s and (relation = %(oid)s::oid or table_label = %(label)s)
 
 -- name: add
-insert into pgdrain.exemptions (column_id, value, reason, added_by, until)
-select %(column_id)s, value, %(reason)s, %(by)s, %(until)s
-from (select unnest(%(values)s::text[]) collate "C"
+insert into pgdrain.exemptions (column_id, value, other_values, reason, added_by, until)
+select %(column_id)s, value, others, %(reason)s, %(by)s, %(until)s
+from (select value collate "C", coalesce(others, '{}')
+      from rows from (unnest(%(values)s::text[]), jsonb_array_elements(%(other_values)s)) given (value, others)
       except
-      select value from pgdrain.exemptions
+      select value, other_values from pgdrain.exemptions
       where column_id = %(column_id)s and removed_at is null and reason = %(reason)s
-        and until is not distinct from %(until)s) new (value)
+        and until is not distinct from %(until)s) new (value, others)
 order by length(value), value
 
 -- name: count_in_force
 select count(*) from pgdrain.exempt_values where column_id = %(column_id)s
 
+-- name: with_outdated_filter
+select id from pgdrain.exempt_columns where filter_hashes is distinct from pgdrain.hashes()
+
 -- name: set_filter
-update pgdrain.exempt_columns set filter = decode(%(hex)s, 'hex') where id = %(column_id)s
+update pgdrain.exempt_columns set filter = decode(%(hex)s, 'hex'), filter_hashes = pgdrain.hashes()
+where id = %(column_id)s
 
 -- name: analyze
 analyze pgdrain.exemptions
@@ -117,7 +134,8 @@ where id in (select unnest(%(ids)s::bigint[]))
 returning reason
 
 -- name: listing
-select c.table_label as "table", c.column_name as "column", e.*, v.id is not null as in_force
+select c.table_label as "table", c.column_name as "column", e.*, v.id is not null as in_force,
+       not c.flows as "only"
 from pgdrain.exemptions e
 join pgdrain.exempt_columns c on c.id = e.column_id
 left join pgdrain.exempt_values v on v.id = e.id

@@ -1,5 +1,6 @@
 """What a restore keeps besides its run."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,11 +10,17 @@ from pgdrain.store import Json, Transaction, query
 class Placed(NamedTuple):
     id: int
     value: str
+    other_values: dict[str, str]
 
 
 def name_for(policy: str) -> str:
     """No policy or job can have this name."""
     return f"restore:{policy}"
+
+
+def as_one(key: Iterable[str]) -> str:
+    """A key's values as one text, in whatever order they come."""
+    return "\n".join(sorted(key))
 
 
 @query

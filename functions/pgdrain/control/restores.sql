@@ -24,7 +24,7 @@ where (archive, segment, relid) = (%(archive)s, %(segment)s, %(relid)s::oid)
 delete from pgdrain.restored_files where relid = %(relid)s::oid
 
 -- name: exemptions_since
-select id, value from pgdrain.exemptions where reason = %(reason)s and added_at >= %(since)s
+select id, value, other_values from pgdrain.exemptions where reason = %(reason)s and added_at >= %(since)s
 
 -- name: whole_one
 select id from pgdrain.runs

@@ -57,7 +57,7 @@ class AtOnce:
         batches = self._batches
         if not (known := batches.table_lock.known):
             return batches.attempt(lambda batch: Next.GO_ON)  # Every batch looks the table up.
-        if known.table.may_keep_rows:
+        if known.table.needs_a_look:
             return Next.BY_KEYS
         if stop := batches.throttle.before_batch(self._expected):
             return stop

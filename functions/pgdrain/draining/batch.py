@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import psycopg
@@ -17,6 +18,7 @@ from pgdrain.actions import Action, action_of
 from pgdrain.config import Limits
 from pgdrain.control import batches, claims, waits
 from pgdrain.control.batches import NOTHING, Counts, Outcome
+from pgdrain.draining.guard import Guard, MustWatchMore
 from pgdrain.draining.lease import DrainLease
 from pgdrain.draining.outcomes import Rejected, Stop
 from pgdrain.draining.sizing import BatchSize
@@ -49,6 +51,7 @@ class Batch:
     table: Table
     lease: DrainLease
     action: Action
+    guard: Guard
     expected: int
     was_waiting: bool  # `status` still shows the run's last wait
     tried: int = 0  # rows acted on, even if that is rolled back. The rate limit counts these.
@@ -61,7 +64,8 @@ class Batch:
 
     def run(self, statement: sql.Composed, most: int) -> Counts:
         self.tried = self.expected  # A statement that fails does not say how far it came.
-        counts = self.action.run(self.tx, self.table, statement, self.lease.run_id, most)
+        act = partial(self.action.run, self.tx, self.table, statement, self.lease.run_id, most)
+        counts = self.guard.around(self.tx, self.table, act)
         self.tried = counts.total
         return counts
 
@@ -186,6 +190,8 @@ class Batches:
                     tx.roll_back_at_the_end()
         except psycopg.Error as error:
             return Rejected(error, self.lease.target)
+        except MustWatchMore:
+            return _Again()
         finally:
             self.note_duration(seconds := time.monotonic() - started)
             self.throttle.after_batch(batch.tried if batch else 0, seconds)
@@ -235,7 +241,8 @@ class Batches:
             return _Again()
         if not isinstance(table, Table):
             return table
-        return Batch(tx, table, lease, self.action, expected_rows, begun.was_waiting)
+        guard = self.table_lock.known.guard if self.table_lock.known else Guard()
+        return Batch(tx, table, lease, self.action, guard, expected_rows, begun.was_waiting)
 
     def _work(
         self, batch: Batch, work: Callable[[Batch], T | Stop], started: float

@@ -39,6 +39,10 @@ _NOT_SCRUBBED = (
     "A trigger or rule kept the row from taking its new values. If it changes them, as by folding "
     "their case, give each `value` in the form that it produces."
 )
+_SOFT_DELETE = (
+    "A trigger or rule turns its delete into a change, after which the row would no longer count "
+    "as expired. Make that trigger let pgdrain's role delete."
+)
 _LOCKED = "The application holds a lock on the row, or on one that refers to it."
 _CHANGED_BY_A_TRIGGER = "27000"
 _LEAVE_IT_TO_THE_TRIGGER = (
@@ -288,11 +292,19 @@ class ByKeys:
             name, ctids = batch.table.name.as_string(), [ctid for (ctid,) in before]
             after = [[ctid] for ctid in catalog.current_ctids(batch.tx, name, ctids)]
         kept = self.expired_keys(batch, self._key.among(after))
+        if batch.action.deletes and self._has_rewritten(batch, after, kept):
+            server.refuse(batch.tx, _SOFT_DELETE)
         why = _NOT_SCRUBBED if batch.table.target.scrub else _KEPT
         if too_many := self._list_as_blocked(batch, [New(key, None, why) for key in kept]):
             return too_many
         # A rule reports its own statement's count.
         return counts._replace(own=min(counts.own, len(before) - len(kept)))
+
+    def _has_rewritten(self, batch: Batch, keys: list[Values], kept: list[Values]) -> bool:
+        """Whether this transaction has left one of the rows in a form that is no longer expired."""
+        is_ours = sql.SQL("pg_catalog.age(xmin) <= 0")
+        query = batch.table.select(self._key.as_text(), self._key.among(keys), is_ours)
+        return not {*map(tuple, batch.tx.all(Values, query))} <= {*map(tuple, kept)}
 
     def _block_slow_row(self, keys: list[Values], position: Position) -> Stop | None:
         lease, limits = self._lease, self._batches.limits

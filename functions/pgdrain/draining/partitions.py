@@ -1,6 +1,7 @@
 """Detaches or drops a partition whose every row has expired."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from functools import partial
 
 from psycopg import IntegrityError, errors, sql
 
@@ -9,19 +10,25 @@ from pgdrain.control.table_plans import STAYS_ATTACHED
 from pgdrain.draining.batch import Batch, Batches
 from pgdrain.draining.outcomes import Rejected, Stop
 from pgdrain.draining.replanning import plan_again
-from pgdrain.planning.partitions import ages_of
+from pgdrain.planning.partitions import Age, ages_of
 from pgdrain.runs.endings import Failure, Wait
 from pgdrain.store import brief
-from pgdrain.tables import catalog
-from pgdrain.tables.family import exempt, joins
-from pgdrain.tables.family.graph import ROOT
+from pgdrain.tables import catalog, placeholders
+from pgdrain.tables.family.graph import Family
+from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.table import locate, locate_all, members_of
 
-_SECONDS_TO_SEARCH = 15
+_SECONDS_TO_SEARCH = 15  # in a partition to detach, which cannot go by rows instead
+_TOO_LARGE = "it is too large to be searched at once for rows that must stay"
+
+
+class _Stays(Exception):
+    """Leaves a savepoint, with the reason why a partition stays."""
 
 
 def remove_partition(batches: Batches) -> Stop | None:
-    plan, outcome = batches.lease.plan, batches.attempt(_remove, as_planned=False)
+    remove = partial(_remove, batches.limits.max_lock_wait.seconds)
+    plan, outcome = batches.lease.plan, batches.attempt(remove, as_planned=False)
     if outcome is None:
         with batches.db.transaction() as tx:
             waits.stop_backing_off(tx, batches.lease.run_id)
@@ -38,7 +45,7 @@ def remove_partition(batches: Batches) -> Stop | None:
     return batches.run(lambda batch: _plan_by_rows(batch, why), as_planned=False)
 
 
-def _remove(batch: Batch) -> Failure | None:
+def _remove(brief_seconds: float, batch: Batch) -> Failure | None:
     tx, table, drop = batch.tx, batch.table, batch.lease.plan.walk == "drop"
     # The batch's lock on the partition keeps its bound and its parent as they are now.
     found = catalog.partition(tx, table.oid, table.target.column)
@@ -50,13 +57,13 @@ def _remove(batch: Batch) -> Failure | None:
             "live rows. Cancel this run and start another.",
             is_final=True,
         )
-    if why := _exempt_rows(batch):
+    parent = sql.Identifier(found.parent_schema, found.parent_name)
+    if why := _why_it_stays(batch, parent, age, brief_seconds):
         if drop:
             _plan_by_rows(batch, why)
         else:  # Its rows are meant to live on, so none is deleted.
             batch.checkpoint(None, done=True, outcome=STAYS_ATTACHED)
         return None
-    parent = sql.Identifier(found.parent_schema, found.parent_name)
     tx.run(sql.SQL("ALTER TABLE {} DETACH PARTITION {}").format(parent, table.name))
     if drop:
         tx.run(sql.SQL("DROP TABLE {}").format(table.name))
@@ -64,26 +71,51 @@ def _remove(batch: Batch) -> Failure | None:
     return None
 
 
-def _exempt_rows(batch: Batch) -> str | None:
-    """Says why the partition may not go whole. Until the commit, nobody can write to it."""
+def _why_it_stays(batch: Batch, parent: sql.Identifier, age: Age, briefly: float) -> str | None:
+    """Searches for a row that must stay. If it finds none, nobody can add one until the commit.
+
+    The first search holds up no other session. The second does, so it gets only `briefly` seconds.
+    """
+    tx, table, drop = batch.tx, batch.table, batch.lease.plan.walk == "drop"
+    if not (searches := list(_searches(batch, age))):
+        return None
+
+    def search(seconds: float) -> str | None:
+        with tx.limited(seconds):
+            return next((why for query, why in searches if tx.run(query)), None)
+
+    try:
+        if why := search(briefly if drop else _SECONDS_TO_SEARCH):
+            return why
+    except errors.QueryCanceled:
+        if not drop:
+            raise
+        return _TOO_LARGE
+    try:
+        with tx.savepoint():  # An error frees the locks.
+            tx.run(sql.SQL("LOCK ONLY {}, {} IN ACCESS EXCLUSIVE MODE").format(parent, table.name))
+            if why := search(briefly):
+                raise _Stays(why)
+    except _Stays as stays:
+        return str(stays)
+    except errors.QueryCanceled:
+        return _TOO_LARGE if drop else None  # A detached partition keeps all of its rows.
+    return None
+
+
+def _searches(batch: Batch, age: Age) -> Iterator[tuple[sql.Composed, str]]:
     tx, table = batch.tx, batch.table
     members = members_of(tx, table.oid, table.target.column)
     leaves = locate_all(tx, table.predicate, [one.oid for one in members if one.kind == "r"])
-    # Only its own rows count: Postgres removes no partition that another table's rows refer to.
-    own = [(leaf, one) for leaf in leaves if leaf for one in leaf.family.exemptions.get(ROOT, ())]
-    if own:
-        tx.run(sql.SQL("LOCK TABLE {} IN SHARE MODE").format(table.name))
-    try:
-        with tx.limited(_SECONDS_TO_SEARCH) if own else nullcontext():
-            for leaf, one in own:
-                is_exempt = sql.SQL(exempt.is_exempt(one, joins.quoted(table.target.name)))
-                if tx.run(leaf.select(sql.SQL(""), is_exempt) + sql.SQL(" LIMIT 1")):
-                    return "it holds an exempt row"
-    except errors.QueryCanceled:
-        if batch.lease.plan.walk == "detach":
-            raise
-        return "it is too large to be searched for exempt rows at once"
-    return None
+    for leaf in filter(None, leaves):
+        # Only its own rows count: Postgres removes no partition that another table's rows refer to.
+        is_held = leaf.holds.condition(Family(), leaf.oid, quoted(table.target.name))
+        tests = {"it holds an exempt row": sql.SQL(f"({is_held})")} if is_held else {}
+        if age.may_have_placeholders:
+            is_one = placeholders.is_one(table.target.time)
+            tests['it holds a time that means "never"'] = sql.SQL(is_one.as_string())
+        for why, test in tests.items():
+            yield leaf.select(sql.SQL(""), test) + sql.SQL(" LIMIT 1"), why
 
 
 def _back_off(batches: Batches) -> Wait:

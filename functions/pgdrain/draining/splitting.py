@@ -9,10 +9,11 @@ from collections.abc import Callable
 
 from psycopg import sql
 
+from pgdrain.actions import sharing
 from pgdrain.actions.archive import MOST_BYTES
 from pgdrain.actions.delete_families import DeleteFamilies
 from pgdrain.config import Policy
-from pgdrain.control.batches import FAMILIES_TOO_LARGE, NOTHING, Counts
+from pgdrain.control.batches import FAMILIES_TOO_LARGE, NOTHING, RAISED, Counts, refuse
 from pgdrain.control.blocked_rows import New
 from pgdrain.draining import suspects
 from pgdrain.draining.batch import Batch, Batches
@@ -107,6 +108,10 @@ class _Splitter:
                 if batch.tx.run(table.select(sql.SQL(""), self._root, held)):
                     said = f"A row of {blockers.named(link)} refers to it or to its family."
                     return New(self._key, suspects.FOREIGN_KEY_CLASSES[0], said)
+            if sharing.links(table) and (
+                why := batch.tx.one(str, self._action.why_shared(table, self._root))
+            ):
+                return New(self._key, RAISED, why)
             policy = batch.lease.policy
             if _rows_to_unlink(batch, self._root) >= policy.batch_rows:
                 return New(self._key, FAMILIES_TOO_LARGE, why_too_large(policy))
@@ -148,6 +153,9 @@ class _Splitter:
             return NOTHING
         part = self._action.part(batch.table, self._root, self._skip, self._take, self._most)
         counts = batch.run(part, self._most)
+        root = batch.table.select(sql.SQL(""), batch.table.expired(self._root))
+        if counts.total and not batch.tx.run(root):  # `where` may read them, or a trigger stamp it.
+            refuse(batch.tx, "Deleting some of its children first would keep it from expiring.")
         batch.checkpoint(self._position, counts)
         return counts
 

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from pgdrain.actions import Action
 from pgdrain.control import batches
+from pgdrain.draining.guard import Guard
 from pgdrain.draining.lease import DrainLease
 from pgdrain.draining.outcomes import PlanOutdated, Stop, TableGone
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.store import Transaction
 from pgdrain.tables import indexes
-from pgdrain.tables.family import checks, exempt, joins
+from pgdrain.tables.family import checks, joins
 from pgdrain.tables.family.graph import Effect
 from pgdrain.tables.predicate import Predicate
 from pgdrain.tables.table import Table, locate
@@ -23,7 +24,13 @@ class Known(NamedTuple):
     version: str
     lock: str  # the statement that locks it
     relids: list[int]  # the tables that the version covers
-    snapshot_after: str | None  # set if its batches must be REPEATABLE READ
+    family_locks: str | None
+    guard: Guard
+
+    @property
+    def snapshot_after(self) -> str | None:
+        """The locks to take first, if its batches must be REPEATABLE READ."""
+        return self.family_locks or (self.lock if self.guard.is_watching else None)
 
 
 class TableLock:
@@ -45,17 +52,17 @@ class TableLock:
             tx.run_with_next(self._action.lock(table))
             version = batches.family_version(tx, _relids(table))
             before, table = table, locate(tx, self._predicate, oid)
-            if table == before and version:
+            if table and table == before and version:
                 if as_planned:
-                    if not self._fits_its_plan(tx, before):
+                    if not self._fits_its_plan(tx, table):
                         return PlanOutdated()
-                    self._remember(before, version)
-                return before
+                    self._remember(table, version)
+                return table
         return TableGone()
 
     def _remember(self, table: Table, version: str) -> None:
         lock = self._action.lock(table).as_string()
-        self.known = Known(table, version, lock, _relids(table), _family_locks(table))
+        self.known = Known(table, version, lock, _relids(table), _family_locks(table), Guard())
 
     def _fits_its_plan(self, tx: Transaction, table: Table) -> bool:
         if table.filenode != self._plan.filenode:
@@ -71,8 +78,8 @@ class TableLock:
 
 
 def _relids(table: Table) -> list[int]:
-    unlinked = [link.child for link in table.family.with_effect(Effect.UNLINKED)]
-    return [table.oid, *table.family.going, *unlinked]
+    updated = [link.child for link in table.family.with_effect(Effect.UNLINKED, Effect.REWRITTEN)]
+    return [table.oid, *table.family.going, *updated, *table.holds.above]
 
 
 def _family_locks(table: Table) -> str | None:
@@ -84,8 +91,8 @@ def _family_locks(table: Table) -> str | None:
     it shows the catalog as it is.
     """
     family = table.family
-    read = [*family.with_effect(Effect.UNLINKED), *checks.passed_through(family)]
-    read += exempt.links_read(family)
+    links = [*family.with_effect(Effect.UNLINKED), *checks.passed_through(family)]
+    read = [*(family.members[link.child] for link in links), *table.holds.tables_read(family)]
     listed = family.with_effect(Effect.DELETED)
     acts_unseen = family.with_effect(Effect.CASCADED, Effect.REWRITTEN)
     if not (listed or read or (acts_unseen and table.predicate.may_read_other_rows)):
@@ -94,7 +101,7 @@ def _family_locks(table: Table) -> str | None:
     own = f"ONLY {table.name.as_string()}" if table.bounds is None else parent
     modes = {
         "ROW EXCLUSIVE": [own, *(joins.table(family, link.child) for link in listed)],
-        "ACCESS SHARE": [joins.table(family, link.child) for link in read],
+        "ACCESS SHARE": [joins.name_of(member) for member in read],
     }
     return "; ".join(
         f"LOCK TABLE {', '.join(dict.fromkeys(names))} IN {mode} MODE"

@@ -6,12 +6,13 @@ from typing import Any
 from pgdrain.config import Config, JobSpec, Policy, to_json
 from pgdrain.config.models import KEYS_THAT_KEEP_THE_LAG
 from pgdrain.config.stored import Unreadable, stored_spec
-from pgdrain.control import definitions, exemptions, runs, schedules, settings
+from pgdrain.control import definitions, runs, schedules, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import Kind
 from pgdrain.cron import Cron
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
+from pgdrain.operations import exemptions
 from pgdrain.operations.control import finish_archive, wait_for_batches
 from pgdrain.operations.plan import described, scope_now, session_search_path
 from pgdrain.planning import review
@@ -48,7 +49,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict
             if old is None or not is_same(tx, old, spec, path):
                 changes["changed" if old else "added"].append(name)
                 cancelled += _put(tx, name, spec, path, old)
-        exemptions.follow_changes(tx)
+        exemptions.bring_up_to_date(tx)
         _register_schedules(tx, wanted, stored)
         schedules.retry_invalid(tx, changes["added"] + changes["changed"])
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)

@@ -1,6 +1,9 @@
 """What a new exemption covers, so that a mistyped value or the wrong table is seen at once."""
 
+import re
 import time
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -13,16 +16,25 @@ from pgdrain.config import Policy
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, exemptions, settings
 from pgdrain.errors import Refused
+from pgdrain.operations.plan import session_search_path
 from pgdrain.planning import preflight, schemas
 from pgdrain.store import Database
 from pgdrain.tables.catalog import FoundTable
+from pgdrain.tables.family.graph import Link
+from pgdrain.tables.holds import loading, unkeyed
+from pgdrain.tables.holds.reach import HELD, Reach
 from pgdrain.tables.scope import Scope
 
-_SECONDS = 2  # for the rows, and again for the policies
+_SECONDS = 2  # for the rows, again for those below them, and again for the policies
 
 
 class _Met(NamedTuple):
     value: str
+    rows: int
+
+
+class _Rows(NamedTuple):
+    oid: int
     rows: int
 
 
@@ -35,7 +47,7 @@ def rows_covered(
         " JOIN {table} t ON t.{column}::{type} {equals} given.value::{type} GROUP BY 1"
     )
     with suppress(psycopg.Error), db.transaction(read_only=True) as tx, tx.limited(_SECONDS):
-        one = next(one for one in exemptions.in_force(tx) if one.id == column_id)
+        one = exemptions.in_force(tx, [column_id])[0]
         counting = query.format(
             values=values,
             table=sql.Identifier(table.schema, table.name),
@@ -46,6 +58,56 @@ def rows_covered(
         met = dict(tx.all(_Met, counting))
         return {"rows": sum(met.values()), "unmatched": sorted(set(values) - met.keys())}
     return {"rows": None, "unmatched": None}
+
+
+def tree(db: Database, column_id: int) -> dict[str, Any]:
+    """The tables that it flows down to, each once, and those that look as if it should."""
+    path = session_search_path(db)
+    with db.transaction(read_only=True) as tx:
+        now = settings.get(tx).now
+    with db.transaction(read_only=True, **Scope(path, now, now).settings()) as tx:
+        reach = loading.of_hold(tx, exemptions.in_force(tx, [column_id]))
+        members, rows = reach.ways.members, None
+        counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
+        with suppress(psycopg.Error), tx.limited(_SECONDS):
+            rows = dict(tx.all(_Rows, sql.SQL(f"{reach.closure(members)} {counting}")))
+        likely = [name for one in members.values() for name in _names_for(one.name)]
+        likely += [one.column for some in reach.held.values() for one in some]
+        unreached = unkeyed.columns(tx, list(members), likely)
+    return {
+        "tree": [
+            {
+                "table": members[link.child].label,
+                "depth": depth,
+                "columns": link.key.columns if link.key else None,
+                "on": link.on,
+                "rows": None if rows is None else rows.get(link.child, 0),
+            }
+            for link, depth in _outline(reach)
+        ],
+        "not_reached": [one._asdict() for one in unreached],
+    }
+
+
+def _outline(reach: Reach) -> Iterator[tuple[Link, int]]:
+    """Each table stands under the one that gives its shortest way from a held table."""
+    queue, below = list(reach.held), defaultdict(list)
+    for table in queue:  # The list grows meanwhile.
+        for link in reach.ways.links:
+            if link.parent == table and link.child not in queue:
+                queue.append(link.child)
+                below[table].append(link)
+    stack = [(link, 1) for table in reach.held for link in reversed(below[table])]
+    while stack:
+        link, depth = stack.pop()
+        yield link, depth
+        stack += [(one, depth + 1) for one in reversed(below[link.child])]
+
+
+def _names_for(table: str) -> list[str]:
+    """What a column that refers to the table may be called."""
+    stems = {table, table.removesuffix("s"), table.removesuffix("es"), re.sub("ies$", "y", table)}
+    return [f"{stem}_id" for stem in stems]
 
 
 def policies_bound(db: Database, column_id: int, schema: str) -> dict[str, Any]:
@@ -59,7 +121,7 @@ def policies_bound(db: Database, column_id: int, schema: str) -> dict[str, Any]:
             policy = stored_policy(one.spec)
             scope = Scope(one.search_path, now, now, _likeliest_schema(db, policy, schema))
             with db.transaction(read_only=True, snapshot_after=None, **scope.settings()) as tx:
-                found = preflight.check(tx, policy, scope).exemptions()
+                found = preflight.check(tx, policy, scope).holds.in_force()
         except Refused as refusal:
             refusals += [replace(refusal.notice, policy=one.name)] if one.enabled else []
         except psycopg.Error:

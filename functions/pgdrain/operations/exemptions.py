@@ -18,7 +18,9 @@ from pgdrain.operations.lookup import control_tables, instant
 from pgdrain.operations.plan import session_search_path
 from pgdrain.store import Database, Transaction, brief, schema
 from pgdrain.tables import catalog, names
-from pgdrain.tables.family import exempt
+from pgdrain.tables.family.joins import quoted
+from pgdrain.tables.holds import losses
+from pgdrain.tables.holds import values as exempt
 from pgdrain.tables.target import cast
 
 MOST_VALUES = 1_000_000  # of one column
@@ -38,20 +40,34 @@ def add(
     reason: str,
     by: str,
     until: str | None = None,
+    only: bool = False,
+    rest_of_key: dict[str, list[str]] | None = None,
 ) -> dict[str, Any]:
+    """`rest_of_key` has further columns, each with one value for each of `values`."""
     _check_texts(values, {"--reason": reason, "--by": by})
     if not values:
         raise BadArgument("There is no value to exempt. Give at least one, or a --file with some.")
     with _changing(db) as tx:
         ends = _end(tx, until)
         found = names.find_table(tx, table, "TABLE")
+        losses.follow(tx, exemptions.on_tables(tx, [found.oid]))
         own = names.find_column(tx, found, column, "COLUMN")
         tx.set(search_path="pg_catalog")  # So that a type is named with its schema.
         type_name = catalog.base_type(tx, own.type_oid)
         read = _read(tx, values, type_name, f"{own.name}, a column of type {type_name}")
-        id = exemptions.put_column(tx, found.oid, found.label, own.name, own.number, type_name)
-        exemptions.note_sighting(tx, id, found.oid, found.label, own.name, own.number)
-        added = exemptions.add(tx, id, read, reason.strip(), by.strip(), ends)
+        others = {
+            name: catalog.base_type(tx, names.find_column(tx, found, quoted(name)).type_oid)
+            for name in rest_of_key or ()
+        }
+        place = found.oid, found.label, own.name, own.number
+        id = exemptions.put_column(tx, *place, type_name, not only, others)
+        exemptions.note_sighting(tx, id, *place)
+        rest = [
+            dict(zip(others, row, strict=True))
+            for row in zip(*(rest_of_key or {}).values(), strict=True)
+        ]
+        read = values if rest else read
+        added = exemptions.add(tx, id, read, reason.strip(), by.strip(), ends, rest)
         if (total := exemptions.count_in_force(tx, id)) > MOST_VALUES:
             raise BadArgument(
                 f"That would make {total:,} exempt values of {own.name}, and the limit is "
@@ -59,6 +75,8 @@ def add(
             )
         _index(tx, id, type_name)
         _require_comparable(tx, id, read[0])
+        losses.follow(tx, [id])
+        exemptions.raise_version(tx)
     wait_for_batches(db, None, and_jobs=False)
     return {
         "table": found.label,
@@ -66,7 +84,9 @@ def add(
         "added": added,
         "already_exempt": len(read) - added,
         "until": ends,
+        "only": only,
         **reach.rows_covered(db, found, id, read),
+        **reach.tree(db, id),
         **reach.policies_bound(db, id, found.schema),
     }
 
@@ -85,17 +105,27 @@ def remove(
     _check_texts(values or [], {"--reason": reason, "--by": by, "--placed-for": placed_for})
     with _changing(db) as tx:
         oid, label = _table(tx, table)
+        losses.follow(tx, exemptions.on_tables(tx, [oid] if oid else []))
         tx.set(search_path="pg_catalog")
         columns, now = _columns(tx, oid, label, column), exemptions.in_force(tx)
-        found = {"table": label, "column": columns[0].name if columns else column}
+        found: dict[str, Any] = {
+            "table": label,
+            "column": columns[0].name if columns else column,
+            "no_longer_reaches": [],
+        }
         if stale:
+            given_up = [table for one in columns for table in losses.accept(tx, one.id)]
             gone = {one.id for one in now if one.label == label and not one.is_intact}
+            gone |= {one.id for one in columns} - {one.id for one in now}  # with its table
             # One that is also on another table, as after a rename, goes on holding there.
             kept = gone & {one.id for one in now if one.label != label} & {c.id for c in columns}
             for id in kept:
                 exemptions.forget_table(tx, id, oid, label)
             columns = [one for one in columns if one.id in gone - kept]
-            if kept and not columns:
+            found["no_longer_reaches"] = sorted({*given_up, *[label] * bool(kept)})
+            if found["no_longer_reaches"] and not any(
+                exemptions.count_in_force(tx, c.id) for c in columns
+            ):
                 return found | {"removed": 0, "reasons": [], "also_from": []}
         equals = {one.id: one.equals for one in now if one.is_intact}
         matches = [
@@ -133,6 +163,17 @@ def list_all(db: Database, ended_too: bool = False) -> list[dict[str, Any]]:
     return listed
 
 
+def bring_up_to_date(tx: Transaction) -> None:
+    """For `apply`, which may name new joins, and may be the first to meet a restored dump."""
+    outdated = exemptions.with_outdated_filter(tx)
+    for id, type_name in {
+        one.id: one.type for one in exemptions.in_force(tx, outdated) if one.is_intact
+    }.items():
+        _index(tx, id, type_name)
+    losses.follow(tx)
+    exemptions.raise_version(tx)
+
+
 @contextmanager
 def _changing(db: Database) -> Iterator[Transaction]:
     path = session_search_path(db)
@@ -141,7 +182,6 @@ def _changing(db: Database) -> Iterator[Transaction]:
     with db.transaction(read_only=False, search_path=path, **patient) as tx:
         schema.require(tx)
         exemptions.lock(tx)
-        exemptions.follow_changes(tx)
         yield tx
 
 
@@ -199,10 +239,14 @@ def _index(tx: Transaction, column_id: int, type_name: str) -> None:
 
 
 def _require_comparable(tx: Transaction, column_id: int, value: str) -> None:
-    one = next(one for one in exemptions.in_force(tx) if one.id == column_id)
+    one = exemptions.in_force(tx, [column_id])[0]._replace(other_columns={})
     row = sql.SQL("SELECT {} AS {}").format(cast(value, one.type), sql.Identifier(one.column))
     try:
-        tx.run(sql.SQL("SELECT {} FROM ({}) t").format(sql.SQL(exempt.is_exempt(one, "t")), row))
+        tx.run(
+            sql.SQL("SELECT {} FROM ({}) t").format(
+                sql.SQL(exempt.has_value(one, one.relid, "t")), row
+            )
+        )
     except psycopg.errors.UndefinedFunction:
         raise BadArgument(
             f"COLUMN: values of type {one.type} cannot be compared. Exempt the rows by another "

@@ -178,15 +178,17 @@ def _joins(tx: Transaction, policy: Policy, plan: Plan, path: str) -> tuple[Join
 def _exempt(
     db: Database, spec: Restore, policy: Policy | None, tables: list[Table], by: str
 ) -> list[dict[str, str]]:
-    """Before the rows are back, so that no run can take them again. An exemption has one column."""
+    """Before the rows are back, so that no run can take them again."""
     done = []
+    times = names.spellings(policy.column) if policy and policy.column else set()
     for names_, key in dict.fromkeys(
         (one.names, one.key) for one in tables if one.is_own and one.key
     ):
-        times = names.spellings(policy.column) if policy and policy.column else set()
-        column = ([name for name in key if name not in times] or list(key))[-1]
-        if values := [one[key.index(column)] for one in spec.keys if len(one) == len(key)]:
-            added = exemptions.add(db, quoted(*names_), quoted(column), values, _reason(spec), by)
+        column = "id" if "id" in key else ([name for name in key if name not in times] or key)[-1]
+        if keys := [one for one in spec.keys if len(one) == len(key)]:
+            rest = dict(zip(key, map(list, zip(*keys, strict=True)), strict=True))
+            place = quoted(*names_), quoted(column), rest.pop(column)
+            added = exemptions.add(db, *place, _reason(spec), by, only=True, rest_of_key=rest)
             done.append({"table": added["table"], "column": column})
     return done
 
@@ -222,8 +224,11 @@ def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime
             return run_id
         rows = None if spec.keys else sum(manifest.own_rows for manifest in plan.manifests)
         placed = restores.exemptions_since(tx, _reason(spec), began) if spec.keys else []
-        values = {value for key in spec.keys for value in key}
-        own = tuple((one.id, one.value) for one in placed if one.value in values)
+        asked = {restores.as_one(key) for key in spec.keys}
+        each = (
+            (one.id, restores.as_one([one.value, *one.other_values.values()])) for one in placed
+        )
+        own = tuple((id, key) for id, key in each if key in asked)
         plan = msgspec.structs.replace(plan, exemptions=own)
         run_id = states.create_restore(tx, name, stored, path, plan, rows or 0)
         history.note_started(tx, [run_id], by)

@@ -10,6 +10,7 @@ from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.store import Transaction
+from pgdrain.tables import placeholders
 from pgdrain.tables.catalog import Member
 from pgdrain.tables.target import Target
 
@@ -19,7 +20,8 @@ _RANGE = re.compile(r"FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)")
 class Age(NamedTuple):
     oid: int
     all_live: bool | None
-    all_expired: bool | None
+    all_expired: bool | None  # apart from any time that means "never"
+    may_have_placeholders: bool
 
 
 @dataclass
@@ -82,7 +84,8 @@ def ages_of(tx: Transaction, target: Target, bounds: dict[int, str | None]) -> d
     )
     query = sql.SQL(
         "SELECT oid, lo >= {bound}::{bound_type} AS all_live,"
-        " hi <= {bound}::{bound_type} AND {floor} AS all_expired"
+        " hi <= {bound}::{bound_type} AND {floor} AS all_expired,"
+        " {placeholders} AS may_have_placeholders"
         " FROM ROWS FROM (pg_catalog.unnest({oids}::int8[]), pg_catalog.unnest({lows}::{type}[]),"
         " pg_catalog.unnest({highs}::{type}[])) AS partition (oid, lo, hi)"
     ).format(
@@ -90,6 +93,9 @@ def ages_of(tx: Transaction, target: Target, bounds: dict[int, str | None]) -> d
         bound_type=sql.SQL(target.bound_type),
         # A partition that can hold 0 can hold rows that never expire.
         floor=sql.SQL("lo >= {}::numeric").format(target.floor) if target.floor else True,
+        placeholders=False
+        if target.floor or target.expires_placeholders
+        else sql.SQL("coalesce(lo < {}, true)").format(placeholders.ALL_BEFORE),
         oids=list(ranges),
         lows=lows,
         highs=highs,

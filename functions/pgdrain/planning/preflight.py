@@ -1,6 +1,5 @@
 """The checks on a policy's table as a whole. Whatever is unsafe is refused by name."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,16 +7,16 @@ import msgspec
 
 from pgdrain.actions import action_of
 from pgdrain.config import Policy
-from pgdrain.control import exemptions
-from pgdrain.control.exemptions import InForce
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.planning import newest, partitions, references, related, scrubbing, times
 from pgdrain.planning.boundary import boundary
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, expressions, names, relations
-from pgdrain.tables.family import checks, exempt, loading
+from pgdrain.tables.family import checks, loading
 from pgdrain.tables.family.graph import Family
+from pgdrain.tables.holds import loading as hold_loading
+from pgdrain.tables.holds.bearing import Holds
 from pgdrain.tables.predicate import Predicate, filter_keys
 from pgdrain.tables.scope import Scope
 from pgdrain.tables.table import members_of
@@ -33,12 +32,7 @@ class Checked:
     warnings: list[Notice]
     expression_reads: set[tuple[str, str]]  # other tables, each as its schema and name
     where_reads: set[tuple[str, str]]
-
-    def exemptions(self) -> list[InForce]:
-        """Those that can keep some of the policy's rows."""
-        parts = map(self.family.of_table, self.tree.labels if self.family.exemptions else [])
-        found = (one for part in parts for one in exempt.bearing(part))
-        return list({(one.id, one.label, one.column): one for one in found}.values())
+    holds: Holds
 
 
 def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
@@ -71,7 +65,8 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         expires_placeholders=policy.placeholder_times == "expire",
         is_one_of_many=bool(policy.schemas),
     )
-    family = _checked_family(tx, target, oids)
+    family = _checked_family(tx, target)
+    holds = hold_loading.load(tx, target, family)
     reach = references.follow(tx, target, family, oids)
     kept, warnings = newest.find(tx, policy, table, target, members)
     target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
@@ -85,7 +80,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
             config='partitions = "rows"',
         )
     warnings += [warning for one in filters for warning in one.check(tx, target)]
-    warnings += [*scrubbing.check(tx, target, oids), *_exemptions_without_a_table(tx)]
+    warnings += scrubbing.check(tx, target, oids)
     warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
     tree = partitions.sort(tx, policy, target, members)
     reads = [
@@ -93,7 +88,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     ]
     if policy.split_families:
         _require_time_outside_the_family(tx, family, reads[0])
-    return Checked(target, tree, family, reach.cascades, warnings, *reads)
+    return Checked(target, tree, family, reach.cascades, warnings, reads[0], reads[1], holds)
 
 
 def _require_time_outside_the_family(
@@ -135,25 +130,16 @@ def _own_triggers(
         yield Notice(Code.DELETE_TRIGGER, said)
 
 
-def _checked_family(tx: Transaction, target: Target, oids: list[int]) -> Family:
+def _checked_family(tx: Transaction, target: Target) -> Family:
     family = loading.load(tx, target)
     checks.check_family(family, target)
-    for oid in oids if family.exemptions else []:
-        checks.check_exemptions(family.of_table(oid))
     for link in family.links:
-        if link.on:
+        if link.on and link.names == (
+            family.members[link.parent].name,
+            family.members[link.child].name,
+        ):
             related.check_join(tx, family, link, link.on)
     return family
-
-
-def _exemptions_without_a_table(tx: Transaction) -> Iterator[Notice]:
-    for one in exemptions.without_a_table(tx) if exemptions.may_be_any(tx) else []:
-        remove = shlex.join(["pgdrain", "exempt", "remove", one.table, one.column, "--all"])
-        yield Notice(
-            Code.EXEMPT_TABLE_GONE,
-            f"Rows of {one.table} are exempt by {one.column}, but that table is gone. If its rows "
-            f"are now in another table, exempt them there. Then run `{remove}`.",
-        )
 
 
 def _require_access(

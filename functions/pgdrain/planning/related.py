@@ -41,10 +41,18 @@ def children(
                 "name with its schema.",
                 code=Code.BAD_CHILDREN,
             )
+    shared = [_whole_table(tx, name, "allow_shared") for name in policy.allow_shared]
+    for table in (table for table in shared if table not in tables):
+        raise Refused(
+            f"allow_shared: {table.label} is not in `children`. List it there, or remove it here.",
+            code=Code.BAD_CHILDREN,
+        )
     return tuple(
-        Listed(table.oid, table.label)
+        Listed(table.oid, table.label, may_be_shared=table in shared)
         if isinstance(entry, str)
-        else Listed(table.oid, table.label, entry.on, _parent(tx, entry, own, tables))
+        else Listed(
+            table.oid, table.label, entry.on, _parent(tx, entry, own, tables), table in shared
+        )
         for entry, table in zip(policy.children, tables, strict=True)
     )
 

@@ -31,7 +31,7 @@ def describe(policy: Policy, plan: Plan) -> dict[str, Any]:
     ]
     examples = {one.plan.walk: one.example for one in reversed(plan.walked)}
     notices, newest = warnings(policy, plan), plan.checked.target.newest
-    exempt = dict.fromkeys((one.label, one.column) for one in plan.checked.exemptions())
+    exempt = dict.fromkeys((one.label, one.column) for one in plan.checked.holds.in_force())
     return {
         "table": plan.checked.target.label,
         "column": plan.checked.target.column or None,

@@ -31,7 +31,7 @@ class Segment(NamedTuple):
 class Plan(msgspec.Struct, frozen=True, dict=True):
     label: str
     manifests: tuple[Manifest, ...]
-    exemptions: tuple[tuple[int, str], ...] = ()  # that it placed for its keys: each id and value
+    exemptions: tuple[tuple[int, str], ...] = ()  # that it placed for its keys: each id and key
 
     @cached_property
     def segments(self) -> list[Segment]:

@@ -170,7 +170,8 @@ class RestoringRange:
         elif done:
             restores.forget_parents(tx, held.run_id)
             missing = missing_keys(restore, ranges.other_rows(tx, held.run_id))
-            found = {value for key in restore.keys if key not in missing for value in key}
+            keys = [key for key in restore.keys if key not in missing]
+            found = {value for key in keys for value in (*key, restores.as_one(key))}
             if needless := [id for id, value in self._plan.exemptions if value not in found]:
                 exemptions.remove(tx, needless, "pgdrain", "The archive does not have that key.")
         return now

@@ -10,7 +10,6 @@ from pgdrain.config import Policy
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import (
     archives,
-    exemptions,
     planning,
     run_schemas,
     runs,
@@ -28,6 +27,7 @@ from pgdrain.runs import schemas, states
 from pgdrain.runs.faults import describe
 from pgdrain.runs.stored_progress import GoesOn, StoredProgress
 from pgdrain.store import Database, Transaction
+from pgdrain.tables.holds import losses
 from pgdrain.tables.plan import Bounds, TablePlan
 from pgdrain.tables.scope import Scope
 
@@ -76,8 +76,8 @@ def save(tx: Transaction, run_id: int, made: Plan) -> None:
     """Does nothing if another planner has finished meanwhile."""
     if planning.finish(tx, run_id, made.checked.target, made.expired_rows):
         save_tables(tx, run_id, list(made.tables()))
-        if made.checked.family.exemptions:
-            exemptions.follow_changes(tx)
+        if held := made.checked.holds.in_force():
+            losses.follow(tx, [one.id for one in held])
         _begin(tx, run_id, made.checked.target.archive, made.hold)
 
 
@@ -90,7 +90,6 @@ def _save_schemas(tx: Transaction, run_id: int, policy: Policy) -> None:
         for start in range(0, len(tables), _TABLES_AT_ONCE):
             table_plans.add(tx, run_id, tables[start : start + _TABLES_AT_ONCE], 0)
         run_schemas.tidy(tx, run_id)
-        exemptions.follow_changes(tx)
         _begin(tx, run_id, policy.archive, hold([one.hold for one in each if one.hold]))
 
 

@@ -12,6 +12,7 @@ from pgdrain.planning.planner import Plan, TooSlow
 from pgdrain.planning.progress import Progress
 from pgdrain.runs.stored_progress import StoredProgress
 from pgdrain.store import Database, Transaction
+from pgdrain.tables.holds import losses
 from pgdrain.tables.scope import Scope
 
 _SECONDS_FOR_A_LOCK = 60  # Then a schema that cannot be read keeps the others waiting no longer.
@@ -25,6 +26,7 @@ def plan_the_rest(
     found, waiting = schemas.find(db, policy), None
     with db.transaction() as tx:
         done = set(run_schemas.names(tx, run.id))
+    followed: set[int] = set()  # the holds whose record is up to date
     progress.schemas = total = len(found)
     is_hurried = progress.statement_seconds < Progress.statement_seconds  # A worker has longer.
     for name, made in schemas.plan_each(
@@ -43,6 +45,9 @@ def plan_the_rest(
             tables = [(plan, bounds, name) for plan, bounds in made.tables() if bounds] or None
             own = made.checked.target, tables, made.expired_rows, made.hold
             run_schemas.add(tx, run.id, name, total, *own)
+            if held := {one.id for one in made.checked.holds.in_force()} - followed:
+                losses.follow(tx, sorted(held))
+                followed |= held
             if progress.is_stored:
                 planning.forget_results(tx, run.id)
     if waiting:

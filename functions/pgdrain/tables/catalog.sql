@@ -97,7 +97,13 @@ with recursive ancestors (oid) as (
     select inhparent from pg_inherits join ancestors on inhrelid = ancestors.oid
     where not inhdetachpending
 ), triggers as (
-    select tgrelid as oid, tgtype & 1 = 0 as on_statement, tgtype & 3 = 3 as may_keep
+    -- A trigger that runs afterwards can still put the row back.
+    select tgrelid as oid, tgtype & 1 = 0 as on_statement,
+           tgtype & 3 = 3 or (not tgisinternal and exists (
+               select from pg_proc, regexp_matches(prosrc, 'insert\s+into\s+(?:\S+\.)?"?([^\s"(]+)', 'gi') named
+               where pg_proc.oid = tgfoid
+                 and lower(named[1]) = (select lower(relname) from pg_class where oid = %(root)s::oid)))
+               as may_keep
     from pg_trigger
     where tgrelid in (wanted, %(root)s::oid) and tgenabled <> 'D'
       and tgtype & case when %(scrubbed)s = '{}'::text[] then 8 else 16 end > 0

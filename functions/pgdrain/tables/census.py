@@ -12,7 +12,7 @@ import psycopg
 from psycopg import sql
 
 from pgdrain.store import Transaction
-from pgdrain.tables.family.graph import Family
+from pgdrain.tables.holds.bearing import Holds
 from pgdrain.tables.keys import Named
 from pgdrain.tables.predicate import is_about_data
 from pgdrain.tables.table import Table
@@ -89,7 +89,7 @@ class Census:
                 suppress(*[psycopg.DataError, psycopg.ProgrammingError] * is_one_row),
                 tx.savepoint(),
             ):
-                unexempted = replace(table, family=Family()).expired(rows)
+                unexempted = replace(table, holds=Holds()).expired(rows)
                 spared = sql.SQL("({})").format(table.exempt)
                 (exempt,) = tx.all(int, table.select(sql.SQL("count(*)"), unexempted, spared))
         return Count(found.rows, exempt, 0, found.oldest)

@@ -11,9 +11,11 @@ from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Code
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, expressions, shapes
-from pgdrain.tables.family import checks, exempt, loading
+from pgdrain.tables.family import checks, joins, loading
 from pgdrain.tables.family.graph import Family
 from pgdrain.tables.filters import Candidates
+from pgdrain.tables.holds import loading as hold_loading
+from pgdrain.tables.holds.bearing import Holds
 from pgdrain.tables.keys import Named
 from pgdrain.tables.predicate import Predicate
 from pgdrain.tables.shapes import Shape
@@ -37,6 +39,7 @@ class Table:
     # triggers, rules or row security, statements name the parent, and this condition picks it.
     bounds: str | None = None
     family: Family = field(default_factory=Family)
+    holds: Holds = field(default_factory=Holds)
     shapes: dict[int, Shape] = field(default_factory=dict)  # by member, if the policy archives
 
     @property
@@ -46,18 +49,23 @@ class Table:
     @property
     def is_plain(self) -> bool:
         """Whether its name is all that a batch needs to know."""
-        has_more = self.triggers or self.toasted or self.family.links or self.family.exemptions
-        return not (has_more or self.shapes) and self.bounds is None
+        has_more = self.triggers or self.toasted or self.family.links or self.shapes
+        return not (has_more or self.holds.reaches or self.holds.above) and self.bounds is None
 
     @property
     def has_triggers(self) -> bool:
         """Whether a batch can set any off, here or in the family."""
         return bool(self.triggers or self.family.links)
 
+    @property
+    def needs_a_look(self) -> bool:
+        """Whether the worker must see what a batch's triggers have done, before it commits."""
+        return self.may_keep_rows or self.holds.may_be_written or bool(self.family.refillable)
+
     @cached_property
     def exempt(self) -> sql.SQL | None:
         """True for the rows that an exemption keeps, if any bears on this table."""
-        text = exempt.condition(self.family)
+        text = self.holds.condition(self.family, self.oid, joins.quoted(self.target.name))
         return sql.SQL(text) if text else None
 
     @cached_property
@@ -135,16 +143,21 @@ def locate_all(tx: Transaction, predicate: Predicate, oids: list[int]) -> list[T
         )
     family = loading.load(tx, target, has_triggers=any(row.triggers for row in rows))
     checks.check_family(family, target)
+    holds = hold_loading.measured(tx, hold_loading.load(tx, target, family), family)
     return [
-        _table(tx, predicate, oid, row, family.of_table(oid)) if row.attached else None
+        _table(tx, predicate, oid, row, family.of_table(oid), holds) if row.attached else None
         for oid, row in zip(oids, rows, strict=True)
     ]
 
 
 def _table(
-    tx: Transaction, predicate: Predicate, oid: int, row: catalog.Located, family: Family
+    tx: Transaction,
+    predicate: Predicate,
+    oid: int,
+    row: catalog.Located,
+    family: Family,
+    holds: Holds,
 ) -> Table:
-    checks.check_exemptions(family)
     target, names = predicate.target, (row.schema, row.name)
     return Table(
         predicate=predicate,
@@ -158,6 +171,7 @@ def _table(
         toasted=tuple(row.toasted),
         bounds=None if row.direct else catalog.partition_constraint(tx, oid),
         family=family,
+        holds=holds,
         shapes=shapes.of_family(tx, target, oid, names, family) if target.archive else {},
     )
 

@@ -1,11 +1,10 @@
 """Refuses a family that pgdrain cannot delete safely. Planning checks this, and so does a worker
 whenever the catalog has changed."""
 
-import shlex
+from collections.abc import Iterable
 
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain.tables.family import exempt
 from pgdrain.tables.family.catalog import Member
 from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
 from pgdrain.tables.family.joins import quoted
@@ -32,13 +31,10 @@ def check_family(family: Family, target: Target) -> None:
     for link in family.with_effect(Effect.DELETED):
         member = family.members[link.child]
         _require_no_rule(member, "children", member.has_delete_rule)
-        if link.on and not set(member.heirs) <= set(family.going):
-            raise Refused(
-                f"children: `on` does not reach the tables that inherit from {member.label}, so "
-                "their rows would be left without a parent. List each with an `on` of its own.",
-                code=Code.BAD_CHILDREN,
-            )
+        _require_no_common_pool(family, link)
         grants += _missing(member, "children", None if member.may_delete else "DELETE")
+    for link in family.with_effect(Effect.DELETED, Effect.UNLINKED):
+        _require_clear_partitions(family, link)
     for link in family.with_effect(Effect.UNLINKED):
         grants += _check_unlinked(family.members[link.child], link)
     for link in passed_through(family):
@@ -47,20 +43,8 @@ def check_family(family: Family, target: Target) -> None:
     _require(grants, f"{key}: the role {family.members[ROOT].role} lacks privileges on its tables.")
 
 
-def check_exemptions(family: Family) -> None:
-    """For one table's part of a family."""
-    for one in exempt.bearing(family):
-        if not one.is_intact:
-            remove = shlex.join(["pgdrain", "exempt", "remove", one.label, one.column, "--stale"])
-            raise Refused(
-                f"table: rows of {one.label} are exempt by the column {one.column}, which has been "
-                "dropped, replaced or given another type. So pgdrain cannot tell which rows to "
-                f"keep. Exempt them by a column that exists, and then run `{remove}`.",
-                code=Code.EXEMPT_COLUMN_GONE,
-            )
-    members = [family.members[link.child] for link in exempt.links_read(family)]
-    grants = [grant for member in members for grant in _missing(member, "table")]
-    _require(grants, "table: pgdrain must read the tables that lead to exempt rows.")
+def require_readable(members: Iterable[Member], why: str) -> None:
+    _require([grant for member in members for grant in _missing(member, "table")], why)
 
 
 def passed_through(family: Family) -> list[Link]:
@@ -89,6 +73,32 @@ def _require_links(family: Family, target: Target) -> None:
             )
 
 
+def _require_no_common_pool(family: Family, link: Link) -> None:
+    """For an `on` that runs against a key, as from attachments to the blobs that they share."""
+    for back in family.links if link.on and not link.has_one_parent else ():
+        is_opposite = (back.parent, back.child) == (link.child, link.parent)
+        if is_opposite and back.takes_the_child and back.key and not back.key.is_unique:
+            pool, users = family.members[link.child].label, family.members[link.parent].label
+            raise Refused(
+                f"children: several rows of {users} can refer to one row of {pool}, and some of "
+                f"them may have to stay. Take {pool} out of `children`, and give it a policy whose "
+                "`where` picks the rows that nothing refers to. If none is ever shared, run:",
+                code=Code.BAD_CHILDREN,
+                sql=f"CREATE UNIQUE INDEX ON {users} ({back.key.columns});",
+            )
+
+
+def _require_clear_partitions(family: Family, link: Link) -> None:
+    if link.key and link.key.unkeyed and link.key.has_rival:
+        raise Refused(
+            f"{'unlink' if link.unlinked else 'children'}: in some partitions of "
+            f"{family.members[link.child].label}, {link.key.columns} refers to one table, and in "
+            "some to another. Others have no key on it, so pgdrain cannot tell whose their rows "
+            "are. Give those their foreign key.",
+            code=Code.BAD_UNLINK if link.unlinked else Code.BAD_CHILDREN,
+        )
+
+
 def _require_no_cascade(family: Family) -> None:
     links = family.with_effect(Effect.CASCADED)
     if any(link.is_from_own for link in links):
@@ -111,6 +121,11 @@ def _check_unlinked(member: Member, link: Link) -> list[str]:
     if required := [pair.child for pair in pairs if not pair.may_be_null]:
         cure = "" if link.is_from_own else ", or list its table in `children` to delete those rows"
         problem = f"{required[0]} of {member.label} cannot be NULL. Make it nullable{cure}."
+    elif link.key.has_period:
+        problem = (
+            f"the key ({link.key.columns}) of {member.label} has a PERIOD, so a row may also refer "
+            "to one that stays. Take it out of `unlink`."
+        )
     elif link.key.is_match_full and len(pairs) < len(link.pairs):
         problem = (
             f"the key ({link.key.columns}) of {member.label} is MATCH FULL, so its columns can "

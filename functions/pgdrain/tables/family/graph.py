@@ -1,5 +1,6 @@
 """A family as a graph: its members are tables, and its links are foreign keys or joins."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
@@ -8,7 +9,6 @@ from graphlib import CycleError, TopologicalSorter
 
 import msgspec
 
-from pgdrain.control.exemptions import InForce
 from pgdrain.tables.family.catalog import ForeignKey, Member
 
 ROOT = 0  # Stands for the policy's expired rows. Its table's other rows go by the table's oid.
@@ -45,11 +45,19 @@ class Link:
     key: ForeignKey | None = field(default=None, hash=False)
     pairs: tuple[Pair, ...] = ()
     on: str | None = None  # in place of a key
+    names: tuple[str, str] = ("", "")  # by which `on` knows the parent and the child
+    has_one_parent: bool = True  # No row of the child can match two of the parent.
+    only_in: tuple[int, ...] = ()  # the child's partitions that it applies to, if not all
     unlinked: tuple[str, ...] = ()  # the key's columns that are in `unlink`
 
     @property
     def takes_the_child(self) -> bool:
         return self.effect in (Effect.DELETED, Effect.CASCADED)
+
+    @property
+    def way(self) -> object:
+        """The same for two links that join their tables by the same key or condition."""
+        return self.key.oid if self.key else self.on
 
     @property
     def overwritten(self) -> tuple[str, ...]:
@@ -65,19 +73,11 @@ class Link:
 class Family:
     members: dict[int, Member] = field(default_factory=dict)  # ROOT's too, if it has any link
     links: tuple[Link, ...] = ()  # A link comes after one that leads to its parent.
-    exemptions: dict[int, tuple[InForce, ...]] = field(default_factory=dict)  # by member
 
     def of_table(self, oid: int) -> "Family":
         """The part that matters for one partition or inheritance child of the policy's table."""
         links = reachable(one for one in self.links if one.parent or self._refers_to(one, oid))
-        kept = {ROOT, *(link.child for link in links)}
-        exemptions = {
-            member: bearing
-            for member, found in self.exemptions.items()
-            if member in kept
-            if (bearing := tuple(one for one in found if member != ROOT or oid in one.covers))
-        }
-        return replace(self, links=links, exemptions=exemptions)
+        return replace(self, links=links)
 
     def with_effect(self, *effects: Effect) -> list[Link]:
         return [link for link in self.links if link.effect in effects]
@@ -86,6 +86,17 @@ class Family:
     def going(self) -> list[int]:
         """The members that lose rows, beside ROOT."""
         return list(dict.fromkeys(link.child for link in self.links if link.takes_the_child))
+
+    @cached_property
+    def refillable(self) -> list[Link]:
+        """The joins under which a trigger could write a new child for a row that has just gone."""
+        joins = [link for link in self.links if link.on]
+        changed = [self.members[one] for one in [ROOT, *self.going] if joins]
+        cut = [
+            self.members[link.child] for link in self.with_effect(Effect.UNLINKED, Effect.REWRITTEN)
+        ]
+        reacts = any(m.reacts_to_delete for m in changed) or any(m.reacts_to_update for m in cut)
+        return joins if reacts else []
 
     def leading_to(self, goals: Iterable[int]) -> list[Link]:
         """The links by which a delete comes from ROOT to any of these members."""
@@ -102,7 +113,7 @@ class Family:
     def _aliases(self) -> dict[int, str]:
         listed = [link.child for link in self.with_effect(Effect.DELETED)]
         first: dict[str, int] = {}
-        for oid in [ROOT, *listed, *self.members]:
+        for oid in [*({ROOT} & self.members.keys()), *listed, *self.members]:
             first.setdefault(self.members[oid].name, oid)
         return {
             oid: member.name if first[member.name] == oid else f"pgdrain_table_{oid}"
@@ -113,6 +124,13 @@ class Family:
         if link.key is None:
             return True
         return oid in (link.key.only_referenced or self.members[link.key.referenced].tree)
+
+
+def mentioned(member: Member, on: str) -> list[str]:
+    """The table's columns that a condition may name."""
+    return [
+        name for name in member.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", on)
+    ]
 
 
 def reachable(links: Iterable[Link]) -> tuple[Link, ...]:

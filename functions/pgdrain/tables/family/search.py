@@ -1,6 +1,5 @@
 """SQL that searches a family to any depth, cycles included."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from pgdrain.tables.family import joins
@@ -72,7 +71,7 @@ def any_relative(family: Family, tests: dict[int, list[str]]) -> str:
     `tests` has conditions for some members, by their aliases. None of them may be NULL.
     """
     links = family.leading_to(tests)
-    if _has_few_paths(links):
+    if has_few_paths(links):
         return _nested(family, links, tests, ROOT)
     found = Closure(family, links)
     passed = [
@@ -109,8 +108,29 @@ def _nested(family: Family, links: list[Link], tests: dict[int, list[str]], memb
     return " OR ".join([*tests.get(member, []), *below])
 
 
-def _has_few_paths(links: list[Link]) -> bool:
-    order, paths = parents_first(links), Counter({ROOT: 1})
+def has_few_paths(links: list[Link]) -> bool:
+    order = parents_first(links)
+    paths: dict[int, int] = {}
     for member in order or []:
-        paths[member] += sum(paths[link.parent] for link in links if link.child == member)
-    return order is not None and paths.total() <= _MOST_PATHS
+        paths[member] = sum(paths[link.parent] for link in links if link.child == member) or 1
+    return order is not None and sum(paths.values()) <= _MOST_PATHS
+
+
+def parents_of(family: Family, links: list[Link], row: str) -> str:
+    """A LATERAL subquery for the parents of one row, which has the columns of a `Closure`."""
+    steps = []
+    for link in links:
+        parent, child = joins.aliases(link, "pgdrain_parent", "pgdrain_child")
+        steps.append(
+            f"SELECT {link.parent}::oid, {parent}.tableoid, {parent}.ctid"
+            f" FROM {joins.table(family, link.child)} {child},"
+            f" {parent_table(family, link)} {parent}"
+            f" WHERE {row}.member = {link.child}::oid AND {child}.ctid = {row}.tid"
+            f" AND {child}.tableoid = {row}.relid AND {joins.match(link, parent, child)}"
+        )
+    return f"LATERAL ({' UNION ALL '.join(steps)})"
+
+
+def parent_table(family: Family, link: Link) -> str:
+    """A key to ROOT may also refer to partitions that the policy does not cover."""
+    return joins.table(family, link.key.referenced if link.key else link.parent)

@@ -1,0 +1,58 @@
+"""The foreign keys and joins by which each hold was last seen to flow."""
+
+from typing import NamedTuple
+
+from pgdrain.store import Json, Transaction, query
+
+
+class Way(NamedTuple):
+    id: int
+    column_id: int
+    is_above: bool
+    child: int
+    child_label: str
+    parent: int
+    parent_label: str
+    key_name: str | None  # None for a join
+    columns: list[str]
+
+
+class Orphan(NamedTuple):
+    """A way whose child is gone, or a hold whose own table is."""
+
+    column_id: int
+    label: str  # of the table that is gone
+    columns: list[str] | None  # of the way
+    newest_table: int
+
+
+class Placed(NamedTuple):
+    table: str
+    column: str
+
+
+@query
+def claim(tx: Transaction, column_id: int) -> bool:
+    """Locks a hold's record. False if another transaction is bringing it up to date."""
+
+
+@query
+def of_hold(tx: Transaction, column_id: int) -> list[Way]: ...
+@query
+def into(tx: Transaction, oids: list[int], labels: list[str]) -> list[Way]:
+    """Those that led a hold in force to one of these tables."""
+
+
+@query
+def orphans(
+    tx: Transaction, oids: list[int], newest: int, schemas: list[str] | None
+) -> list[Orphan]:
+    """Of the holds in force, those that lay below these tables or are older than `newest`."""
+
+
+@query
+def placed_on(tx: Transaction, column_id: int) -> Placed: ...
+@query
+def add(tx: Transaction, column_id: int, ways: Json) -> None: ...
+@query
+def remove(tx: Transaction, ids: list[int]) -> None: ...

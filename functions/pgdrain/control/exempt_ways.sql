@@ -1,0 +1,53 @@
+-- name: claim
+-- A dump gives the tables other oids, which are most often lower.
+update pgdrain.exempt_columns set newest_table = least(newest_table, (select max(oid) from pg_class))
+where id = (select id from pgdrain.exempt_columns where id = %(column_id)s for no key update skip locked)
+
+-- name: of_hold
+select id, column_id, is_above, child::oid::bigint, child_label, parent::oid::bigint, parent_label,
+       key_name, columns
+from pgdrain.exempt_ways where column_id = %(column_id)s order by id
+
+-- name: into
+select id, column_id, is_above, child::oid::bigint, child_label, parent::oid::bigint, parent_label,
+       key_name, columns
+from pgdrain.exempt_ways w
+where (child = any(%(oids)s::oid[]::regclass[]) or child_label = any(%(labels)s::text[]))
+  and not is_above and exists (select from pgdrain.exempt_values where column_id = w.column_id offset 0)
+order by id
+
+-- name: orphans
+-- OFFSET 0 makes the cheap tests come first, so that other tenants' holds cost nothing.
+select id as column_id, table_label as label, null as columns, newest_table::bigint
+from (select * from pgdrain.exempt_columns
+      where id = any(array(select column_id from pgdrain.exempt_ways
+                           where is_above and parent = any(%(oids)s::oid[]::regclass[])))
+         or (newest_table < %(newest)s::oid
+             and coalesce((parse_ident(table_label))[1] = any(%(schemas)s::text[]), true))
+      offset 0) c
+where not exists (select from pgdrain.exempt_tables where column_id = c.id offset 0)
+  and exists (select from pgdrain.exempt_values where column_id = c.id offset 0)
+union all
+select column_id, child_label, columns, newest_table::bigint
+from (select w.*, newest_table from pgdrain.exempt_ways w join pgdrain.exempt_columns c on c.id = column_id
+      where not is_above and newest_table < %(newest)s::oid
+        and (%(schemas)s::text[] is null or child_schema = any(%(schemas)s::text[]::name[]))
+      offset 0) w
+where not exists (select from pg_class where oid = child offset 0)
+  and not exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
+                  where (nspname, relname) = (child_schema, child_name) offset 0)
+  and exists (select from pgdrain.exempt_values where column_id = w.column_id offset 0)
+
+-- name: placed_on
+select table_label as "table", column_name as "column" from pgdrain.exempt_columns where id = %(column_id)s
+
+-- name: add
+insert into pgdrain.exempt_ways
+    (column_id, is_above, child, child_schema, child_name, child_label, parent, parent_label, key_name, columns)
+select %(column_id)s, is_above, child, (parse_ident(child_label))[1], (parse_ident(child_label))[2],
+       child_label, parent, parent_label, key_name, columns
+from jsonb_to_recordset(%(ways)s) as given (
+    is_above bool, child oid, child_label text, parent oid, parent_label text, key_name name, columns text[])
+
+-- name: remove
+delete from pgdrain.exempt_ways where id = any(%(ids)s::bigint[])
