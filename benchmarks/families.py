@@ -1,7 +1,6 @@
 """The section on `children`, `unlink` and exemptions. Its sizes are shares of `--rows`."""
 
 import json
-import subprocess
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -9,17 +8,20 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.contenders import SCRIPTS, Contender, Pgdrain, Task
-from benchmarks.family_shapes import Chain, Orders, Remainder
+from benchmarks.contenders import Contender, Pgdrain, Task
+from benchmarks.family_shapes import Chain, Helpdesk, Orders, Remainder
 from benchmarks.lab import BenchmarkError, Connection, Figures, Lab, one
+from benchmarks.policy_shapes import ROWS_IN_A_SCHEMA, Tenants
 from benchmarks.sections import PGDRAIN, Options
 from benchmarks.shapes import Table, cutoff_at
 from benchmarks.trial import compare, timed
+from pgdrain.operations.exemptions import add as add_exemption
+from pgdrain.store import Database
 
 SECTION = "families"
 _ON_ORDERS = ("children", "django", "growth")  # These share their trials.
-MEASURES = (*_ON_ORDERS, "unlink", "exemptions")
-KEYS = ("orders", "unlink", "exemptions")  # in the results
+MEASURES = (*_ON_ORDERS, "unlink", "exemptions", "holds", "tenants")
+KEYS = ("orders", "unlink", "exemptions", "holds", "tenants")  # in the results
 
 SQL, DJANGO, SMALL = "plain SQL", "Django", "pgdrain, a tenth"
 DJANGO_LARGE = "Django, full size"
@@ -63,15 +65,15 @@ class DjangoDelete(Contender):
 
 @dataclass(frozen=True)
 class FamilyDrain(Pgdrain):
-    exempt: Sequence[int] = ()  # ids in `events`
+    exempt: Sequence[int] = ()  # ids
+    exempt_in: Sequence[str] = ("events",)  # tables
 
     def prepare(self, task: Task) -> list[str]:
         command = super().prepare(task)
-        if self.exempt:
-            (file := task.folder / "ids").write_text("".join(f"{n}\n" for n in self.exempt))
-            add = [str(SCRIPTS / "pgdrain"), "exempt", "add", "events", "id", f"--file={file}"]
-            place = [f"--config={task.folder / 'pgdrain.toml'}", f"--dsn={task.dsn}"]
-            subprocess.run([*add, "--reason=Benchmark", *place], check=True, capture_output=True)
+        values = [str(id) for id in self.exempt]
+        with Database(task.dsn) as db:
+            for table in self.exempt_in if values else ():
+                add_exemption(db, table, "id", values, reason="Benchmark", by="benchmark")
         return command
 
     def read(self, output: str) -> Figures:
@@ -85,7 +87,7 @@ def parts(measures: Collection[str]) -> dict[str, Callable[[Lab, Options], Figur
     found: dict[str, Callable[[Lab, Options], Figures]] = {}
     if any(measure in measures for measure in _ON_ORDERS):
         found["orders"] = partial(orders, measures=measures)
-    alone = {"unlink": unlink, "exemptions": exemptions}
+    alone = {"unlink": unlink, "exemptions": exemptions, "holds": holds, "tenants": tenants}
     return found | {name: measure for name, measure in alone.items() if name in measures}
 
 
@@ -134,13 +136,44 @@ def exemptions(lab: Lab, options: Options) -> Figures:
     return {"values": values, "contenders": compare("exemptions", trials, options.repeats)}
 
 
+def holds(lab: Lab, options: Options) -> Figures:
+    held = Helpdesk(options.rows, held=1000)
+    holding = FamilyDrain(policy=_FAST, exempt=held.held_ids(), exempt_in=["customers"])
+    trials = {
+        PGDRAIN: partial(trial, lab, Helpdesk(options.rows), 0.5, FamilyDrain(policy=_FAST)),
+        EXEMPT: partial(trial, lab, held, 0.5, holding),
+    }
+    return {"held": len(held.held_ids()), "contenders": compare("holds", trials, options.repeats)}
+
+
+def tenants(lab: Lab, options: Options) -> Figures:
+    """The policy covers the schemas whose number ends in 0. The first of them has a hold."""
+    count = max(options.rows // 20_000, 20)
+    others = [f"tenant_{n}.events" for n in range(count) if n % 10]
+
+    def drain(held: list[str]) -> Figures:
+        policy = _FAST | {"schemas": "tenant_*0"}
+        contender = FamilyDrain(policy=policy, exempt=[1], exempt_in=["tenant_0.events", *held])
+        with lab.copy(Tenants(count)) as database, TemporaryDirectory() as folder:
+            task = Task(lab.server, database, cutoff_at(0.5), Path(folder), lab.server.port)
+            command = contender.prepare(task)
+            lab.warm(database)
+            figures = timed(command, contender, task.folder, may_leave_rows=False)
+        if figures["rows_claimed"] != (count - len(others)) * ROWS_IN_A_SCHEMA // 2 - 1:
+            raise BenchmarkError(f"The receipt counts {figures['rows_claimed']:,} rows.")
+        return figures | {"rows_deleted": figures["rows_claimed"]}
+
+    trials = {PGDRAIN: partial(drain, []), EXEMPT: partial(drain, others)}
+    return {"others": len(others), "contenders": compare("tenants", trials, options.repeats)}
+
+
 def _spread(count: int, first: int, width: int) -> list[int]:
     return [first + n * width // count for n in range(count)]
 
 
 def trial(
     lab: Lab,
-    data: Orders | Chain | Table,
+    data: Orders | Chain | Helpdesk | Table,
     expired: float,
     contender: Contender,
     kept: Sequence[int] = (),
@@ -163,7 +196,9 @@ def trial(
     return figures | {"rows_deleted": gone}
 
 
-def _check(lab: Lab, admin: Connection, data: Orders | Chain | Table, left: Remainder) -> int:
+def _check(
+    lab: Lab, admin: Connection, data: Orders | Chain | Helpdesk | Table, left: Remainder
+) -> int:
     """Returns how many rows went from the table."""
     census = f"select count(*), sum(hash_array(array[{left.columns}])) from"
     (before,) = lab.facts(data, f"select count(*) from {left.table}")

@@ -64,6 +64,40 @@ class Chain:
         return [Remainder("entries", rows, "id, previous_id")]
 
 
+@dataclass(frozen=True)
+class Helpdesk:
+    """Events lie three keys below customers, and each ticket's are spread over the whole table."""
+
+    rows: int
+    held: int = 0  # every hundredth customer, up to this many
+
+    @property
+    def name(self) -> str:
+        return f"helpdesk_{self.rows}_{self.held}"
+
+    @property
+    def customers(self) -> int:
+        return self.rows // 100
+
+    def held_ids(self) -> list[int]:
+        return list(range(1, self.customers + 1, 100))[: self.held]
+
+    def statements(self) -> list[str]:
+        ticket = f", g::bigint * 7919 % {self.customers * 10} + 1 as ticket_id"
+        return [
+            *_parents("customers", self.customers),
+            *_children("projects", "customer_id", "customers", self.customers, 2),
+            *_children("tickets", "project_id", "projects", self.customers * 2, 5),
+            *_parents("events", self.rows, ticket),
+            *_foreign_key("events", "ticket_id", "tickets"),
+            "vacuum (freeze, analyze) customers, projects, tickets, events",
+        ]
+
+    def remainders(self, expired: str) -> list[Remainder]:
+        is_held = f"(ticket_id - 1) / 10 + 1 = any(array{self.held_ids()}::bigint[])"
+        return [Remainder("events", f"select id from events where not {expired} or {is_held}")]
+
+
 def _parents(table: str, rows: int, more_columns: str = "") -> list[str]:
     # Half a step in, so that no row lies on a cutoff.
     age = f"(g - 0.5)::float8 / {rows} * interval '{SPAN.total_seconds()} s'"

@@ -32,7 +32,8 @@ def targets(results: Figures) -> Iterator[Target]:
 
 
 def family_targets(results: Figures) -> Iterator[Target]:
-    for name, judge in {"orders": _orders, "unlink": _unlink, "exemptions": _exemptions}.items():
+    judges = {"orders": _orders, "unlink": _unlink, "exemptions": _exemptions}
+    for name, judge in (judges | {"holds": _holds, "tenants": _holds_of_others}).items():
         if name in results:
             yield from judge(results[name])
 
@@ -188,6 +189,16 @@ def _unlink(result: Figures) -> Iterator[Target]:
 def _exemptions(result: Figures) -> Iterator[Target]:
     found, measure = result["contenders"], f"With {result['values']:,} exempt values ÷ with none"
     yield _time(measure, found[EXEMPT], found[PGDRAIN], 1.2)
+
+
+def _holds(result: Figures) -> Iterator[Target]:
+    found, held = result["contenders"], f"{result['held']:,} held customers three keys above"
+    yield _time(f"With {held} ÷ with none", found[EXEMPT], found[PGDRAIN], 2)
+
+
+def _holds_of_others(result: Figures) -> Iterator[Target]:
+    found, held = result["contenders"], f"a hold in {result['others']:,} other tenants' schemas"
+    yield _time(f"With {held} ÷ without", found[EXEMPT], found[PGDRAIN], 1.1)
 
 
 def _archive(result: Figures) -> Iterator[Target]:

@@ -24,12 +24,13 @@ def deleted(result):
 
 @pytest.mark.slow
 def test_each_measure_removes_the_right_rows_and_is_reported(lab):
-    parts = families.parts(["children", "growth", "unlink", "exemptions"])
+    parts = families.parts(["children", "growth", "unlink", "exemptions", "holds"])
     results = {key: measure(lab, OPTIONS) | ABOUT for key, measure in parts.items()}
     assert {key: deleted(result) for key, result in results.items()} == {
         "orders": {families.SQL: 1300, PGDRAIN: 1300, families.SMALL: 130},
         "unlink": {families.SQL: 12, PGDRAIN: 12, families.FIXED: 0},
         "exemptions": {PGDRAIN: 1000, families.EXEMPT: 998},
+        "holds": {PGDRAIN: 1000, families.EXEMPT: 950},
     }
     page = report.markdown(results)
     for words in ("at 200 orders", "orders: time", "orders: memory", "at 12 rows", "20 exempt"):

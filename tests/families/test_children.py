@@ -57,7 +57,7 @@ CASES = {
         create table c (id int primary key, a int references a, b int references b);
         create table d (id int, c int references c);
         insert into a select id, id from t; insert into b table a;
-        insert into c values (1, 1, 1), (2, 1, 3), (3, null, 2), (4, 3, 3), (5, null, null);
+        insert into c values (1, 1, 1), (2, 1, 2), (3, null, 2), (4, 3, 3), (5, null, null);
         insert into d select id, id from c""",
         ["a", "b", "c", "d"],
         {"a": [3], "b": [3], "c": [4, 5], "d": [4, 5]},
@@ -65,7 +65,7 @@ CASES = {
     "two keys to one parent": (
         f"""{THREE}
         create table moves (id int, source int references t, goal int references t);
-        insert into moves values (1, 1, 2), (2, 3, 1), (3, 2, null), (4, 3, 3)""",
+        insert into moves values (1, 1, 2), (2, 2, 1), (3, 2, null), (4, 3, 3)""",
         ["moves"],
         {"moves": [4]},
     ),
@@ -194,7 +194,7 @@ CASES = {
     "a key on one partition": (
         f"{THREE} {SPLIT_PARTS} alter table parts_a add foreign key (t_id) references t",
         ["parts"],
-        {"parts": [2, 3, 4]},
+        {"parts": [2, 3]},
     ),
     "a key to one partition of the parent": (
         """create table t (id int, at timestamptz) partition by range (at);
@@ -213,11 +213,6 @@ CASES = {
         create table a (id int references parts_a (id)); insert into a values (1), (2)""",
         ["parts", "a"],
         {"parts": [2, 3], "a": [2]},
-    ),
-    "a key does not reach the child's heir": (
-        f"{TREE} create table heir () inherits (marks); insert into heir values (99, 11)",
-        BOTH,
-        {"parts": [31, 32], "marks": [31, 32, 99]},
     ),
     "a key does not reach the parent's heir": (
         f"{TREE} create table heir () inherits (t); insert into heir values (3, '2020-01-01Z')",

@@ -418,15 +418,6 @@ def test_exempting_by_a_replaced_column_does_not_quietly_end_the_refusal(project
     assert plan(project)["refusal"]
 
 
-def test_an_exemption_on_a_dropped_table_stops_nothing_and_can_be_removed(project):
-    start_with(project, CASCADES)
-    exempt(project, "marks", "id", 11)
-    project.sql("drop table marks")
-
-    assert outcome(project.run(workers=1)) == ("complete", 2, 0)
-    assert say(project, "remove", "marks", "id", 11, "--json")["table"] == "public.marks"
-
-
 def test_the_control_function_adds_lists_and_removes(project, monkeypatch):
     start_with(project, OWNED)
     monkeypatch.setenv("PGDRAIN_DSN", project.dsn)

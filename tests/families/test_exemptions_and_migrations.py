@@ -30,7 +30,7 @@ def test_it_follows_one_change_after_another(project, steps):
     assert ids(project, "u") == [1, 3]
 
 
-def test_plan_warns_of_an_exemption_that_has_lost_its_table(project):
+def test_plan_refuses_a_new_table_while_an_exemption_has_lost_its_own(project):
     start_with(project, OWNED)
     exempt(project, "t", "owner", 10)
     project.sql("create table u as table t; drop table t")

@@ -121,8 +121,9 @@ class _Statement:
                 self._going[member].append(self._delete(member, rows, self._columns(member)))
 
     def _delete_found(self, found: Closure) -> None:
+        later = [*self._unlinks, *self._family.refillable]
         for member in dict.fromkeys(link.child for link in self._links):
-            self._going[member].append(found.rows(member, self._unlinks, place=True))
+            self._going[member].append(found.rows(member, later, place=True))
             if member in self._listed:
                 self._delete(member, found.has(member), "*" if self._returns_rows else "1")
 

@@ -45,9 +45,14 @@ def into(tx: Transaction, oids: list[int], labels: list[str]) -> list[Way]:
 
 @query
 def orphans(
-    tx: Transaction, oids: list[int], newest: int, schemas: list[str] | None
+    tx: Transaction, ids: list[int], oids: list[int], newest: int, schemas: list[str] | None
 ) -> list[Orphan]:
-    """Of the holds in force, those that lay below these tables or are older than `newest`."""
+    """Of the holds in force that are in `ids`, lay below `oids`, or are older than `newest`."""
+
+
+@query
+def labels_in_use(tx: Transaction, column_id: int) -> list[str]:
+    """Of the children on a hold's record, the names that some table has now."""
 
 
 @query

@@ -20,7 +20,8 @@ order by id
 -- OFFSET 0 makes the cheap tests come first, so that other tenants' holds cost nothing.
 select id as column_id, table_label as label, null as columns, newest_table::bigint
 from (select * from pgdrain.exempt_columns
-      where id = any(array(select column_id from pgdrain.exempt_ways
+      where id = any(%(ids)s::int[])
+         or id = any(array(select column_id from pgdrain.exempt_ways
                            where is_above and parent = any(%(oids)s::oid[]::regclass[])))
          or (newest_table < %(newest)s::oid
              and coalesce((parse_ident(table_label))[1] = any(%(schemas)s::text[]), true))
@@ -37,6 +38,12 @@ where not exists (select from pg_class where oid = child offset 0)
   and not exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
                   where (nspname, relname) = (child_schema, child_name) offset 0)
   and exists (select from pgdrain.exempt_values where column_id = w.column_id offset 0)
+
+-- name: labels_in_use
+select child_label from pgdrain.exempt_ways
+where column_id = %(column_id)s
+  and exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
+              where (nspname, relname) = (child_schema, child_name) and relkind in ('r', 'p') offset 0)
 
 -- name: placed_on
 select table_label as "table", column_name as "column" from pgdrain.exempt_columns where id = %(column_id)s

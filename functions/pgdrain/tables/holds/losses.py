@@ -28,14 +28,15 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> None:
                 exemptions.note_sighting(tx, id, one.relid, one.label, one.column, one.number)
         now, before = _ways_now(tx, found), exempt_ways.of_hold(tx, id)
         if sorted(repr(one._replace(id=0)) for one in before) != sorted(map(repr, now)):
-            lost = _lost(before, now)
+            lost = _lost(before, now, exempt_ways.labels_in_use(tx, id))
             exempt_ways.remove(tx, [one.id for one in before if one not in lost])
             exempt_ways.add(tx, id, [one._asdict() for one in now])
 
 
 def accept(tx: Transaction, id: int) -> list[str]:
     """Takes a hold's lost ways off the record, and returns the tables that they led to."""
-    lost = _lost(exempt_ways.of_hold(tx, id), _ways_now(tx, exemptions.in_force(tx, [id])))
+    now = _ways_now(tx, exemptions.in_force(tx, [id]))
+    lost = _lost(exempt_ways.of_hold(tx, id), now, exempt_ways.labels_in_use(tx, id))
     exempt_ways.remove(tx, [one.id for one in lost])
     return [one.child_label for one in lost]
 
@@ -54,10 +55,11 @@ def require_columns(in_force: Iterable[InForce]) -> None:
 def require_none(tx: Transaction, above: Family, touched: set[int], is_one_of_many: bool) -> None:
     """`above` has the tables that a batch touches, and all ways that lead to them."""
     members, now = above.members, [_recorded(above, link, 0) for link in above.links]
-    recorded = exempt_ways.into(tx, list(members), [one.label for one in members.values()])
+    labels = [one.label for one in members.values()]
+    lost = _lost(exempt_ways.into(tx, list(members), labels), now, labels)
     schemas = sorted({one.schema for one in members.values()}) if is_one_of_many else None
-    orphans = exempt_ways.orphans(tx, sorted(touched), max(members, default=0), schemas)
-    lost = _lost(recorded, now)
+    cut_off, newest = [way.column_id for way in lost], max(members, default=0)
+    orphans = exempt_ways.orphans(tx, cut_off, sorted(touched), newest, schemas)
     for orphan in orphans:
         if orphan.columns is None:
             raise _table_is_gone(tx, orphan.column_id)
@@ -89,9 +91,12 @@ def _recorded(graph: Family, link: Link, id: int, is_above: bool = False) -> Way
     return Way(0, id, is_above, child.oid, child.label, parent.oid, parent.label, key_name, columns)
 
 
-def _lost(before: list[Way], now: list[Way]) -> list[Way]:
-    """A way survives a rename or a rebuild of either table, of its key, or of its columns."""
-    by_child: dict[object, list[Way]] = {}
+def _lost(before: list[Way], now: list[Way], labels: list[str]) -> list[Way]:
+    """A way survives a rename or a rebuild of either table, of its key, or of its columns.
+
+    `labels` are those that a table has now.
+    """
+    by_child: dict[object, list[Way]] = {label: [] for label in labels}
     for one in (one for one in now if not one.is_above):
         by_child.setdefault(one.child, []).append(one)
         by_child.setdefault(one.child_label, []).append(one)
