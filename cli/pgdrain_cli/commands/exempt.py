@@ -3,6 +3,7 @@
 import click
 
 from pgdrain.errors import BadArgument
+from pgdrain_cli import value_files
 from pgdrain_cli.invocation import Invocation, common_options, login_name
 from pgdrain_cli.render import exemptions
 
@@ -18,7 +19,11 @@ _file = click.option(
     "files",
     multiple=True,
     metavar="FILE",
-    help="Also take each line of this UTF-8 file as a value. A hyphen means standard input.",
+    help="Also take the values of this UTF-8 file: a list, one column of CSV, or psql's output. "
+    "A hyphen means standard input.",
+)
+_verbatim = click.option(
+    "--verbatim", is_flag=True, help="Take each line of a --file exactly as it stands."
 )
 _by = click.option(
     "--by", metavar="NAME", default=_login, help="Who decided it. [default: your login]"
@@ -41,7 +46,9 @@ def exempt() -> None:
 @click.argument("values", nargs=-1, metavar="VALUE...")
 @click.option("--reason", required=True, metavar="TEXT", help="Why, for the record.")
 @click.option("--until", metavar="ISO", help="When it ends by itself. [default: never]")
+@click.option("--only", is_flag=True, help="Hold these rows and their listed family alone.")
 @_file
+@_verbatim
 @_by
 @common_options()
 def add(
@@ -51,10 +58,12 @@ def add(
     values: tuple[str, ...],
     reason: str,
     until: str | None,
+    only: bool,
     files: tuple[str, ...],
+    verbatim: bool,
     by: str,
 ) -> None:
-    """Keep every row whose column has one of these values, and its family.
+    """Keep the rows whose column has one of these values, and all that refers to them.
 
     It returns once no batch that began without them is in flight. Put -- before a value that
     starts with a hyphen.
@@ -64,7 +73,9 @@ def add(
       pgdrain exempt add orders customer_id 4711 4712 --reason "Case 2026-17"
       pgdrain exempt add orders id --file ids --reason Audit --until 2031-01-01
     """
-    arguments = {"values": _values(values, files), "reason": reason, "by": by, "until": until}
+    given = _values(values, files, column, verbatim)
+    arguments: dict[str, object] = {"values": given, "reason": reason, "by": by, "until": until}
+    arguments |= {"only": True} if only else {}
     call.show(call.perform("exempt.add", table=table, column=column, **arguments), exemptions.added)
 
 
@@ -77,6 +88,7 @@ def add(
 @click.option("--placed-for", metavar="TEXT", help="Only those that were added with this reason.")
 @click.option("--reason", metavar="TEXT", help="Why it ends, for the record.")
 @_file
+@_verbatim
 @_by
 @common_options()
 def remove(
@@ -89,6 +101,7 @@ def remove(
     placed_for: str | None,
     reason: str | None,
     files: tuple[str, ...],
+    verbatim: bool,
     by: str,
 ) -> None:
     """End exemptions. Their rows can go from now on.
@@ -98,7 +111,7 @@ def remove(
       pgdrain exempt remove orders customer_id 4711 --reason "Case closed"
       pgdrain exempt remove orders id --all --placed-for Audit
     """
-    if bool(given := _values(values, files)) + everything + stale != 1:
+    if bool(given := _values(values, files, column, verbatim)) + everything + stale != 1:
         raise BadArgument("Give either the values to remove, --all or --stale.")
     arguments = {"values": given or None, "by": by, "reason": reason, "placed_for": placed_for}
     result = call.perform("exempt.remove", table=table, column=column, stale=stale, **arguments)
@@ -118,17 +131,10 @@ def list_all(call: Invocation, ended_too: bool) -> None:
     call.show(call.perform("exempt.list", ended_too=ended_too), exemptions.listing)
 
 
-def _values(values: tuple[str, ...], files: tuple[str, ...]) -> list[str]:
-    given = list(values)
-    for name in files:
-        try:
-            with click.open_file(name, encoding="utf-8-sig") as file:
-                given += filter(None, (line.removesuffix("\n") for line in file))
-        except UnicodeDecodeError:
-            raise BadArgument(f"--file: {name} is not UTF-8 text. Save it as UTF-8.") from None
-        except OSError as error:
-            raise BadArgument(f"--file: cannot read {name}: {error.strerror}. Check it.") from None
-    return given
+def _values(
+    values: tuple[str, ...], files: tuple[str, ...], column: str, verbatim: bool
+) -> list[str]:
+    return [*values, *value_files.read(files, column, verbatim=verbatim)]
 
 
 COMMANDS = [exempt]
