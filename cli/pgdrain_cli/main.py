@@ -23,9 +23,13 @@ from pgdrain_cli.commands import (
     worker,
 )
 from pgdrain_cli.render.text import printable
+from pgdrain_cli.repeats import GroupWithoutRepeats
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80})
+@click.group(
+    cls=GroupWithoutRepeats,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
+)
 @click.version_option(package_name="pgdrain", prog_name="pgdrain")
 def pgdrain() -> None:
     """Deletes expired rows from large, busy Postgres tables, and runs recurring jobs.
