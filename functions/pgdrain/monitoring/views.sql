@@ -10,11 +10,12 @@ where coalesce(r.state in ('streaming', 'catchup'), true)
   and r.pid not in (select pid from pg_stat_activity where datid is not null)
 
 -- name: absent_replicas
+-- An invalidated slot is 'lost'. It holds nothing back, although it may keep its restart_lsn.
 select slot_name as name, null::int as pid, null::timestamptz as reply_time, false as is_gone,
        null::float as seconds, null::float as silent_seconds,
        format('The replica of the slot %%s is not connected.', slot_name) as why_unknown
 from pg_replication_slots
-where slot_type = 'physical' and not active and restart_lsn is not null
+where slot_type = 'physical' and not active and restart_lsn is not null and wal_status <> 'lost'
 
 -- name: is_aurora
 select true where to_regprocedure('aurora_replica_status()') is not null
@@ -30,7 +31,7 @@ from aurora_replica_status() s where session_id <> 'MASTER_SESSION_ID'
 
 -- name: fullest_slot
 select slot_name as name, (pg_current_wal_lsn() - restart_lsn)::bigint as bytes
-from pg_replication_slots where restart_lsn is not null
+from pg_replication_slots where restart_lsn is not null and wal_status <> 'lost'
 order by 2 desc limit 1
 
 -- name: longest_waiter
@@ -101,7 +102,8 @@ where (datname = current_database() or backend_type = 'walsender')
   and (greatest(age(backend_xmin), age(backend_xid)) >= run.age
        or xact_start < least(%(finished_at)s, now() - interval '10 seconds'))
 union all
-select 'slot', slot_name from pg_replication_slots, run where age(xmin) >= run.age
+select 'slot', slot_name from pg_replication_slots, run
+where age(xmin) >= run.age and wal_status is distinct from 'lost'
 union all
 select 'prepared', gid from pg_prepared_xacts
 where database = current_database() and prepared < %(finished_at)s
