@@ -20,12 +20,15 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: worker
-          image: registry.example.com/pgdrain:0.1.0 # Your own image
+          image: registry.example.com/pgdrain:0.2.0 # Your own image
           command: [pgdrain, worker, --json, --listen, "0.0.0.0:9810"]
           env:
             - name: PGDRAIN_DSN
               valueFrom:
                 secretKeyRef: { name: pgdrain, key: dsn }
+            # libpq's default falls back to plain text without a word. With this, the worker stops.
+            - { name: PGSSLMODE, value: verify-full }
+            - { name: PGSSLROOTCERT, value: /etc/pgdrain/root.crt }
           ports:
             - { name: metrics, containerPort: 9810 }
           # This waits five minutes, because the worker outlasts a failover by itself. There is no
@@ -44,8 +47,13 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: tmp, mountPath: /tmp }
+            - { name: authority, mountPath: /etc/pgdrain, readOnly: true }
       volumes:
         - { name: tmp, emptyDir: {} }
+        - name: authority
+          secret:
+            secretName: pgdrain
+            items: [{ key: root.crt, path: root.crt }]
 ---
 # Headless, so that Prometheus finds each pod and scrapes its own counters.
 apiVersion: v1

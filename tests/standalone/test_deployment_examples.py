@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from psycopg.conninfo import make_conninfo
 
 from pgdrain.config import Config
 from pgdrain.signals import Metric
 from pgdrain.standalone.exporter import name_of
 from pgdrain_cdk.alarms import DEAD_LETTERS, MESSAGE_AGE, alarms
 from pgdrain_cli.commands.worker import worker
+from tests.infra import tls
 from tests.standalone import promtool
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -81,3 +83,46 @@ def test_kubernetes_probes_and_serves_the_port_on_which_the_worker_listens():
     assert container["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": port["name"]}
     assert service["spec"]["ports"][0]["targetPort"] == port["name"]
     assert service["spec"]["selector"] == pod["metadata"]["labels"]
+
+
+def unit_variables():
+    lines = re.findall("^Environment=(.*)", UNIT, re.MULTILINE)
+    return dict(word.split("=") for line in lines for word in shlex.split(line))
+
+
+def pod_variables():
+    deployment, _ = yaml.safe_load_all((EXAMPLES / "kubernetes/pgdrain.yaml").read_text())
+    pod = deployment["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    variables = {one["name"]: one["value"] for one in container["env"] if "value" in one}
+    mounts = {one["name"]: one["mountPath"] for one in container["volumeMounts"]}
+    (volume,) = (one for one in pod["volumes"] if "secret" in one)
+    (item,) = volume["secret"]["items"]
+    assert variables["PGSSLROOTCERT"] == f"{mounts[volume['name']]}/{item['path']}"
+    return variables
+
+
+def test_the_units_home_is_a_folder_that_systemd_leaves_open():
+    state = re.search("^StateDirectory=(.*)", UNIT, re.MULTILINE)[1]
+    assert unit_variables()["HOME"] == f"/var/lib/{state}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variables", [unit_variables, pod_variables])
+def test_an_example_connects_over_verified_tls_or_not_at_all(project, tmp_path, variables):
+    def apply(dsn):
+        moved = {"PGSSLROOTCERT": str(tmp_path / "root.crt"), "HOME": str(tmp_path)}
+        return project.pgdrain("apply", "--dsn", dsn, env=variables() | moved)
+
+    def address(server, database):
+        place = {"host": "localhost", "hostaddr": "127.0.0.1", "port": server.port}
+        return make_conninfo(**place, dbname=database, user="app", password=tls.PASSWORD)
+
+    project.configure()
+    (tmp_path / "root.crt").write_bytes((ca := tls.authority()).pem)
+    plain = address(project.postgres, project.database)
+    refused = apply(plain)
+    assert (refused.returncode, "SSL was required" in refused.stderr) == (1, True)
+    assert apply(f"{plain} sslmode=disable").returncode == 0
+    with tls.tls_postgres(ca) as server:
+        assert apply(address(server, "app")).returncode == 0
