@@ -154,6 +154,12 @@ def _control_function(stack: str) -> tuple[LambdaClient, str]:
             "and --stack needs exactly one. Name a stack whose `cdk deploy` of pgdrain succeeded.",
             code=Code.AWS_ERROR,
         )
-    # boto3 must not retry, because the first invocation may still be running.
-    timeouts = Config(connect_timeout=10, read_timeout=910, retries={"total_max_attempts": 1})
-    return session.client("lambda", config=timeouts), outputs[0]["OutputValue"]
+    patient = Config(
+        connect_timeout=10,
+        read_timeout=910,
+        retries={"total_max_attempts": 1},  # The first invocation may still be running.
+        tcp_keepalive=True,  # A NAT gateway drops a connection that is idle for 350 seconds.
+        tcp_keepalive_idle=60,
+        tcp_keepalive_interval=30,
+    )
+    return session.client("lambda", config=patient), outputs[0]["OutputValue"]
