@@ -13,6 +13,7 @@ from pgdrain.config import JobSpec
 from pgdrain.control import jobs
 from pgdrain.errors import Unreachable
 from pgdrain.job import Job
+from pgdrain.jobs import session_limits
 from pgdrain.jobs.abandoned import mark_queries
 from pgdrain.jobs.lease import Ended, JobLease
 from pgdrain.runs.endings import Failure
@@ -20,7 +21,6 @@ from pgdrain.store import Database, Transaction, brief
 
 # A changed start time shows that the job ended its transaction. Comparing transaction ids would
 # assign one, which would hold vacuum back while the handler works.
-# vacuum back while the handler works.
 _BEGUN_AT = sql.SQL("SELECT extract(epoch FROM pg_catalog.transaction_timestamp()) AS at")
 _NO_TRANSACTION = "Remove that, or set transaction = false."
 _LEFT_TRANSACTION = f"The handler ran COMMIT or ROLLBACK. {_NO_TRANSACTION}"
@@ -94,6 +94,7 @@ def _at_least_once(db: Database, spec: JobSpec, run: Callable[[psycopg.Connectio
     connection = db.connection()
     with db.reachable(), _as_failures(connection, spec):
         _watch_client(connection, local=False)
+        session_limits.lift(connection)
         run(connection)
     if not connection.closed and connection.info.transaction_status != TransactionStatus.IDLE:
         raise Ended(
@@ -141,6 +142,8 @@ def _as_failures(connection: psycopg.Connection, spec: JobSpec) -> Iterator[None
         yield
     except psycopg.Error as error:
         code = error.sqlstate or type(error).__name__
+        if failure := session_limits.failure(error):
+            raise Ended(failure) from None
         if connection.broken:
             raise
         if connection.closed:

@@ -84,8 +84,10 @@ class Database:
         """
         level = "REPEATABLE READ" if snapshot_after else "READ COMMITTED"
         begin = f"BEGIN ISOLATION LEVEL {level}" + (" READ ONLY" if read_only else "")
-        opening = "; ".join(filter(None, [begin, set_local(_chosen(settings)), snapshot_after]))
-        tx = Transaction(self.connection(), opening, self._anew)
+        connection = self.connection()
+        chosen = set_local(_chosen(connection, settings))
+        opening = "; ".join(filter(None, [begin, chosen, snapshot_after]))
+        tx = Transaction(connection, opening, self._anew)
         with self.reachable(read_only):
             try:
                 yield tx
@@ -101,7 +103,7 @@ class Database:
         connection = self.connection()
         with self.reachable(), connection.transaction():
             tx = Transaction(connection)
-            tx.set(**_chosen(settings))
+            tx.set(**_chosen(connection, settings))
             yield tx
 
     @contextmanager
@@ -126,8 +128,11 @@ class Database:
         return self.connection()
 
 
-def _chosen(settings: dict[str, str | None]) -> dict[str, str]:
+def _chosen(connection: psycopg.Connection[Any], settings: dict[str, str | None]) -> dict[str, str]:
     every = {**_SETTINGS, "pgdrain.worker_now": f"'{datetime.now(UTC).isoformat()}'", **settings}
+    if connection.info.server_version >= 170000:
+        # It would end the session, which passes for an outage. Only 0 stops a timer that runs.
+        every["transaction_timeout"] = "0"
     return {name: value for name, value in every.items() if value is not None}
 
 
