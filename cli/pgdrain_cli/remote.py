@@ -17,6 +17,7 @@ from botocore.config import Config
 
 from pgdrain.errors import PgdrainError, Refused, Unreachable
 from pgdrain.notices import Code, Notice
+from pgdrain.operations import version
 
 if TYPE_CHECKING:
     from mypy_boto3_lambda import LambdaClient
@@ -55,9 +56,32 @@ _SECONDS_BETWEEN_CALLS = 5
 
 
 def perform(stack: str, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:
+    _require_up_to_date(stack)
+    answer = _ask(stack, {"operation": operation, "arguments": arguments, "by": by})
+    if "error" in answer:
+        causes = [Notice(**one) for one in answer["notices"]]
+        kind = _KINDS.get(answer["kind"], PgdrainError)
+        raise kind(answer["error"], code=answer["code"], causes=causes)
+    if "gzipped_result" in answer:
+        return json.loads(gzip.decompress(base64.b64decode(answer["gzipped_result"])))
+    return answer["result"]
+
+
+@cache
+def _require_up_to_date(stack: str) -> None:
+    """Older code could carry out the same request with another meaning, such as a weaker hold."""
+    answer = _ask(stack, {"operation": "version", "arguments": {}})
+    if "result" not in answer or version.is_older(answer["result"]):
+        raise Refused(
+            f"The stack {stack} runs an older pgdrain than this command, so nothing was done. "
+            f"Deploy first: run `cdk deploy` with this version, {version.version()['release']}.",
+            code=Code.WRONG_VERSION,
+        )
+
+
+def _ask(stack: str, event: dict[str, Any]) -> Any:
     # With ensure_ascii off, text that is not valid UTF-8 fails to encode here, just as it does when
     # a command connects to the database directly.
-    event = {"operation": operation, "arguments": arguments, "by": by}
     request = json.dumps(event, ensure_ascii=False)
     try:
         response = _invoke_once_awake(stack, request.encode())
@@ -66,18 +90,11 @@ def perform(stack: str, operation: str, arguments: dict[str, Any], by: str | Non
         raise _explain(stack, error) from None
     if "FunctionError" in response:
         raise PgdrainError(
-            f"The control function of {stack} failed: {answer.get('errorMessage')}. Check that "
-            "this pgdrain is the version deployed, and see the function's log.",
+            f"The control function of {stack} failed: {answer.get('errorMessage')}. "
+            "See the function's log.",
             code=Code.AWS_ERROR,
         )
-    if "error" in answer:
-        # A stack deployed from an older pgdrain sends no notices.
-        causes = [Notice(**one) for one in answer.get("notices", [])]
-        kind = _KINDS.get(answer["kind"], PgdrainError)
-        raise kind(answer["error"], code=answer.get("code"), causes=causes)
-    if "gzipped_result" in answer:
-        return json.loads(gzip.decompress(base64.b64decode(answer["gzipped_result"])))
-    return answer["result"]
+    return answer
 
 
 def _invoke_once_awake(stack: str, request: bytes) -> InvocationResponseTypeDef:
@@ -154,7 +171,7 @@ def _control_function(stack: str) -> tuple[LambdaClient, str]:
             "and --stack needs exactly one. Name a stack whose `cdk deploy` of pgdrain succeeded.",
             code=Code.AWS_ERROR,
         )
-    patient = Config(
+    patient = Config(  # type: ignore[call-arg]  # The stubs lack the two times of the keepalive.
         connect_timeout=10,
         read_timeout=910,
         retries={"total_max_attempts": 1},  # The first invocation may still be running.

@@ -2,11 +2,13 @@
 
 import json
 import shlex
+import socket
 from types import SimpleNamespace
 
 import boto3
 import pytest
 
+from pgdrain.operations.version import version
 from pgdrain.runs.worker_context import WorkerContext
 from pgdrain.worker.worker import Worker
 from pgdrain_cli import remote
@@ -73,23 +75,29 @@ def outputs(deployment):
 
 @pytest.fixture(autouse=True)
 def invoke_api(stack, outputs, monkeypatch):
-    """Setting `instead` makes it answer with that function."""
-    api = SimpleNamespace(requests=0, instead=None)
+    """Setting `instead` makes it answer with that function.
+
+    Until `asks_version` is set, the question for its version is not counted and never diverted.
+    """
+    api = SimpleNamespace(requests=0, instead=None, asks_version=False)
     path = f"/2015-03-31/functions/{stack.template.function_id('control')}/invocations"
 
     def invoke(request):
-        api.requests += 1
-        if api.instead:
-            return api.instead(request)
+        if api.asks_version or json.loads(request.body)["operation"] != "version":
+            api.requests += 1
+            if api.instead:
+                return api.instead(request)
         assert request.path == path
         failed, body = stack["control"].invoke_raw(request.body)
         return 200, {"X-Amz-Function-Error": "Unhandled"} if failed else {}, body
 
     remote._control_function.cache_clear()
+    remote._require_up_to_date.cache_clear()
     with serving(invoke) as url:
         monkeypatch.setenv("AWS_ENDPOINT_URL_LAMBDA", url)
         yield api
     remote._control_function.cache_clear()
+    remote._require_up_to_date.cache_clear()
 
 
 def play(project, *options):
@@ -185,9 +193,61 @@ def test_a_stack_that_cannot_be_found_is_refused(project, monkeypatch, name, var
     assert message in done.stderr
 
 
+NO_SUCH_OPERATION = {"error": "This pgdrain has no operation version.", "kind": "Refused"}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        NO_SUCH_OPERATION,
+        NO_SUCH_OPERATION | {"code": "wrong_version", "notices": []},
+        {"result": version() | {"release": "0.1.10"}},
+        {"result": version() | {"schema": version()["schema"] - 1}},
+    ],
+    ids=["first release", "second release", "lower release", "lower schema"],
+)
+@pytest.mark.parametrize("line", ["exempt add t id 1 --reason Audit", "start p", "plan", "verify"])
+def test_an_older_stack_is_asked_for_nothing_but_its_version(project, invoke_api, answer, line):
+    asked = set()
+
+    def older(request):
+        asked.add(json.loads(request.body)["operation"])
+        return 200, {}, json.dumps(answer).encode()
+
+    project.configure(**CONFIG)
+    invoke_api.instead, invoke_api.asks_version = older, True
+    done = call(project, *line.split(), "--json", *STACK)
+    assert (done.returncode, json.loads(done.stdout)["code"]) == (2, "wrong_version")
+    assert "Deploy first" in done.stderr
+    assert asked == {"version"}
+
+
+def test_a_newer_stack_is_used_and_asked_for_its_version_once(project, invoke_api):
+    def newer(_):
+        invoke_api.instead = None
+        return 200, {}, json.dumps({"result": {"release": "10.0.0", "schema": 999}}).encode()
+
+    project.apply(jobs=CONFIG["jobs"])
+    invoke_api.instead, invoke_api.asks_version = newer, True
+    assert call(project, "start", "größe", *STACK).returncode == 0
+    assert invoke_api.requests == len(["version", "changes", "start"])
+
+
+def test_the_connection_to_lambda_is_never_idle_for_as_long_as_a_nat_allows(project, monkeypatch):
+    options, set_option = {}, socket.socket.setsockopt
+
+    def record(self, level, name, value):
+        options[level, name] = value
+        set_option(self, level, name, value)
+
+    monkeypatch.setattr(socket.socket, "setsockopt", record)
+    call(project, "status", *STACK)
+    assert options[socket.SOL_SOCKET, socket.SO_KEEPALIVE]
+    assert options[socket.IPPROTO_TCP, socket.TCP_KEEPIDLE] < 350
+
+
 def test_a_crashed_function_is_one_message(project, stack, invoke_api):
     def crash(request):
-        """As when a newer command sends an argument that the deployed code lacks."""
         failed, body = stack["control"].invoke_raw(request.body.replace(b'"run"', b'"newer"'))
         assert failed
         return 200, {"X-Amz-Function-Error": "Unhandled"}, body
@@ -196,7 +256,7 @@ def test_a_crashed_function_is_one_message(project, stack, invoke_api):
     done = project.pgdrain("status", *STACK)
     assert (done.returncode, done.stdout) == (1, "")
     assert "The control function of game failed" in done.stderr
-    assert "'newer'. Check that this pgdrain is the version deployed" in done.stderr
+    assert "'newer'. See the function's log" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -52,8 +52,9 @@ def restore(
       pgdrain restore --from s3://acme/old_orders/RUN-FOLDER --into look
     """
     asked = {"run": run, "source": _source(call, source), "keys": list(keys), "into": into}
-    asked |= {} if schema is None else {"only_schema": schema}  # An older stack does not know it.
-    begun = call.perform("restore", **asked, pace=pace, by=login_name() or "pgdrain")
+    begun = call.perform(
+        "restore", **asked, only_schema=schema, pace=pace, by=login_name() or "pgdrain"
+    )
     if said := call.text(begun, archives.first_steps):
         click.echo(said, err=True)
     if call.stack:

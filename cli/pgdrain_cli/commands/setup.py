@@ -80,7 +80,7 @@ def apply(call: Invocation) -> None:
 
 
 def changes_in(call: Invocation, config: Config, only: str | None) -> dict[str, Any] | None:
-    """None if this role may not read what is applied, or if the stack is too old to tell."""
+    """None if this role may not read what is applied, or if the schema has another version."""
     sections = {
         "policies": {name: to_json(policy) for name, policy in config.policies.items()},
         "jobs": {name: to_json(job) for name, job in config.jobs.items()},

@@ -95,9 +95,7 @@ def start(
     if call.stack and call.has_config:
         _warn_if_undeployed(call, name)
     asked = {"name": name, "cutoff": cutoff, "approve": approve, "expected": expected}
-    if ignore_window:  # An older stack does not know this argument.
-        asked["ignore_window"] = True
-    receipt = call.perform("start", **asked)
+    receipt = call.perform("start", **asked, ignore_window=ignore_window)
     call.show(receipt, receipts.receipt, 1 if receipt["next_step"] else 0)
 
 

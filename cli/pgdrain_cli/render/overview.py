@@ -46,9 +46,9 @@ def _heading(status: dict[str, Any]) -> Iterator[str]:
     )
     yield f"{moment(status['now'])} UTC, {tick}"
     yield f"Replica lag {replicas}, WAL held by slots {slots}"
-    for signal, why in database.get("unknown", {}).items():
+    for signal, why in database["unknown"].items():
         yield from wrapped(f"Unknown: {signal}. {why}", "", "  ")
-    if gone := database.get("gone_replicas"):
+    if gone := database["gone_replicas"]:
         yield from wrapped(f"Not counted, for they have stopped reporting: {', '.join(gone)}")
     if database["trouble"]:
         yield from wrapped(f"Drains wait because {database['trouble']}.")
@@ -67,14 +67,14 @@ def _cells(entry: dict[str, Any]) -> list[str]:
 
 def _behind(entry: dict[str, Any]) -> str:
     lag = entry["retention_lag_seconds"]
-    if entry.get("is_behind"):  # An older stack does not say.
+    if entry["is_behind"]:
         return f"{span(lag)}, too far"
     return span(lag) if entry["drained_to"] and lag is not None else "-"
 
 
 def _progress(run: dict[str, Any]) -> Iterator[str]:
     ranges = run["ranges"]
-    if run.get("planning"):
+    if run["planning"]:
         how = pace(run)
     elif run["kind"] != "job":
         how = f"{pace(run)} ({ranges['done']:,} of {count(ranges['total'], 'range')})"

@@ -28,7 +28,7 @@ def plans(result: dict[str, Any]) -> Iterator[str]:
         else:
             yield f"Policy {plan['policy']}" + ("" if plan["enabled"] else " (disabled)")
             yield from _plan(plan)
-    if changes := result.get("changes"):
+    if changes := result["changes"]:
         lines = list(_changes(changes))
         heading = "The file differs from what is applied:" if lines else "This is what is applied."
         yield from ["", heading, *lines]
@@ -84,23 +84,22 @@ def _plan(plan: dict[str, Any]) -> Iterator[str]:
     share = f" of {plan['table_rows']:,} ({plan['share']:.1%})" if plan["estimated_rows"] else ""
     yield from field("table", f"{plan['table']}, by {plan['column'] or plan['expression']}")
     yield from field("cutoff", f"{cutoff} (keep {plan['keep']})")
-    if newest := plan.get("keep_last"):
+    if newest := plan["keep_last"]:
         groups = f"each {', '.join(plan['per'])}" if plan["per"] else "the table"
         yield from field("keeps", f"the newest {count(newest, 'row')} of {groups}, however old")
-    verb = "scrubs" if plan.get("scrub") else "deletes"
+    verb = "scrubs" if plan["scrub"] else "deletes"
     yield from field(verb, f"about {count(plan['estimated_rows'], 'row')}{share}")
     for label, lines in _details(plan).items():
         for place, line in enumerate(lines):
             yield from field("" if place else label, line)
     for place, line in enumerate(_family(plan)):
         yield f"  {'' if place else 'family':<10}{line}"
-    if held := [f"{one['column']} in {one['table']}" for one in plan.get("exemptions", [])]:
+    if held := [f"{one['column']} in {one['table']}" for one in plan["exemptions"]]:
         yield from field("exempt", f"Rows stay for the exempt values of {', '.join(held)}.")
-    if plan.get("archive"):
+    if plan["archive"]:
         yield from field("archive", plan["archive"])
-    if "pace" in plan:  # An older stack does not send it.
-        yield from field("pace", plan["pace"])
-    if plan.get("window"):
+    yield from field("pace", plan["pace"])
+    if plan["window"]:
         yield from field("window", f"{plan['window']}. Runs wait outside it.")
     by_rows_first = sorted(plan["tables"], key=lambda one: one["walk"] in ("drop", "detach"))
     walks = [
@@ -126,10 +125,10 @@ def _details(plan: dict[str, Any]) -> dict[str, list[str]]:
     return {
         "sets": [
             f"{one['column']} to {'NULL' if one['value'] is None else repr(one['value'])}"
-            for one in plan.get("scrub", [])
+            for one in plan["scrub"]
         ],
-        "schemas": list(_schemas(plan)) if plan.get("schemas") else [],
-        "examples": list(map(_example, plan.get("examples", []))),
+        "schemas": list(_schemas(plan)) if plan["schemas"] else [],
+        "examples": list(map(_example, plan["examples"])),
     }
 
 
@@ -153,15 +152,15 @@ def _example(row: dict[str, Any]) -> str:
         return f"{key}: NULL, so it never expires"
     time = row["time"] or "no time"
     value = time if time == row["value"] else f"{row['value']} is {time}"
-    if row.get("is_kept"):
+    if row["is_kept"]:
         return f"{key}: {value}, stays although it is old"
     return f"{key}: {value}, {'before the cutoff' if row['is_old'] else 'stays'}"
 
 
 def _family(plan: dict[str, Any]) -> Iterator[str]:
     """Each table stands under the one that it refers to."""
-    links = plan.get("family", [])
-    yield from [plan.get("table_shown", plan["table"])] if links else []
+    links = plan["family"]
+    yield from [plan["table_shown" if plan["schemas"] else "table"]] if links else []
     for link in links[:_MOST_LINKS]:
         rows = link["estimated_rows"]
         some_rows = "an unknown number" if rows is None else f"about {rows:,}" if rows else "none"

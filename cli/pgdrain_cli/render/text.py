@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from itertools import zip_longest
 from typing import Any
 
 WIDTH = 80
@@ -44,9 +43,9 @@ def field(label: str, text: str, sql: str | None = None) -> Iterator[str]:
 
 
 def notices(label: str, texts: Sequence[str], result: dict[str, Any]) -> Iterator[str]:
-    """`texts` are the result's notices in words. An older stack sends only those."""
-    for text, notice in zip_longest(texts, result.get("notices", [])):
-        yield from field(label, text, notice and notice["sql"])
+    """`texts` are the result's notices in words."""
+    for text, notice in zip(texts, result["notices"], strict=True):
+        yield from field(label, text, notice["sql"])
 
 
 def advice(step: dict[str, str]) -> Iterator[str]:

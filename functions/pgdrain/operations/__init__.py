@@ -22,10 +22,12 @@ from pgdrain.operations import (
     start,
     status,
     verify,
+    version,
 )
 from pgdrain.store import Database, brief
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
+    "version": version.version,
     "plan": plan.plan,
     "start": start.start,
     "status": status.status,
@@ -50,7 +52,7 @@ _RECORD_WHO = ("start", "approve", "schedule.backfill")
 
 
 def perform(db: Database, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:
-    """`by` names who asks. It travels beside the arguments, so that an older stack ignores it."""
+    """`by` names who asks. The operations that keep a record of that get it as an argument."""
     if by and operation in _RECORD_WHO:
         arguments = {"by": by} | arguments
     if operation not in OPERATIONS:
