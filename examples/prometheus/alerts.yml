@@ -15,6 +15,14 @@ groups:
           summary: No tick has succeeded for 10 minutes. Nothing is scheduled.
           description: Check that a worker is running, and read its log.
 
+      - alert: PgdrainCodeTooOld
+        expr: max by (job) (pgdrain_code_too_old) > 0
+        for: 3m
+        labels: { alarm: code-too-old }
+        annotations:
+          summary: A worker is older than the control schema, so it does no work.
+          description: Install the pgdrain that last ran `apply`, and restart the worker.
+
       - alert: PgdrainTickFaults
         expr: max by (job) (pgdrain_tick_faults) > 0
         for: 5m

@@ -28,6 +28,18 @@ tests:
       - { series: 'pgdrain_ticks_total{job="pgdrain", instance="a"}', values: "0+60x10 stale" }
     promql_expr_test: *pages_at_20_minutes
 
+  - name: A worker that an upgrade left behind pages, although another one ticks
+    interval: 1m
+    input_series:
+      - { series: 'pgdrain_ticks_total{job="pgdrain", instance="a"}', values: "0+60x10" }
+      - { series: 'pgdrain_code_too_old{job="pgdrain", instance="a"}', values: "0+0x10" }
+      - { series: 'pgdrain_code_too_old{job="pgdrain", instance="b"}', values: "1+0x10" }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 2m, exp_samples: [] }
+      - expr: count by (alarm) (ALERTS{alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{alarm="code-too-old"}', value: 1 }]
+
   - name: Two workers that see the same policy behind page once, until it catches up
     interval: 1m
     input_series:

@@ -11,6 +11,7 @@ STUCK_SECONDS = 1800  # A working run with no checkpoint for this long needs a p
 class Metric(StrEnum):
     # From the trigger, on every tick, zero included. Ages, delays and lags are in seconds.
     TICKS = "Ticks"
+    CODE_TOO_OLD = "CodeTooOld"
     TICK_FAULTS = "TickFaults"
     OLDEST_RANGE_AGE = "OldestRangeAge"
     CHECKPOINT_AGE = "CheckpointAge"

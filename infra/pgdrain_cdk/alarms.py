@@ -55,6 +55,18 @@ def alarms(config: Config) -> tuple[Alarm, ...]:
             clears="a tick succeeds.",
         ),
         Alarm(
+            name="code-too-old",
+            metric=Metric.CODE_TOO_OLD,
+            periods=max(2, ticks(3 * MINUTE)),  # Each upgrade has a short spell of this.
+            meaning="A newer pgdrain has migrated the control schema, so this code does no work "
+            "and applies no config. A deploy may have been rolled back.",
+            steps=(
+                "Install the newer pgdrain, mend what failed its deploy, and run `cdk deploy`.",
+                f"Run {status} to check that ticks have resumed.",
+            ),
+            clears="the newer code ticks.",
+        ),
+        Alarm(
             name="tick-faults",
             metric=Metric.TICK_FAULTS,
             periods=max(2, ticks(5 * MINUTE)),

@@ -28,6 +28,7 @@ _GRAPHS = {
             Metric.RUNS_FAILED,
             Metric.SCHEDULES_SKIPPED,
             Metric.SCHEDULES_INVALID,
+            Metric.CODE_TOO_OLD,
             Metric.TICK_FAULTS,
             Metric.ARCHIVES_FAILING,
             Metric.POLICIES_BEHIND,

@@ -98,8 +98,8 @@ class Pgdrain(Construct):
         tick = Tick(self, "Tick", trigger.function, int(aws.tick.seconds))
         _connect(trigger, queues, worker, aws.workers)
         allow_archives(config, worker, control)
-        # Migrate before updating the functions. Migrations only add, so old code can use the new
-        # schema, but new code cannot use the old one.
+        # Migrate before updating the functions. Old code stops by itself on the new schema, and
+        # new code cannot use the old one.
         for later in (trigger.function, worker.function, control.function, tick):
             later.node.add_dependency(apply.resource)
         KeepAwake(

@@ -85,6 +85,19 @@ def test_a_rollback_restores_a_policy_whose_table_is_gone(stack, project, old):
     assert applied(project) == old
 
 
+def test_a_rollback_over_a_newer_schema_succeeds_and_changes_nothing(stack, project, old):
+    project.sql("insert into pgdrain.migrations values (999, 999); drop table u")
+    stack.apply("Update", **NEW)
+    assert applied(project) == old
+    assert "version 999" in stack["deploy"].log
+
+
+def test_a_new_stack_over_a_newer_schema_fails(stack, project, old):
+    project.sql("insert into pgdrain.migrations values (999, 999)")
+    answer = stack.request("Create", OLD)
+    assert (answer["Status"], "Upgrade pgdrain" in answer["Reason"]) == ("FAILED", True)
+
+
 def test_delete_removes_nothing(stack, project, old):
     stack.apply("Delete", **OLD)
     assert applied(project) == old

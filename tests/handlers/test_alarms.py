@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from pgdrain.errors import PgdrainError, Unreachable
 from pgdrain.signals import Metric
+from pgdrain.store.schema import TooOld
 from pgdrain_cdk import PgdrainStack
 from pgdrain_cli import remote
 from pgdrain_cli.main import pgdrain
@@ -358,4 +359,14 @@ def test_policy_behind_clears_once_a_disabled_schedule_has_caught_up(on_call, pi
     on_call.types("schedule enable")
     on_call.types("start")
     assert pipeline.drain()["state"] == "complete"
+    on_call.sees_it_clear()
+
+
+def test_code_too_old_fires_although_no_tick_can_work(on_call, pipeline, project):
+    project.apply()
+    project.sql("insert into pgdrain.migrations values (999, 999)")
+    with pytest.raises(TooOld):
+        pipeline.tick()
+    assert on_call.firing(series(pipeline)) == {"code-too-old", "no-tick"}
+    project.sql("delete from pgdrain.migrations where version = 999")
     on_call.sees_it_clear()

@@ -1,15 +1,19 @@
 """`worker`."""
 
+import logging
 from dataclasses import replace
 
 import click
 
 from pgdrain.errors import BadArgument
 from pgdrain.standalone import serving
+from pgdrain.store.schema import TooOld
 from pgdrain_cli.commands.work import until_signalled, workers_option
 from pgdrain_cli.invocation import Invocation, common_options
 from pgdrain_cli.render import logs, receipts
 from pgdrain_cli.render.text import printable
+
+log = logging.getLogger("pgdrain.worker")
 
 
 @click.command()
@@ -45,7 +49,14 @@ def worker(call: Invocation, workers: int, once: bool, listen: str | None) -> No
 
         with listening(listen) as exporter:
             context = replace(until_signalled(call), new_counters=exporter.new_counters)
-            serving.serve(call.db, workers, context, exporter.after_tick)
+            try:
+                serving.serve(call.db, workers, context, exporter.after_tick)
+            except TooOld as error:  # It goes on listening, so that the alert can name the cause.
+                stopping = until_signalled(call).stopping
+                exporter.health.is_too_old = True
+                log.error("code too old", extra={"error": str(error)})
+                stopping.wait()
+                raise
     else:
         serving.serve(call.db, workers, until_signalled(call))
     if call.as_json:

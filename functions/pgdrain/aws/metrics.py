@@ -16,9 +16,14 @@ _UNITS = {
 
 
 def report_tick(snapshot: Snapshot, *, succeeded: bool = True) -> None:
-    _emit({Metric.TICKS: int(succeeded), **snapshot.values})
+    _emit({Metric.TICKS: int(succeeded), Metric.CODE_TOO_OLD: 0, **snapshot.values})
     for policy, seconds in snapshot.retention_lags.items():
         _emit({Metric.RETENTION_LAG: seconds}, policy)
+
+
+def report_too_old() -> None:
+    """In place of a tick's metrics, which code that is too old cannot read."""
+    _emit({Metric.TICKS: 0, Metric.CODE_TOO_OLD: 1})
 
 
 def report_work(counters: Counters) -> None:

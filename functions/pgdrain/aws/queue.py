@@ -36,15 +36,15 @@ def send(messages: Sequence[Outgoing]) -> list[Outgoing]:
     return taken
 
 
-def redeliver_soon(receipt_handle: str) -> None:
-    """Shortens the visibility timeout of a message that can only fail, to speed it to the DLQ."""
+def redeliver_soon(receipt_handle: str, seconds: int = 1) -> None:
+    """Shortens the visibility timeout of a message that has failed."""
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
         _client().change_message_visibility(
-            QueueUrl=_url(), ReceiptHandle=receipt_handle, VisibilityTimeout=1
+            QueueUrl=_url(), ReceiptHandle=receipt_handle, VisibilityTimeout=seconds
         )
-    except (BotoCoreError, ClientError) as error:  # The message still reaches the DLQ, only later.
+    except (BotoCoreError, ClientError) as error:  # The message still comes again, only later.
         log.warning("message not hastened", extra={"error": str(error)})
 
 

@@ -11,10 +11,11 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from pgdrain.aws import cloudformation
 from pgdrain.config import Config, from_json
-from pgdrain.errors import PgdrainError, Unreachable
+from pgdrain.errors import PgdrainError, Refused, Unreachable
 from pgdrain.handlers.container import database, logger
 from pgdrain.operations import explain
 from pgdrain.operations.apply import apply
+from pgdrain.store import Database, schema
 
 SECONDS_TO_ANSWER = 30
 
@@ -35,6 +36,7 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
     """Returns why it failed. Unanswered, CloudFormation would wait, and then give no reason."""
     try:
         with _interrupted_after(seconds), database() as db:
+            _refuse_a_newer_schema(db)
             config = from_json(Config, json.loads(event["ResourceProperties"]["Config"]))
             logger.info("applied", extra=apply(db, config, check_unchanged=False))
     except KeyboardInterrupt:
@@ -42,6 +44,12 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
             "Applying the config ran out of time. End any transaction that holds a lock on "
             "pgdrain's control tables, or add fewer policies at once, and deploy again."
         )
+    except schema.TooOld as error:
+        if event["RequestType"] == "Create":
+            return str(error)
+        # A rollback looks like any other Update, and one that fails would block the next deploy.
+        # The alarm code-too-old tells the user.
+        logger.error("not applied", extra={"reason": str(error)})
     except Unreachable as error:
         return (
             f"{error} In [aws], check the login, `host`, `port`, `subnet_ids`, "
@@ -56,6 +64,16 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
         logger.exception("unexpected error")
         return f"{type(error).__name__}: {error}"
     return None
+
+
+def _refuse_a_newer_schema(db: Database) -> None:
+    """`apply` checks the policies first, and a refusal of one would hide this."""
+    try:
+        with db.transaction(read_only=True) as tx:
+            schema.require(tx)
+    except Refused as refusal:  # `apply` mends or repeats any other refusal.
+        if isinstance(refusal, schema.TooOld):
+            raise
 
 
 @contextmanager

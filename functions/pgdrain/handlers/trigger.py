@@ -12,7 +12,7 @@ from pgdrain.errors import PgdrainError, Unreachable
 from pgdrain.handlers.container import database, logger
 from pgdrain.runs.metrics import Snapshot, read
 from pgdrain.scheduler.tick import tick
-from pgdrain.store import Database
+from pgdrain.store import Database, schema
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, float]:
@@ -25,6 +25,9 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, float]:
             workers=int(os.environ.get("PGDRAIN_WORKERS", "4")),
             seconds=int(os.environ.get("PGDRAIN_TICK_SECONDS", "60")),
         )
+    except schema.TooOld:
+        metrics.report_too_old()
+        raise
     except Unreachable:
         raise
     except Exception:

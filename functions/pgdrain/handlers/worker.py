@@ -21,7 +21,10 @@ from pgdrain.control.messages import Message
 from pgdrain.errors import PgdrainError
 from pgdrain.handlers.container import database, logger
 from pgdrain.runs.worker_context import WorkerContext
+from pgdrain.store import schema
 from pgdrain.worker.worker import Quarantined, Worker
+
+_DEPLOY_SECONDS = 120  # The time allowed between a deploy's migration and its new worker.
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
@@ -33,6 +36,14 @@ def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailure
             message = msgspec.json.decode(record.body, type=Message)
             sent = (record.get("attributes") or {}).get("SentTimestamp")
             worker.handle(message, record.message_id, int(sent) / 1000 if sent else None)
+        except schema.TooOld as error:
+            # New code may be moments away, so the message comes once more. After that it is
+            # acknowledged, to keep it from the DLQ. Its work is still in the control tables, and
+            # a tick of the new code sends it again.
+            logger.error("code too old", extra={"error": str(error)})
+            if (record.get("attributes") or {}).get("ApproximateReceiveCount", "1") == "1":
+                queue.redeliver_soon(record.receipt_handle, _DEPLOY_SECONDS)
+                raise
         except Exception as error:
             about = {"message_id": record.message_id, "error": f"{type(error).__name__}: {error}"}
             logger.error("message failed", extra=about)

@@ -81,6 +81,8 @@ class Exporter(Collector):
     def collect(self) -> Iterator[Family]:
         snapshot, ticks = self._snapshot, self.health.ticks
         yield CounterMetricFamily(name_of(Metric.TICKS), "Ticks that succeeded here", ticks)
+        too_old = self.health.is_too_old
+        yield GaugeMetricFamily(name_of(Metric.CODE_TOO_OLD), "1 if it needs an upgrade", too_old)
         for metric, meaning in _COUNTED.items():
             # Starting each policy at zero lets `increase()` see its first run.
             totals = Counter(dict.fromkeys(snapshot.retention_lags if snapshot else (), 0))
@@ -90,7 +92,7 @@ class Exporter(Collector):
             for name, total in totals.items():
                 family.add_metric([name], total)
             yield family
-        if snapshot and time.monotonic() < self._read_at + KEEP_SECONDS:
+        if snapshot and not too_old and time.monotonic() < self._read_at + KEEP_SECONDS:
             yield from _gauges(snapshot)
 
 

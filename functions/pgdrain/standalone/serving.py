@@ -43,8 +43,10 @@ def serve(
             except (Unreachable, psycopg.OperationalError) as error:
                 pool.forget_failures()
                 log.warning("tick failed", extra={"error": str(error)})
+            except schema.TooOld:
+                raise
             except Exception:
-                if not faults.found:  # No step ran: the control schema is gone, or too new.
+                if not faults.found:  # No step ran: the control schema is gone.
                     raise
             after_tick(db, succeeded)
             context.stopping.wait(TICK_SECONDS)
