@@ -140,6 +140,12 @@ def _cells(lines: Iterable[_Line], column: str) -> Iterator[tuple[_Line, str]]:
                 "is the column's name, but is not the first line",
                 f"Remove any title above the header, or a second header. {_VERBATIM}",
             )
+        if _has_empty_cells(line) != _has_empty_cells(first[0]) and not _NUMBER.fullmatch(value):
+            raise line.refusal(
+                f"does not end as line {first[0].number} does, so a comma or semicolon at the end "
+                "may be part of a value",
+                "Remove that mark, or put its value in double quotes.",
+            )
         is_apart = last is not first[0] or line.number > last.number + 1
         is_only_text = is_only_text and bool(_NUMBER.fullmatch(value))
         is_only_phrase, last = is_only_phrase and is_apart and " " not in value, line
@@ -149,6 +155,10 @@ def _cells(lines: Iterable[_Line], column: str) -> Iterator[tuple[_Line, str]]:
             "looks like a title or the header of another column",
             f"Remove it or, if it is a value, put the header {column} above it.",
         )
+
+
+def _has_empty_cells(line: _Line) -> bool:
+    return line.text.rstrip().removesuffix('""').endswith((",", ";"))
 
 
 def _as_a_name(text: str) -> str:
