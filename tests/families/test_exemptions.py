@@ -100,7 +100,7 @@ def test_a_file_from_windows_gives_the_values_that_it_shows(project):
 
 def test_every_file_is_read_and_values_that_match_no_row_are_named(project):
     start_with(project, f"{THREE} alter table t add name text; update t set name = 'n' || id")
-    (project.folder / "a").write_text("n1\nn3 \n")
+    (project.folder / "a").write_text('n1\n"n3 "\n')
     (project.folder / "b").write_text("n2\n")
 
     said = say(project, "add", "t", "name", "--file", "a", "--file", "b", "--reason", "Audit")

@@ -12,7 +12,7 @@ UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain wo
 def receipt(run: dict[str, Any]) -> Iterator[str]:
     yield f"Run {run['run_id']} of {run['policy']}: {run['state']}"
     if run["reason"]:
-        yield from field("reason", run["reason"], run.get("reason_sql"))
+        yield from field("reason", run["reason"], run["reason_sql"])
     for label, text in _facts(run):
         yield from field(label, text)
     for label, lines in _lists(run).items():
@@ -22,7 +22,7 @@ def receipt(run: dict[str, Any]) -> Iterator[str]:
         yield from field("disk", f"About {size(disk['reusable_bytes'])} to reuse. {disk['note']}")
         for holder in some(disk["vacuum_held_by"]):
             yield from field("", f"Vacuum is held back by {holder}.")
-        yield from _reclaim(disk.get("reclaim", []))
+        yield from _reclaim(disk["reclaim"])
     if run["next_step"]:
         yield from advice(run["next_step"])
 
@@ -73,7 +73,7 @@ def waiting_for(jobs: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def pace(run: dict[str, Any]) -> str:
-    if tables := run.get("planning"):
+    if tables := run["planning"]:
         return f"planning, {tables['done']:,} of {count(tables['total'], 'table')}"
     parts = [f"{run['progress']:.0%}", count(run[f"rows_{_verb(run)}"], "row")]
     if run["seconds_left"] is not None:
@@ -95,7 +95,7 @@ def all_paused(result: dict[str, Any]) -> Iterator[str]:
 def delays(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if run["waiting_on"]:
         yield "waiting", f"because {run['waiting_on']}"
-    if run.get("slowed_by"):
+    if run["slowed_by"]:
         yield "slowed", f"because {run['slowed_by']}"
     if run["unattended"]:
         command = f"restore {run['run_id']}" if run["kind"] == "restore" else f"run {run['policy']}"
@@ -105,11 +105,11 @@ def delays(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _verb(run: dict[str, Any]) -> str:
     if run["kind"] == "restore":
         return "restored"
-    return "scrubbed" if run.get("action") == "scrub" else "deleted"
+    return "scrubbed" if run["action"] == "scrub" else "deleted"
 
 
 def _schemas(run: dict[str, Any]) -> list[str]:
-    if not run.get("schemas_covered"):
+    if not run["schemas_covered"]:
         return []
     lines = []
     for one in run["schemas"]:
@@ -144,15 +144,15 @@ def _facts(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if run["finished_at"]:
         yield verb, f"{count(run[f'rows_{verb}'], 'row')} in {span(run['seconds'])}"
     else:
-        yield "progress" if run.get("planning") else verb, pace(run)
-    children = [f"{count(n, 'row')} of {table}" for table, n in run.get("children", {}).items()]
+        yield "progress" if run["planning"] else verb, pace(run)
+    children = [f"{count(n, 'row')} of {table}" for table, n in run["children"].items()]
     for place, line in enumerate(some(children, _MOST_CHILDREN)):
         yield "" if place else "children", line
-    if run.get("restore"):
+    if run["restore"]:
         yield from _left_out(run)
-    if run.get("rows_unlinked"):
+    if run["rows_unlinked"]:
         yield "unlinked", count(run["rows_unlinked"], "row")
-    if (archive := run.get("archive")) and archive["location"]:
+    if (archive := run["archive"]) and archive["location"]:
         pending = archive["pending_bytes"]
         spooled = f", and {size(pending)} still in the spool" if pending else ""
         yield "archive", archive["location"]
@@ -188,7 +188,7 @@ def _asked(run: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _place(error: dict[str, Any]) -> str:
     """Which rows a range covers, and how far it came."""
-    walk, lo, hi, at = error.get("walk"), error["lo"], error["hi"], error["checkpoint"]
+    walk, lo, hi, at = error["walk"], error["lo"], error["hi"], error["checkpoint"]
     if walk == "retry":
         return f" It tries the blocked rows of {error['table']} again."
     if not all(isinstance(position, list | None) for position in (lo, hi, at)):
@@ -225,9 +225,9 @@ def _lists(run: dict[str, Any]) -> dict[str, list[str]]:
         "": some(blocked, total=run["rows_blocked"]),
         "errors": some(errors),
         "schemas": _schemas(run),
-        "walk": [] if run.get("schemas_covered") else some(walks),
+        "walk": [] if run["schemas_covered"] else some(walks),
         "whole": some([f"{row['table']} was {row['outcome']}" for row in run["partitions"]]),
         "exempt": some(
-            [f"{name} has an exempt row, and stays" for name in run.get("partitions_exempt", [])]
+            [f"{name} has an exempt row, and stays" for name in run["partitions_exempt"]]
         ),
     }

@@ -22,6 +22,7 @@ class InForce(NamedTuple):
     has_loose_collation: bool  # texts that differ may be equal
     filter_bytes: int  # 0 if it has no filter that this database can use
     equals: str  # the type's own operator
+    is_indexed: bool  # a b-tree starts with the column
     flows: bool  # False under `--only`
     other_columns: dict[str, str]  # the rest of a key, as far as it is there: each name and type
 

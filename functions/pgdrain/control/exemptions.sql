@@ -35,6 +35,9 @@ select c.id, t.relid::bigint,
                 or array[now_type::regtype, c.type] <@ '{int2,int4,int8}'
                 or array[now_type::regtype, c.type] <@ '{text,varchar}', false) as is_intact,
        format_type(coalesce(now_type, c.type), -1) as type, c.flows,
+       exists (select from pg_index join pg_class x on x.oid = indexrelid
+               where indrelid = t.relid and indkey[0] = t.number and indisvalid and indpred is null
+                 and x.relam = (select oid from pg_am where amname = 'btree')) as is_indexed,
        case when c.filter_hashes = pgdrain.hashes() then length(c.filter) else 0 end as filter_bytes,
        (select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each_text(c.other_columns)
         join pg_attribute on (attrelid, attname) = (t.relid, key::name)

@@ -228,6 +228,8 @@ class Batches:
                 return _Again()
             else:
                 table = self.table_lock.look_up(tx, as_planned)
+                if isinstance(table, Table):
+                    self.size.fixed_seconds = sum(r.seconds_to_list for r in table.holds.reaches)
                 if (now := self.table_lock.known) and now.snapshot_after:
                     return _Again()
         except errors.LockNotAvailable:

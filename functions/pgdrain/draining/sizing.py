@@ -33,6 +33,7 @@ class BatchSize:
         first = _FIRST_PLAIN_ROWS if plan.plain and plan.walk == "pages" else _FIRST_ROWS
         self._rows = min(learnt or first, self._wanted)
         self.pace = FAST
+        self.fixed_seconds = 0.0  # that each statement takes before it locks any row
         self.most_deleted = min(policy.batch_rows, rate or policy.batch_rows)
         self.in_a_trip = 1
 
@@ -54,7 +55,8 @@ class BatchSize:
             wal_bytes = deleted * self._wal_if_deleted
         if was_full or wal_bytes > self.pace.wal_bytes:
             self._wal_for_each_read = wal_bytes / rows
-        room = min(self._target / max(seconds, 1e-6), self._wanted / max(deleted, 1e-6))
+        target = self._target + self.fixed_seconds
+        room = min(target / max(seconds, 1e-6), self._wanted / max(deleted, 1e-6))
         if was_full or room < 1:
             self._rows = rows * min(_FASTEST_GROWTH, room)
         if was_full:

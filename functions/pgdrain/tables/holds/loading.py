@@ -1,5 +1,6 @@
 """Finds the holds that bear on some tables, as they stand in this transaction."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +20,7 @@ from pgdrain.tables.holds.listings import Listing
 from pgdrain.tables.holds.reach import HELD, Reach
 from pgdrain.tables.target import Target
 
-SECONDS_TO_LIST = 0.06  # If listing the held rows takes longer, a batch cannot afford it.
+SECONDS_TO_LIST = 0.1  # If listing the held rows takes longer, a batch cannot afford it.
 _WHY_READ = "table: pgdrain must read the tables that lead to exempt rows."
 
 
@@ -54,7 +55,7 @@ def load(tx: Transaction, target: Target, family: Family) -> Holds:
 def measured(tx: Transaction, holds: Holds, family: Family) -> Holds:
     """Chooses the quicker way to tell which rows are held."""
     reaches = (
-        replace(one, is_small=_is_small(tx, one, holds.parents(one, family)))
+        replace(one, seconds_to_list=_seconds_to_list(tx, one, holds.parents(one, family)))
         for one in holds.reaches
     )
     return replace(holds, reaches=tuple(reaches))
@@ -105,9 +106,10 @@ def _by_table(graph: Family, in_force: list[InForce]) -> dict[int, tuple[InForce
     }
 
 
-def _is_small(tx: Transaction, reach: Reach, tables: list[int]) -> bool:
+def _seconds_to_list(tx: Transaction, reach: Reach, tables: list[int]) -> float:
     if tables and SECONDS_TO_LIST:
+        started = time.monotonic()
         with suppress(psycopg.errors.QueryCanceled), tx.limited(SECONDS_TO_LIST):
             tx.run(sql.SQL(f"{reach.closure(tables)} SELECT count(*) FROM {HELD}"))
-            return True
-    return False
+            return min(time.monotonic() - started, SECONDS_TO_LIST)
+    return 0

@@ -19,7 +19,7 @@ HELD = "pgdrain_held"
 class Reach:
     ways: Family  # as `ways.from_holds` gives them
     held: dict[int, tuple[InForce, ...]]  # by table
-    is_small: bool = field(default=False, compare=False)
+    seconds_to_list: float = field(default=0, compare=False)  # 0 if there are too many
 
     def tests(self, table: int, name: str, but: Link | None = None) -> list[str]:
         """A row of the table is held if it passes any of these, and none is ever NULL.
@@ -29,7 +29,11 @@ class Reach:
         found = [values.has_value(one, table, name) for one in self.held.get(table, ())]
         for link in self.into(table, but):
             # IS TRUE keeps Postgres from making it a join, which it would plan from poor estimates.
-            test = self._from_the_top(link, name) if self.is_small else self._climb(link, name, 1)
+            test = (
+                self._from_the_top(link, name)
+                if self.seconds_to_list
+                else self._climb(link, name, 1)
+            )
             found.append(f"({test}) IS TRUE")
         return found
 

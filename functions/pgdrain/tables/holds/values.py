@@ -30,16 +30,19 @@ def has_value(one: InForce, table: int, name: str) -> str:
 def finds(one: InForce, table: int, name: str) -> str:
     """The same rows, in a form that an index on the column can serve."""
     is_exact = table in one.covers and not one.other_columns
-    return _is_among(one, name) + ("" if is_exact else f" AND {has_value(one, table, name)}")
+    # An array makes Postgres use the index, where it might read the whole table for each batch.
+    among = _is_among(one, name, as_array=one.is_indexed and one.type in _HASHES)
+    return among + ("" if is_exact else f" AND {has_value(one, table, name)}")
 
 
 def _values(one: InForce) -> str:
     return f"FROM pgdrain.exempt_values pgdrain_exempt WHERE pgdrain_exempt.column_id = {one.id}"
 
 
-def _is_among(one: InForce, name: str) -> str:
+def _is_among(one: InForce, name: str, as_array: bool = False) -> str:
     # Against the default collation, the column's own decides.
     typed = f"""SELECT (pgdrain_exempt.value COLLATE "default")::{one.type} {_values(one)}"""
+    typed = f"ARRAY({typed})" if as_array else typed
     return f"{name}.{quoted(one.column)}::{one.type} {one.equals} ANY ({typed})"
 
 
