@@ -108,13 +108,16 @@ class _Handler(BaseHTTPRequestHandler):
         if status := proxy.catches(request, *ERRORS):
             error = f"<Error><Code>{ERRORS[status]}</Code><Message>Chaos</Message></Error>"
             return self._answer(status, {}, error.encode())
-        if not self._passes(request, "before_store"):
+        is_put = self.command == "PUT"  # A writer reads too, but only a PUT stores anything.
+        if is_put and not self._passes(request, "before_store"):
             return False
         with closing(HTTPConnection(proxy.moto, timeout=60)) as moto:
             moto.request(self.command, self.path, body, _passed_on(self.headers))
             answer = moto.getresponse()
             content = answer.read()
-        if proxy.catches(request, "unanswered") or not self._passes(request, "after_store"):
+        if is_put and (
+            proxy.catches(request, "unanswered") or not self._passes(request, "after_store")
+        ):
             return False
         is_cut = content and proxy.catches(request, "cut")
         return self._answer(answer.status, _passed_on(answer.headers), content, is_cut)

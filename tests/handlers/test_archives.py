@@ -158,3 +158,20 @@ def test_a_check_through_the_stack_passes_until_a_file_is_damaged(
     bucket.s3.put_object(Bucket=bucket.name, Key=key, Body=bucket.read(key)[:-1])
     code, checked = through_stack("archive", "check", "p")
     assert (code, [one["file"] for one in checked["problems"]]) == (1, ["public.t/1.csv.gz"])
+
+
+def test_a_run_that_leaves_its_folder_in_s3_takes_its_files_along_and_changes_none(
+    pipeline, project, bucket
+):
+    before = begin(pipeline, bucket, database=SMALL_SPOOL)
+    old = {key: bucket.read(key) for key in bucket.names()}
+    assert len(old) > 1
+    project.sql("select pgdrain.new_archive_folder(1)")
+
+    faults.assert_drained(project, pipeline.drain())
+
+    assert {key: bucket.read(key) for key in old} == old
+    for key in old:
+        bucket.s3.delete_object(Bucket=bucket.name, Key=key)
+    assert bucket.rows() + rows(project) == before
+    assert project.do("archive.check", run="p")["problems"] == []

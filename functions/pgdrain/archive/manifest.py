@@ -3,7 +3,8 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
@@ -83,10 +84,29 @@ def path_of(shape: Shape, segment: int) -> str:
     return f"{escaped(shape.schema)}.{escaped(shape.name)}/{segment}.csv.gz"
 
 
-def write(location: str, manifest: Manifest) -> None:
-    """A run's first manifest replaces nothing: its PUT may arrive after that of the last."""
-    text = msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
-    stores.at(location).put(NAME, io.BytesIO(text), replaces=manifest.state != RUNNING)
+def encoded(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
+
+
+def write_first(location: str, text: bytes, known: Container[str]) -> None:
+    """It is also read back and replaced, so that no row is deleted where that cannot be done."""
+    with suppress(stores.Taken):  # An earlier try may have sent other bytes.
+        stores.at(location).put(NAME, io.BytesIO(text))
+    stores.at(location).replace(NAME, text, known)
+
+
+def write_last(location: str, text: bytes, known: Container[str]) -> None:
+    """It replaces only a manifest whose SHA-256 is `known`."""
+    try:
+        stores.at(location).replace(NAME, text, known)
+    except stores.Missing:
+        stores.at(location).put(NAME, io.BytesIO(text))
+
+
+def require_known(location: str, known: Container[str]) -> None:
+    with suppress(stores.Missing):
+        if stores.sha256(stores.at(location).read(NAME)) not in known:
+            raise stores.Taken(f"{location}/{NAME}")
 
 
 def read(location: str) -> Manifest:

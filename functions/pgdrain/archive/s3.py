@@ -5,32 +5,51 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Container, Iterator
+from contextlib import closing, contextmanager
 from functools import lru_cache
+from io import BytesIO
 from typing import IO, TYPE_CHECKING, Any
 
 import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from pgdrain.archive.stores import Missing, Store, StoreError
+from pgdrain.archive.stores import Missing, Store, StoreError, Taken, sha256
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-_RIGHTS = {"written": "s3:PutObject", "read": "s3:GetObject and s3:ListBucket"}
 _CURES = {
     "NoSuchBucket": "Correct the bucket's name, or create it.",
     "InvalidObjectState": "It has been moved to Glacier. Restore the object in S3 first.",
+    "ConditionalRequestConflict": "Another worker was writing it just then. Try again.",
 }
+_HEADERS = {"IfNoneMatch": "If-None-Match", "IfMatch": "If-Match"}
 
 
 class Bucket(Store):
     def __init__(self, name: str, prefix: str) -> None:
         self._name, self._prefix = name, f"{prefix}/" if prefix else ""
 
-    def put(self, path: str, file: IO[bytes], *, replaces: bool = True) -> None:
+    def put(self, path: str, file: IO[bytes]) -> None:
+        if not self._send(path, file, "IfNoneMatch", "*") and not self.holds(path, file):
+            raise Taken(self._url(path))
+
+    def replace(self, path: str, data: bytes, known: Container[str]) -> None:
+        """It sends even the same bytes, which shows whether the store can replace a file."""
+        with self._explained(path, "read"):
+            found = _client().get_object(Bucket=self._name, Key=self._prefix + path)
+            with closing(found["Body"]) as body:
+                is_known = sha256(body.iter_chunks(2**20)) in known
+        file = BytesIO(data)
+        is_sent = is_known and self._send(path, file, "IfMatch", found["ETag"])
+        if not is_sent and not self.holds(path, file):
+            raise Taken(self._url(path))
+
+    def _send(self, path: str, file: IO[bytes], condition: str, value: str) -> bool:
+        """False if the condition failed. It also fails when boto3 repeats a stored PUT."""
         file.seek(0)
         digest = hashlib.md5(usedforsecurity=False)
         for piece in iter(lambda: file.read(2**20), b""):
@@ -38,11 +57,27 @@ class Bucket(Store):
         options: dict[str, Any] = {"ContentMD5": base64.b64encode(digest.digest()).decode()}
         if key := os.environ.get("PGDRAIN_ARCHIVE_KEY_ARN"):
             options |= {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": key}
-        if not replaces:
-            options["IfNoneMatch"] = "*"
+        options[condition] = value
         file.seek(0)
         with self._explained(path, "written"):
-            _client().put_object(Bucket=self._name, Key=self._prefix + path, Body=file, **options)
+            try:
+                _client().put_object(
+                    Bucket=self._name, Key=self._prefix + path, Body=file, **options
+                )
+            except ClientError as error:
+                if _status(error) == 412:
+                    return False
+                if _rejects(error, header := _HEADERS[condition]):
+                    raise StoreError(
+                        f"{self._url(path)} cannot be written ({_said(error)}). This store lacks "
+                        f"{header} on a PUT, without which one file could replace another. Set "
+                        "`archive` to a store that has it, or to a folder."
+                    ) from None
+                raise
+        return True
+
+    def _url(self, path: str) -> str:
+        return f"s3://{self._name}/{self._prefix}{path}"
 
     def read(self, path: str) -> Iterator[bytes]:
         with self._explained(path, "read"):
@@ -61,26 +96,51 @@ class Bucket(Store):
 
     @contextmanager
     def _explained(self, path: str, verb: str) -> Iterator[None]:
-        url = f"s3://{self._name}/{self._prefix}{path}"
+        url = self._url(path)
         try:
             yield
         except ClientError as error:
             code = error.response["Error"].get("Code", "")
-            if code == "PreconditionFailed":  # The file is there, and was to stay.
-                return
             if code == "NoSuchKey":
                 raise Missing(f"{url} does not exist. Check the path, or put it back.") from None
-            cure = _CURES.get(code, "Check S3's health, and the bucket's policy.")
-            if error.response["ResponseMetadata"].get("HTTPStatusCode") == 403 or "KMS" in code:
-                cure = f"Allow {_RIGHTS[verb]} there, and the use of the bucket's KMS key."
-                cure += " S3 may also answer so for a file that does not exist." * (verb == "read")
-            said = f"{code}: {error.response['Error'].get('Message')}".rstrip(".")
-            raise StoreError(f"{url} cannot be {verb} ({said}). {cure}") from None
+            raise StoreError(
+                f"{url} cannot be {verb} ({_said(error)}). {_CURES.get(code) or _cure(error, verb)}"
+            ) from None
         except (BotoCoreError, ValueError) as error:
             cure = "Check the network's way to S3, and AWS_ENDPOINT_URL if it is set."
             if isinstance(error, NoCredentialsError):
                 cure = "Set AWS_PROFILE, or give this process a role."
             raise StoreError(f"{url} cannot be {verb} ({error}). {cure}") from None
+
+
+def _status(error: ClientError) -> int | None:
+    return error.response["ResponseMetadata"].get("HTTPStatusCode")
+
+
+def _said(error: ClientError) -> str:
+    return "{Code}: {Message}".format_map(
+        {"Code": "", "Message": ""} | error.response["Error"]
+    ).rstrip(".")
+
+
+def _rejects(error: ClientError, header: str) -> bool:
+    """Most stores answer 501 and name no header. Some answer 400 and name it."""
+    told = str(error.response["Error"]).lower()
+    if "encryption" in told:
+        return False
+    is_named = _status(error) == 400 and re.search(f"{header.lower()}|conditional", told)
+    return bool(_status(error) == 501 or "notimplemented" in told or is_named)
+
+
+def _cure(error: ClientError, verb: str) -> str:
+    if _status(error) != 403 and "KMS" not in _said(error):
+        return "Check S3's health, and the bucket's policy."
+    if verb == "written":
+        return "Allow s3:PutObject and s3:GetObject there, and kms:GenerateDataKey on any KMS key."
+    return (
+        "Allow s3:GetObject and s3:ListBucket there, and kms:Decrypt on any KMS key. S3 may also "
+        "answer so for a file that does not exist."
+    )
 
 
 def _client() -> S3Client:

@@ -1,17 +1,23 @@
-"""The places that can hold an archive. Each has three methods, and none can delete."""
+"""The places that can hold an archive. None can delete a file."""
 
+import errno
+import fcntl
+import hashlib
 import os
 import secrets
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import IO
 
 from pgdrain.config import location
 from pgdrain.errors import PgdrainError, Refused
 from pgdrain.notices import Code
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class StoreError(PgdrainError):
@@ -22,15 +28,29 @@ class Missing(StoreError):
     code = Code.ARCHIVE_DAMAGED
 
 
+class Taken(StoreError):
+    """The caller adds the cure, which depends on the run."""
+
+    def __init__(self, place: object) -> None:
+        super().__init__(
+            f"{place} holds other bytes than this database wrote, and stays as it is. Most likely "
+            "a copy of the database wrote it."
+        )
+
+
 class Store(ABC):
     """A path is relative, with slashes. Every failure is a `StoreError` that names its cure."""
 
     @abstractmethod
-    def put(self, path: str, file: IO[bytes], *, replaces: bool = True) -> None:
+    def put(self, path: str, file: IO[bytes]) -> None:
         """Writes the whole file or nothing, and returns once it is durable.
 
-        Without `replaces`, a file that is there stays as it is.
+        A file that is there stays as it is. If it has other bytes, that raises `Taken`.
         """
+
+    @abstractmethod
+    def replace(self, path: str, data: bytes, known: Container[str]) -> None:
+        """Replaces a file in one step if its SHA-256 is `known`, and otherwise raises `Taken`."""
 
     @abstractmethod
     def read(self, path: str) -> Iterator[bytes]: ...
@@ -38,6 +58,17 @@ class Store(ABC):
     @abstractmethod
     def folders(self) -> list[str]:
         """The names of the folders straight under this one."""
+
+    def holds(self, path: str, file: IO[bytes]) -> bool:
+        file.seek(0)
+        return all(file.read(len(piece)) == piece for piece in self.read(path)) and not file.read(1)
+
+
+def sha256(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def at(where: str) -> Store:
@@ -66,20 +97,40 @@ class Folder(Store):
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def put(self, path: str, file: IO[bytes], *, replaces: bool = True) -> None:
+    def put(self, path: str, file: IO[bytes]) -> None:
         final = self._root / path
+        with self._staged(final, file) as partial:
+            if not _name_once(partial, final) and not self.holds(path, file):
+                raise Taken(final)
+
+    def replace(self, path: str, data: bytes, known: Container[str]) -> None:
+        final, file = self._root / path, BytesIO(data)
+        with self._staged(final, file) as partial:
+            if not self.holds(path, file):
+                with _locked(final.parent):
+                    if sha256(self.read(path)) not in known:
+                        raise Taken(final)
+                    partial.replace(final)
+
+    @contextmanager
+    def _staged(self, final: Path, file: IO[bytes]) -> Iterator[Path]:
+        """Yields a durable copy beside `final`, and makes the name that it gets durable too."""
         partial = final.with_name(f".{secrets.token_hex(4)}.partial")
         with _explained(final, "written"):
             new = [folder for folder in final.parents if not folder.exists()]
-            final.parent.mkdir(parents=True, exist_ok=True)
+            for folder in reversed(new):
+                with suppress(FileExistsError):
+                    folder.mkdir(0o700)
+                    _restrict(folder, 0o700)
             try:
-                with partial.open("xb") as copy:
+                handle = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                with os.fdopen(handle, "wb") as copy:
+                    _restrict(partial, 0o600)
                     file.seek(0)
                     shutil.copyfileobj(file, copy)
                     copy.flush()
-                    os.fsync(copy.fileno())
-                if replaces or not final.exists():
-                    partial.replace(final)
+                    os.fsync(handle)
+                yield partial
             finally:
                 partial.unlink(missing_ok=True)
             # An earlier try may have made the run's folders, and died before it synced them.
@@ -89,7 +140,8 @@ class Folder(Store):
                 *self._root.parents[:2],
                 *(f.parent for f in new),
             }:
-                _sync(folder)
+                with _opened(folder) as handle:
+                    os.fsync(handle)
 
     def read(self, path: str) -> Iterator[bytes]:
         whole = self._root / path
@@ -109,10 +161,45 @@ class Folder(Store):
             return [one.name for one in found if one.is_dir()]
 
 
-def _sync(folder: Path) -> None:
+def _restrict(path: Path, mode: int) -> None:
+    """Gives the owner what the umask took. Some mounts fix the modes, and refuse any change."""
+    if path.stat().st_mode & mode != mode:
+        path.chmod(mode)
+
+
+def _name_once(partial: Path, final: Path) -> bool:
+    """False if the name is taken. A link, unlike a rename, cannot replace a file."""
+    try:
+        final.hardlink_to(partial)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        with _locked(final.parent):
+            if final.exists():
+                return False
+            partial.rename(final)
+    return True
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """It does not wait, because a frozen process may hold the lock."""
+    with _opened(folder) as handle:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            said = f"Another process is writing in {folder}. If this lasts, stop that process."
+            raise StoreError(said) from None
+        yield
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
     handle = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(handle)
+        yield handle
     finally:
         os.close(handle)
 
@@ -124,7 +211,7 @@ def _explained(path: Path, verb: str) -> Iterator[None]:
     except OSError as error:
         if isinstance(error, FileNotFoundError | NotADirectoryError) and verb == "read":
             raise Missing(f"{path} does not exist. Check the path, or put the file back.") from None
-        raise StoreError(
-            f"{path} cannot be {verb}: {error.strerror}. Check the folder's path, its permissions "
-            "and the free space."
-        ) from None
+        cure = "Check the folder's path, its permissions and the free space."
+        if isinstance(error, PermissionError):
+            cure = "Run pgdrain as the user who owns the archive, or give the folder to this user."
+        raise StoreError(f"{path} cannot be {verb}: {error.strerror}. {cure}") from None

@@ -15,8 +15,8 @@ from typing import IO
 
 import msgspec
 
-from pgdrain.archive import files, manifest, stores
-from pgdrain.archive.stores import StoreError
+from pgdrain.archive import files, manifest, owners, stores
+from pgdrain.archive.stores import StoreError, Taken
 from pgdrain.config import Limits
 from pgdrain.control import archives, ranges, runs, spool
 from pgdrain.errors import Unreachable
@@ -36,20 +36,28 @@ def segment_bytes(limits: Limits) -> int:
 
 
 def open_archive(db: Database, run_id: int) -> StoreError | None:
-    """Writes the first manifest, which proves that the archive is writable."""
-    with db.transaction() as tx:
-        archive = archives.find(tx, run_id)
-        if archive is None or archive.opened_at:
+    """Makes the run's folder with its first manifest, which proves that the archive is writable."""
+    with db.transaction(synchronous_commit="on") as tx:
+        archive = archives.lock(tx, run_id, owners.route(tx))
+        if archive is None or archive.is_open:
             return None if archive else StoreError("The run has no archive. Start a new run.")
-        first = manifest_of(tx, run_id, archive.location, None)
+        location = archive.location
+        if not archive.is_own:
+            location = owners.new_location(tx, location)
+            archives.move(tx, run_id, location, owners.route(tx))
+        text = _first_manifest(tx, run_id, location)
+        known = archives.add_manifest(tx, run_id, stores.sha256([text]))
     try:
-        manifest.write(archive.location, first)
+        manifest.write_first(location, text, known)
     except StoreError as error:
-        _note(db, run_id, error)
-        return error
+        with db.transaction() as tx:
+            now = archives.find(tx, run_id)
+        # If this took long, another worker may have opened the archive, and even finished it.
+        return None if now and now.opened_at else _note(db, run_id, error)
     with db.transaction() as tx:
-        archives.note_opened(tx, run_id)
-    return None
+        if archives.note_opened(tx, run_id, location):
+            return None
+    return open_archive(db, run_id)
 
 
 def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False) -> bool:
@@ -58,35 +66,74 @@ def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False
     It does nothing while another writer is at work. A failure is noted, and tried again later.
     """
     with db.transaction() as tx:
-        held = archives.claim(tx, run_id, limits.lease.seconds)
+        held = archives.claim(tx, run_id, limits.lease.seconds, owners.route(tx))
     if not held:
         return False
     try:
-        if not stores.is_here(held.location):  # Making it anew would scatter the run's files.
-            raise StoreError(
-                f"The folder {held.location} is gone, or lies on another machine. Put it back, "
-                "and give every worker the same folder."
-            )
-        if held.ending:  # A batch that began before the run was cancelled may still commit.
-            ranges.wait_for_batches(db, [run_id])
-        least = 1 if held.ending or everything else segment_bytes(limits)
-        while (segment := _next_segment(db, held, limits, least)) is not None:
-            _write_segment(db, held, segment)
-        with db.transaction() as tx:
-            if not archives.renew(tx, run_id, held.token, limits.lease.seconds):
-                return False
-            last = manifest_of(tx, run_id, held.location, held.ending) if held.ending else None
-        if last:
-            manifest.write(held.location, last)
-        with db.transaction() as tx:
-            if not archives.note_manifest(tx, run_id, held.token, held.ending) and last:
-                archives.doubt_manifest(tx, run_id)
+        own = _in_own_folder(db, held, limits)
+        return own is not None and _write_out(db, own, limits, everything or bool(held.ending))
     except StoreError as error:
         _note(db, run_id, error)
-        return False
+    except OSError as error:
+        said = f"A temporary file cannot be written: {error.strerror}. Make room in TMPDIR."
+        _note(db, run_id, StoreError(said))
     finally:
         with suppress(Unreachable), db.transaction() as tx:  # Otherwise the lease runs out.
             archives.release(tx, run_id, held.token)
+    return False
+
+
+def _in_own_folder(db: Database, held: archives.Claim, limits: Limits) -> archives.Claim | None:
+    """The claim, with a new folder if this database did not make the run's. None if it is lost."""
+    if held.is_own:
+        _require_here(held.location)
+        manifest.require_known(held.location, held.manifests)
+        return held
+    with db.transaction() as tx:
+        location = owners.new_location(tx, held.location)
+        text = _first_manifest(tx, held.run_id, location)
+    if location.rpartition("/")[0] == held.location.rpartition("/")[0]:
+        _require_here(held.location)
+    manifest.write_first(location, text, [digest := stores.sha256([text])])
+    with db.transaction(synchronous_commit="on") as tx:
+        if not archives.renew(tx, held.run_id, held.token, limits.lease.seconds):
+            return None
+        archives.move(tx, held.run_id, location, owners.route(tx))
+        known = archives.add_manifest(tx, held.run_id, digest)
+    about = {"run_id": held.run_id, "left": held.location, "folder": location}
+    log.warning("archive goes on in a new folder", extra=about)
+    return held._replace(location=location, is_own=True, manifests=known)
+
+
+def _require_here(location: str) -> None:
+    """Making the folder anew would scatter the run's files."""
+    if not stores.is_here(location):
+        raise StoreError(
+            f"The folder {location} is gone, lies on another machine, or is another user's. Put "
+            "it back, and give every worker the same folder and the same user."
+        )
+
+
+def _write_out(db: Database, held: archives.Claim, limits: Limits, everything: bool) -> bool:
+    run_id, text, known = held.run_id, b"", held.manifests
+    if held.ending:  # A batch that began before the run was cancelled may still commit.
+        ranges.wait_for_batches(db, [run_id])
+    least = 1 if everything else segment_bytes(limits)
+    while (segment := _next_segment(db, held, limits, least)) is not None:
+        _write_segment(db, held, segment)
+    if everything:
+        owners.bring_files(db, held, limits.lease.seconds)
+    with db.transaction(synchronous_commit="on") as tx:
+        if not archives.renew(tx, run_id, held.token, limits.lease.seconds):
+            return False
+        if held.ending:
+            text = manifest.encoded(manifest_of(tx, run_id, held.location, held.ending))
+            known = archives.add_manifest(tx, run_id, stores.sha256([text]))
+    if text:
+        manifest.write_last(held.location, text, known)
+    with db.transaction() as tx:
+        if not archives.note_manifest(tx, run_id, held.token, held.ending) and text:
+            archives.doubt_manifest(tx, run_id)
     return True
 
 
@@ -124,24 +171,22 @@ def _first_batches(entries: list[spool.Entry], most_bytes: int) -> list[int]:
 def _write_segment(db: Database, held: archives.Claim, segment: int) -> None:
     written = []
     with ExitStack() as stack:
-        try:
-            with db.transaction(idle_in_transaction_session_timeout="'1min'") as tx:
-                entries = spool.entries(tx, held.run_id, segment, None)
-                shapes = dict.fromkeys(one.shape for one in entries)
-                copies = {text: stack.enter_context(TemporaryFile()) for text in shapes}
-                if not _join(tx, held.run_id, segment, entries, copies):
-                    return  # Another writer has just finished it.
-            for text, copy in copies.items():
-                size, shape = copy.tell(), _shape(text)
-                copy.seek(0)
-                digest = hashlib.file_digest(copy, "sha256").hexdigest()
-                stores.at(held.location).put(path := manifest.path_of(shape, segment), copy)
-                rows = sum(one.rows for one in entries if one.shape == text)
-                written.append(archives.File(path, segment, shape, rows, size, digest))
-        except OSError as error:
-            said = f"A temporary file cannot be written: {error.strerror}. Make room in TMPDIR."
-            raise StoreError(said) from None
+        with db.transaction(idle_in_transaction_session_timeout="'1min'") as tx:
+            entries = spool.entries(tx, held.run_id, segment, None)
+            shapes = dict.fromkeys(one.shape for one in entries)
+            copies = {text: stack.enter_context(TemporaryFile()) for text in shapes}
+            if not _join(tx, held.run_id, segment, entries, copies):
+                return  # Another writer has just finished it.
+        for text, copy in copies.items():
+            size, shape = copy.tell(), _shape(text)
+            copy.seek(0)
+            digest = hashlib.file_digest(copy, "sha256").hexdigest()
+            stores.at(held.location).put(path := manifest.path_of(shape, segment), copy)
+            rows = sum(one.rows for one in entries if one.shape == text)
+            written.append(archives.File(path, segment, shape, rows, size, digest))
     with db.transaction() as tx:
+        if not archives.lock_at(tx, held.run_id, held.location):
+            return  # The run has left this folder meanwhile, so the rows must go to its new one.
         archives.add_files(tx, held.run_id, written)
         spool.forget_segment(tx, held.run_id, segment)
     log.info("archive written", extra={"run_id": held.run_id, "segment": segment})
@@ -194,10 +239,18 @@ def manifest_of(
     )
 
 
-def _note(db: Database, run_id: int, error: StoreError) -> None:
+def _first_manifest(tx: Transaction, run_id: int, location: str) -> bytes:
+    first = msgspec.structs.replace(manifest_of(tx, run_id, location, None), tables=())
+    return manifest.encoded(first)
+
+
+def _note(db: Database, run_id: int, error: StoreError) -> StoreError:
+    if isinstance(error, Taken):
+        error = StoreError(f"{error} {owners.way_out(run_id)}")
     log.warning("archive not written", extra={"run_id": run_id, "error": str(error)})
     with db.transaction() as tx:
         archives.note_error(tx, run_id, str(error))
+    return error
 
 
 def _shape(text: str) -> Shape:

@@ -22,6 +22,25 @@ class Claim(NamedTuple):
     token: int
     location: str
     ending: str | None
+    is_own: bool  # This database made the folder.
+    manifests: list[str]
+
+
+class Locked(NamedTuple):
+    location: str
+    is_open: bool
+    is_own: bool
+
+
+class LeftFile(NamedTuple):
+    path: str
+    left_in: str
+
+
+class Folder(NamedTuple):
+    run_id: int
+    started_at: datetime
+    name: str
 
 
 class File(NamedTuple):
@@ -48,7 +67,10 @@ class Backlog(NamedTuple):
 
 
 @query
-def create(tx: Transaction, run_id: int, root: str, under: str) -> None: ...
+def create(tx: Transaction, run_id: int, root: str, under: str) -> None:
+    """The folder gets its final name when it is opened."""
+
+
 @query
 def find(tx: Transaction, run_id: int) -> Archive | None: ...
 @query
@@ -57,7 +79,35 @@ def with_rows(tx: Transaction, name: str) -> list[int]:
 
 
 @query
-def note_opened(tx: Transaction, run_id: int) -> None: ...
+def lock(tx: Transaction, run_id: int, route: str) -> Locked | None: ...
+@query
+def lock_at(tx: Transaction, run_id: int, location: str) -> bool:
+    """False if the run's folder is now another."""
+
+
+@query
+def move(tx: Transaction, run_id: int, location: str, route: str) -> None:
+    """Gives the run a new folder, which this database owns. Its files so far are yet to follow."""
+
+
+@query
+def files_left(tx: Transaction, run_id: int) -> list[LeftFile]: ...
+@query
+def note_brought(tx: Transaction, run_id: int, path: str) -> None: ...
+@query
+def folders(tx: Transaction) -> list[Folder]: ...
+@query
+def folders_since(tx: Transaction) -> datetime:
+    """Every run that this database has begun since then is among its `folders`."""
+
+
+@query
+def add_manifest(tx: Transaction, run_id: int, sha256: str) -> list[str]:
+    """Notes a manifest that is about to be sent. Returns all that were sent to the folder."""
+
+
+@query
+def note_opened(tx: Transaction, run_id: int, location: str) -> bool: ...
 @query
 def doubt_manifest(tx: Transaction, run_id: int) -> None:
     """Has it written again, because a writer that lost its lease may have replaced a later one."""
@@ -77,7 +127,7 @@ def any_ends(tx: Transaction) -> bool:
 
 
 @query
-def claim(tx: Transaction, run_id: int, lease: float) -> Claim | None: ...
+def claim(tx: Transaction, run_id: int, lease: float, route: str) -> Claim | None: ...
 @query
 def renew(tx: Transaction, run_id: int, token: int, lease: float) -> bool: ...
 @query

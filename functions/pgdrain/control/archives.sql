@@ -19,9 +19,58 @@ where lane = %(name)s and (exists (select from pgdrain.archive_files where run_i
                            or exists (select from pgdrain.spool where run_id = id))
 order by id desc
 
+-- name: lock
+select location, opened_at is not null as is_open, owner && pgdrain.identities(%(route)s) as is_own
+from pgdrain.archives where run_id = %(run_id)s for no key update
+
+-- name: lock_at
+select from pgdrain.archives where run_id = %(run_id)s and location = %(location)s for no key update
+
+-- name: move
+-- What a restore has put back stays known under the folder's new name.
+with old as (
+    select location from pgdrain.archives where run_id = %(run_id)s
+), files as (
+    update pgdrain.archive_files set left_in = (table old)
+    where run_id = %(run_id)s and left_in is null
+), restored as (
+    insert into pgdrain.restored_files
+    select split_part(%(location)s, '/', -1), segment, relid, done_from
+    from pgdrain.restored_files where archive = split_part((table old), '/', -1)
+), named as (
+    insert into pgdrain.archive_folders
+    select id, created_at, split_part(%(location)s, '/', -1) from pgdrain.runs where id = %(run_id)s
+    on conflict (run_id) do update set started_at = excluded.started_at, name = excluded.name
+)
+update pgdrain.archives
+set location = %(location)s, owner = pgdrain.identities(%(route)s), manifests = '{}',
+    manifest_state = null
+where run_id = %(run_id)s
+
+-- name: files_left
+select path, left_in from pgdrain.archive_files
+where run_id = %(run_id)s and left_in is not null order by segment, path
+
+-- name: note_brought
+update pgdrain.archive_files set left_in = null where run_id = %(run_id)s and path = %(path)s
+
+-- name: folders
+select * from pgdrain.archive_folders
+
+-- name: folders_since
+select applied_at from pgdrain.migrations where version = 10
+
+-- name: add_manifest
+with added as (
+    update pgdrain.archives
+    set manifests = array_remove(manifests, %(sha256)s::text) || %(sha256)s::text
+    where run_id = %(run_id)s returning manifests
+)
+select unnest(manifests) as sha256 from added
+
 -- name: note_opened
 update pgdrain.archives set opened_at = pgdrain.now(), error = null, failing_since = null, retry_at = null
-where run_id = %(run_id)s and opened_at is null
+where run_id = %(run_id)s and opened_at is null and location = %(location)s
 
 -- name: doubt_manifest
 update pgdrain.archives
@@ -54,10 +103,12 @@ limit 1
 
 -- name: claim
 update pgdrain.archives a
-set token = token + 1, writing_until = pgdrain.now() + make_interval(secs => %(lease)s)
+set token = token + 1, writing_until = pgdrain.now() + make_interval(secs => %(lease)s),
+    owner = case when owner && mine then mine else owner end
+from pgdrain.identities(%(route)s) mine
 where run_id = %(run_id)s and opened_at is not null and not is_closed
   and coalesce(writing_until <= pgdrain.now(), true)
-returning run_id, token, location,
+returning run_id, token, location, owner && mine as is_own, manifests,
           (select ending from pgdrain.open_archives where run_id = a.run_id) as ending
 
 -- name: renew

@@ -13,7 +13,10 @@ from pgdrain.store import Database
 
 def check(db: Database, run: str | None = None, source: str | None = None) -> dict[str, Any]:
     try:
-        ((location, manifest),) = sources.find(db, run, source)
+        if run is None and source is not None:  # This needs no database.
+            location, manifest = sources.at(source)
+        else:
+            ((location, manifest),) = sources.find(db, run, source)
     except Damaged as error:  # For this command, that is a finding and not a refusal.
         raise PgdrainError(str(error), code=error.code) from None
     rows: dict[str, int] = {}

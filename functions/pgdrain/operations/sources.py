@@ -1,10 +1,11 @@
 """Finds the archives that a person means by a run, a policy's name or a location."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from pgdrain.archive import manifest, stores, writer
-from pgdrain.archive.manifest import Manifest
+from pgdrain.archive import manifest, owners, stores, writer
+from pgdrain.archive.manifest import Damaged, Manifest
 from pgdrain.archive.stores import Missing, StoreError
 from pgdrain.config import Policy, location
 from pgdrain.config.stored import Unreadable, stored_policy
@@ -13,7 +14,7 @@ from pgdrain.errors import BadArgument, BadConfig, Refused
 from pgdrain.notices import Code
 from pgdrain.operations.control import finish_archive
 from pgdrain.operations.lookup import control_tables, find_run
-from pgdrain.store import Database, Transaction
+from pgdrain.store import Database, Transaction, ledger, schema
 
 
 class Source(NamedTuple):
@@ -26,22 +27,21 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
     if (run is None) == (place is None):
         raise BadArgument("Give either a RUN (its id, or a policy's name) or --from LOCATION.")
     if run is None:
-        return [_at(place or "")]
+        return [_against_record(db, at(place or ""))]
     if run.isascii() and run.isdigit():
         with control_tables(db) as tx:
             run_id = find_run(tx, run).id
         return [_of_run(db, run_id)]
     with control_tables(db) as tx:
         run_ids, policy = archives.with_rows(tx, run), applied_policy(tx, run)
-        folder, origins = settings.get(tx).folder, set(archives.origins(tx))
-    found, listed = [], []
+        folder = settings.get(tx).folder
+    found = []
     for run_id in run_ids if every else run_ids[:1]:
         with suppress(*[Missing] * every):  # A lifecycle rule may have removed it.
             found.append(_of_run(db, run_id))
     if policy and policy.archive and (every or not found):  # It outlives the runs' history.
         root = stores.resolved(policy.archive, folder)
-        listed = _under(f"{root}/{run}", {one.location for one in found})
-    found += [one for one in listed if origins.intersection(one.manifest.origins)]
+        found += _own_under(db, f"{root}/{run}", {one.location for one in found})
     if not (found := [one for one in found if one.manifest.tables]):
         raise Refused(
             f"No run of {run} in this database has archived any row. Check the name. For another "
@@ -55,8 +55,7 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
 def finished(db: Database, source: Source) -> Source:
     """The same archive, with whatever this database still had in its spool."""
     with db.transaction() as tx:
-        archive = archives.find(tx, source.manifest.run_id)
-    is_ours = archive and archive.location == source.location
+        is_ours = _is_recorded(tx, source)
     return _of_run(db, source.manifest.run_id) if is_ours else source
 
 
@@ -68,7 +67,7 @@ def applied_policy(tx: Transaction, name: str) -> Policy | None:
     return None
 
 
-def _at(place: str) -> Source:
+def at(place: str) -> Source:
     try:
         where = location.canonical(place.strip().removesuffix(f"/{manifest.NAME}"))
         return Source(where, manifest.read(where))
@@ -83,6 +82,27 @@ def _at(place: str) -> Source:
         ) from None
 
 
+def _is_recorded(tx: Transaction, source: Source) -> bool:
+    """Whether it is the folder of a run in the history, or one that such a run left unfinished."""
+    found = source.manifest
+    if not (archive := archives.find(tx, found.run_id)):
+        return False
+    is_same_run = runs.get(tx, found.run_id).created_at == found.started_at
+    return archive.location == source.location or (is_same_run and not found.tables)
+
+
+def _against_record(db: Database, source: Source) -> Source:
+    """A folder that this database knows is read as its run is. Any other is taken as it is."""
+    with db.transaction() as tx:
+        if not ledger.find(tx).has_ledger:
+            return source
+        schema.require(tx)
+        run = runs.find(tx, source.manifest.run_id)
+    if run and not run.is_over and not source.manifest.tables:
+        return source  # A whole restore stops the run first, and then calls `finished`.
+    return finished(db, source)
+
+
 def _of_run(db: Database, run_id: int) -> Source:
     finish_archive(db, run_id, everything=True)
     with db.transaction() as tx:
@@ -93,15 +113,46 @@ def _of_run(db: Database, run_id: int) -> Source:
     if not archive.is_closed and (archive.error or is_over):
         why = archive.error or "A worker that can reach it must finish it. Then try again."
         raise StoreError(f"The archive of run {run_id} is not whole yet. {why}")
-    if is_over:
-        return Source(archive.location, manifest.read(archive.location))
-    with db.transaction() as tx:  # Its manifest lists the files only at its end.
-        return Source(archive.location, writer.manifest_of(tx, run_id, archive.location, None))
+    with db.transaction() as tx:
+        recorded = writer.manifest_of(tx, run_id, archive.location, None)
+    if not is_over:  # Its manifest lists the files only at its end.
+        return Source(archive.location, recorded)
+    found = manifest.read(archive.location)
+    if _contents(found) != _contents(recorded):
+        raise Damaged(
+            f"{archive.location}/{manifest.NAME} is not the manifest that this database wrote for "
+            f"run {run_id}: it lists {_summary(found)}, and the database has a record of "
+            f"{_summary(recorded)}. Put the original file back. {owners.way_out(run_id)}"
+        )
+    return Source(archive.location, found)
 
 
-def _under(folder: str, known: set[str]) -> list[Source]:
-    found = []
-    for where in (f"{folder}/{name}" for name in stores.at(folder).folders()):
-        with suppress(Missing):
-            found += [] if where in known else [Source(where, manifest.read(where))]
-    return found
+def _contents(one: Manifest) -> object:
+    return one.id, one.policy, one.run_id, Counter(one.tables)
+
+
+def _summary(one: Manifest) -> str:
+    files = [file for table in one.tables for file in table.files]
+    return f"{sum(file.rows for file in files):,} row(s) in {len(files):,} file(s)"
+
+
+def _own_under(db: Database, folder: str, known: set[str]) -> list[Source]:
+    """A copy has this database's origins, so they count only for runs older than its record."""
+    with db.transaction() as tx:
+        names = {(one.run_id, one.started_at): one.name for one in archives.folders(tx)}
+        origins, since = set(archives.origins(tx)), archives.folders_since(tx)
+
+    def is_own(found: Manifest) -> bool:
+        if name := names.get((found.run_id, found.started_at)):
+            return name == found.id
+        is_older = found.started_at.timestamp() < since.timestamp()
+        return is_older and bool(origins.intersection(found.origins))
+
+    listed, own = [], set(names.values())
+    for name in stores.at(folder).folders():
+        # Another database's folder may be closed to this one. A name begins with its run's date.
+        is_foreign = name not in own and name >= since.date().isoformat()
+        with suppress(Missing, *[StoreError, Refused] * is_foreign):
+            if (where := f"{folder}/{name}") not in known:
+                listed.append(Source(where, manifest.read(where)))
+    return [one for one in listed if is_own(one.manifest)]
