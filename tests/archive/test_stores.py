@@ -116,6 +116,7 @@ def refusing(monkeypatch):
         (("If-None-Match", 501, "NotImplemented", "A header"), "store lacks If-None-Match"),
         (("If-None-Match", 400, "InvalidArgument", "If-None-Match"), "store lacks If-None-Match"),
         (("If-Match", 501, "NotImplemented", "A header"), "store lacks If-Match"),
+        (("If-Match", 412, "PreconditionFailed", "Always"), "store lacks If-Match"),
         (("PUT", 400, "BadDigest", "No"), "Check S3's health"),
         (("PUT", 403, "AccessDenied", "No"), "kms:GenerateDataKey"),
         (("GET", 403, "AccessDenied", "No"), "s3:GetObject and s3:ListBucket there, and kms:Decr"),

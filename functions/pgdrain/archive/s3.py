@@ -39,14 +39,24 @@ class Bucket(Store):
 
     def replace(self, path: str, data: bytes, known: Container[str]) -> None:
         """It sends even the same bytes, which shows whether the store can replace a file."""
+        digest, etag = self._look(path)
+        if not etag:
+            raise self._lacks("If-Match", path, "it has no ETag")
+        if digest in known:
+            if self._send(path, BytesIO(data), "IfMatch", etag):
+                return
+            digest, present = self._look(path)
+            if present == etag:
+                raise self._lacks("If-Match", path, "its own ETag was rejected")
+        if digest != sha256([data]):
+            raise Taken(self._url(path))
+
+    def _look(self, path: str) -> tuple[str, str | None]:
+        """The object's SHA-256 and its ETag."""
         with self._explained(path, "read"):
             found = _client().get_object(Bucket=self._name, Key=self._prefix + path)
             with closing(found["Body"]) as body:
-                is_known = sha256(body.iter_chunks(2**20)) in known
-        file = BytesIO(data)
-        is_sent = is_known and self._send(path, file, "IfMatch", found["ETag"])
-        if not is_sent and not self.holds(path, file):
-            raise Taken(self._url(path))
+                return sha256(body.iter_chunks(2**20)), found.get("ETag")
 
     def _send(self, path: str, file: IO[bytes], condition: str, value: str) -> bool:
         """False if the condition failed. It also fails when boto3 repeats a stored PUT."""
@@ -68,13 +78,16 @@ class Bucket(Store):
                 if _status(error) == 412:
                     return False
                 if _rejects(error, header := _HEADERS[condition]):
-                    raise StoreError(
-                        f"{self._url(path)} cannot be written ({_said(error)}). This store lacks "
-                        f"{header} on a PUT, without which one file could replace another. Set "
-                        "`archive` to a store that has it, or to a folder."
-                    ) from None
+                    raise self._lacks(header, path, _said(error)) from None
                 raise
         return True
+
+    def _lacks(self, header: str, path: str, sign: str) -> StoreError:
+        return StoreError(
+            f"{self._url(path)} cannot be written ({sign}). This store lacks {header} on a PUT, "
+            "without which one file could replace another. Set `archive` to a store that has it, "
+            "or to a folder."
+        )
 
     def _url(self, path: str) -> str:
         return f"s3://{self._name}/{self._prefix}{path}"
