@@ -116,4 +116,5 @@ class Container(ExitStack):
         answer = urllib3.request(
             request.command, self._moto + request.path, body=request.body, headers=headers
         )
-        return answer.status, {"Content-Type": answer.headers.get("Content-Type", "")}, answer.data
+        kept = {name: answer.headers.get(name, "") for name in ("Content-Type", "ETag")}
+        return answer.status, kept, answer.data
