@@ -22,7 +22,7 @@ from pgdrain.tables.scope import search_path
 class Listing(NamedTuple):
     """One policy's, in one of its schemas."""
 
-    own: int | None
+    going: set[int]  # its own table, its children, and those that their cascades reach
     children: set[int]
     joins: list[Link]
 
@@ -62,8 +62,8 @@ class Listings:
 
     def _look_up(self, policy: Policy, schema: str | None) -> Listing:
         own = self._find(policy.table, schema)
-        whole = own and catalog.whole_table(self._tx, own.oid)
-        listing = Listing(whole, set(), [])
+        whole = catalog.whole_table(self._tx, own.oid) if own else None
+        listing = Listing({whole} if whole else set(), set(), [])
         for entry in policy.children:
             if not (child := self._find(_table_of(entry))):
                 continue
@@ -76,6 +76,8 @@ class Listings:
                 listing.joins.append(
                     Link(above, child.oid, Effect.DELETED, on=entry.on, names=both)
                 )
+        keys = catalog.foreign_keys(self._tx, whole, sorted(listing.children), [])
+        listing.going.update(listing.children, (k.referencing for k in keys if k.on_delete == "c"))
         return listing
 
     def _find(self, written: str, schema: str | None = None) -> FoundTable | None:

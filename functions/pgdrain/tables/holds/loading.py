@@ -85,7 +85,7 @@ def of_hold(tx: Transaction, places: list[InForce]) -> Reach:
 def _listing(family: Family, own: int) -> Listing:
     listed = family.with_effect(Effect.DELETED)
     joins = [replace(one, parent=own) if one.parent == ROOT else one for one in listed if one.on]
-    return Listing(own, {link.child for link in listed}, joins)
+    return Listing({own, *family.going}, {link.child for link in listed}, joins)
 
 
 def _reaches(tx: Transaction, above: Family) -> Iterator[Reach]:

@@ -89,8 +89,6 @@ class _Search:
         parent, child = (
             {oid, *self._members[oid].inherits_from} for oid in (link.parent, link.child)
         )
-        is_listed = any(
-            child & one.children and parent & {one.own, *one.children} for one in listings
-        )
+        is_listed = any(child & one.children and parent & one.going for one in listings)
         is_cut = link.key is not None and link.key.on_delete in "nd"
         return replace(link, effect=Effect.DELETED if is_listed and not is_cut else Effect.CASCADED)
