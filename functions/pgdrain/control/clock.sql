@@ -1,3 +1,6 @@
+-- name: read
+select pgdrain.now() as database, pgdrain.worker_now() as worker
+
 -- name: restart_schedules
 -- A next_run_at in the future may have been set by hand. The other three times show a clock jump.
 update pgdrain.cron_schedules
@@ -25,4 +28,11 @@ where name in (select name from pgdrain.definitions
                where (name, drained_to) in (
                    select name, cutoff from pgdrain.runs
                    where is_over and finished_at > pgdrain.now() + %(margin)s::interval)
+               for no key update skip locked)
+
+-- name: redate_definitions
+-- A policy that has no complete run is behind by the time since it was applied.
+update pgdrain.definitions set applied_at = pgdrain.now()
+where name in (select name from pgdrain.definitions
+               where applied_at > pgdrain.now() + %(margin)s::interval
                for no key update skip locked)

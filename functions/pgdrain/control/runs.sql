@@ -95,9 +95,11 @@ update pgdrain.runs set attended_until = null where id = %(id)s
 
 -- name: trim
 -- The old runs' ranges are deleted first, 20,000 at a time, so that no cascade takes long.
+-- A run that ended while the clock was behind has a finished_at before its created_at.
 with old as (
     select id from pgdrain.runs
-    where is_over and finished_at < pgdrain.now() - %(history)s::interval
+    where is_over and finished_at < least(pgdrain.now(), pgdrain.worker_now()) - %(history)s::interval
+      and created_at < pgdrain.now() - %(history)s::interval
     order by finished_at limit 10000
 ), ranges as (
     delete from pgdrain.ranges

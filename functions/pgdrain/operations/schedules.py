@@ -8,7 +8,7 @@ from pgdrain.control import definitions, history, runs, schedules, settings
 from pgdrain.errors import BadArgument, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import control_tables, instant
-from pgdrain.runs import settling, states
+from pgdrain.runs import clocks, settling, states
 from pgdrain.runs.faults import Faults
 from pgdrain.scheduler import slots
 from pgdrain.store import Database, Transaction
@@ -44,6 +44,7 @@ def backfill(
     first, last = instant(since, "--from"), instant(until, "--to")
     with control_tables(db) as tx:
         schedule = _find(tx, name)
+        clocks.require_agreement(tx)
     settling.settle(db, faults=Faults())  # A run that is past its deadline gives up its slot.
     with db.transaction() as tx:
         definition = definitions.lock(tx, schedule.type)

@@ -9,7 +9,7 @@ from pgdrain.config.stored import stored_policy, stored_spec
 from pgdrain.control import history, planning, ranges, restores, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import RunState
-from pgdrain.errors import Busy, Refused
+from pgdrain.errors import Busy, PgdrainError, Refused
 from pgdrain.gates import Closed
 from pgdrain.gates import stored as stored_gate
 from pgdrain.gates.window import closed_at
@@ -20,7 +20,7 @@ from pgdrain.operations.plan import choose_cutoff
 from pgdrain.operations.receipt import summary
 from pgdrain.planning import planner, schemas
 from pgdrain.planning.progress import Interrupted, TimeLimited
-from pgdrain.runs import plans, settling, states
+from pgdrain.runs import clocks, plans, settling, states
 from pgdrain.runs.faults import Faults
 from pgdrain.scheduler.slots import overlap_of
 from pgdrain.store import Database, Transaction
@@ -46,6 +46,7 @@ def start(
     with control_tables(db) as tx:
         definition = lock_definition(tx, name)
         _check(definition, expected, cutoff)
+        clocks.require_agreement(tx)
         if definition.kind == "policy" and (
             back := restores.whole_one(tx, restores.name_for(name))
         ):
@@ -83,6 +84,9 @@ def follow(db: Database, run_id: int) -> dict[str, Any]:
     """Settles the run, in place of a tick, and returns its summary. `pgdrain run` repeats this."""
     settling.settle(db, run_id)
     with db.transaction() as tx:
+        if refusal := clocks.disagreement(tx):
+            said = f"{refusal} Run {run_id} keeps its checkpoints."
+            raise PgdrainError(said, code=refusal.code)
         return summary(tx, run_id)
 
 

@@ -18,8 +18,10 @@ from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.operations.advice import Step, backfill, finish_archive, keep_ticking, step
 from pgdrain.operations.receipt import QUIET, is_ticking, summary
+from pgdrain.runs import clocks
 from pgdrain.runs.metrics import Snapshot
 from pgdrain.scheduler import slots
+from pgdrain.scheduler.tick import CLOCKS
 from pgdrain.signals import STUCK_SECONDS
 from pgdrain.store import Transaction
 
@@ -38,6 +40,8 @@ def find(
     applied: list[WithSchedule],
     unfinished: list[Summary],
 ) -> list[Trouble]:
+    if refusal := clocks.disagreement(tx):  # By a wrong clock, every run and schedule looks late.
+        return [_of_the_clocks(str(refusal))]
     return [
         *_of_the_system(tx, system, snapshot),
         *islice(_of_definitions(applied, system.now), MOST_LISTED),
@@ -59,11 +63,18 @@ def _trouble(subject: str, problem: str, next_step: Step) -> Trouble:
     }
 
 
+def _of_the_clocks(problem: str) -> Trouble:
+    return _trouble(CLOCKS, problem, step(Code.CLOCK_JUMP, "Set it right. Then see", "status"))
+
+
 def _of_the_system(tx: Transaction, system: Settings, snapshot: Snapshot) -> Iterator[Trouble]:
     if system.paused_at:
         cure = step(Code.RUN_PAUSED, "To go on", "resume", "--all")
         yield _trouble("everything", "It is paused.", cure)
     for fault in snapshot.tick_faults:
+        if fault.subject == CLOCKS:
+            yield _of_the_clocks(f"The last tick did nothing. {fault.problem}")
+            continue
         advice = "Mend the cause. This clears at the next tick, or with"
         yield _trouble(
             fault.subject,

@@ -14,6 +14,7 @@ from pgdrain.control import ranges, runs, settings, transitions, waits
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import OVER, RunState
 from pgdrain.notices import Code, Notice
+from pgdrain.runs import clocks
 from pgdrain.store import Json, Transaction
 
 log = logging.getLogger(__name__)
@@ -87,6 +88,7 @@ def create(
     With `in_line`, it waits until the earlier runs of its schedule are over.
     """
     latest = latest_cutoff(tx, definition, slot)
+    clocks.require_agreement(tx)
     run_id = transitions.create(
         tx,
         definition.name,
@@ -104,6 +106,7 @@ def create(
 def create_restore(
     tx: Transaction, name: str, spec: Json, search_path: str, target: Json, estimated_rows: int
 ) -> int:
+    clocks.require_agreement(tx)
     run_id = transitions.create_restore(tx, name, spec, search_path, target, estimated_rows)
     log.info("run created", extra={"run_id": run_id, "restore": name})
     return run_id
@@ -170,8 +173,9 @@ def catch_up(tx: Transaction, run_id: int | None) -> None:
     overdue = defaultdict(list)
     for run in transitions.overdue(tx):
         overdue[_past_deadline(run.spec, run.waiting_on)].append(run.id)
-    for reason, run_ids in overdue.items():
-        move(tx, FAIL, *run_ids, reason=reason)
+    if overdue and not clocks.disagreement(tx):
+        for reason, run_ids in overdue.items():
+            move(tx, FAIL, *run_ids, reason=reason)
     changed = transitions.handed_out(tx, run_id)
     move(tx, ALL_HANDED_OUT, *(run.id for run in changed if run.state is RUNNING))
     move(tx, MORE_TO_HAND_OUT, *(run.id for run in changed if run.state is DRAINING))
@@ -209,4 +213,5 @@ def _past_deadline(spec: Json, waiting_on: str | None) -> Notice:
 
 def _follow_up(tx: Transaction, lanes: list[str] | None) -> None:
     transitions.advance_lines(tx, lanes)
-    transitions.sync_clocks(tx, lanes)
+    if not clocks.disagreement(tx):  # A deadline would move by the error. `catch_up` does it later.
+        transitions.sync_clocks(tx, lanes)

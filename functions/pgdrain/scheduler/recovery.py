@@ -5,7 +5,7 @@ import logging
 from pgdrain.control import claims, outbox, planning
 from pgdrain.monitoring import views
 from pgdrain.monitoring.monitor import Monitor
-from pgdrain.runs import endings
+from pgdrain.runs import clocks, endings
 from pgdrain.runs.faults import Faults
 from pgdrain.store import Database, Transaction
 
@@ -22,6 +22,8 @@ _DIED = endings.Failure(
 def recover(db: Database, faults: Faults, tick_seconds: float = 60) -> None:
     with db.transaction() as tx:
         expired = claims.expired(tx, None)
+        if expired and clocks.disagreement(tx):
+            return
     for seen in expired:
         with faults.of(f"run {seen.run_id}"), db.transaction() as tx:
             for lease in claims.expired(tx, seen.range_id):

@@ -14,7 +14,7 @@ from pgdrain.control.definitions import Definition
 from pgdrain.control.states import WORKING, RunState
 from pgdrain.cron import Cron
 from pgdrain.errors import BadSchedule, Refused
-from pgdrain.runs import states
+from pgdrain.runs import clocks, states
 from pgdrain.runs.faults import Faults
 from pgdrain.store import Database, Transaction
 
@@ -35,6 +35,7 @@ def claim_due(db: Database, faults: Faults, tick_seconds: float) -> None:
         ):
             definition = definitions.lock(tx, row.type)
             if schedule := schedules.lock_if_due(tx, row.id, row.type):
+                clocks.require_agreement(tx)  # One may have jumped since the tick began.
                 _claim(tx, schedule, definition, on_time)
 
 

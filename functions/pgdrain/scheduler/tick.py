@@ -12,12 +12,13 @@ from pgdrain.control import planning, runs, settings, waits
 from pgdrain.errors import Unreachable
 from pgdrain.gates import Gates
 from pgdrain.gates import stored as stored_gate
-from pgdrain.runs import plans, settling
+from pgdrain.runs import clocks, plans, settling
 from pgdrain.runs.faults import Fault, Faults
 from pgdrain.scheduler import clock, publishing, recovery, slots
 from pgdrain.store import Database, Transaction, call, commit_each, schema
 
 PLANNING_SECONDS = 3.0  # What is not planned by then is left to the workers.
+CLOCKS = "the clocks"  # The subject of the fault that they disagree.
 
 
 def tick(
@@ -33,9 +34,11 @@ def tick(
 
     Returns False if there was no run to see to, and no schedule due.
     Every step is tried. If a whole step failed, its error is raised at the end.
+    While the two clocks disagree, no step is tried, because each one goes by the time.
     """
     with db.transaction() as tx:
         schema.require(tx)
+        disagreement = clocks.disagreement(tx)
     faults = faults or Faults()
 
     def publish(*, jobs_only: bool) -> None:
@@ -63,7 +66,7 @@ def tick(
         ("settling runs", lambda: settling.settle(db, faults=faults)),
         ("asking for archives", ask_for_archives),
     ]
-    errors = []
+    errors: list[Exception] = []
 
     def take(doing: str, step: Callable[[], None]) -> None:
         try:
@@ -74,13 +77,17 @@ def tick(
             faults.note(doing, error)
             errors.append(error)
 
-    take("following the clock", lambda: clock.follow(db))
     is_idle = False
-    with faults.of("looking for work"), db.transaction() as tx:
-        (is_idle,) = commit_each(tx, [call(runs.is_idle)])
-    for doing, step in [] if is_idle else steps:
-        take(doing, step)
-    take("trimming history", lambda: _trim(db))
+    if disagreement:
+        errors.append(disagreement)
+        faults.note(CLOCKS, disagreement)
+    else:
+        take("following the clock", lambda: clock.follow(db))
+        with faults.of("looking for work"), db.transaction() as tx:
+            (is_idle,) = commit_each(tx, [call(runs.is_idle)])
+        for doing, step in [] if is_idle else steps:
+            take(doing, step)
+        take("trimming history", lambda: _trim(db))
     with db.transaction() as tx:
         settings.note_tick(tx, seconds, [Fault(*found) for found in faults.found.items()])
     if errors:

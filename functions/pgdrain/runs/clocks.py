@@ -1,0 +1,30 @@
+"""Compares the database's clock with the worker's. Either may be wrong, so neither is believed."""
+
+from datetime import timedelta
+
+from pgdrain.control import clock
+from pgdrain.errors import Refused
+from pgdrain.notices import Code
+from pgdrain.store import Transaction
+
+_MINUTES = 5
+MARGIN = f"{_MINUTES} minutes"
+
+
+def disagreement(tx: Transaction) -> Refused | None:
+    """The error to raise, if the two are more than MARGIN apart."""
+    database, worker = clock.read(tx)
+    if abs(database - worker) <= timedelta(minutes=_MINUTES):
+        return None
+    return Refused(
+        f"The database's clock says {database:%Y-%m-%d %H:%M:%S} UTC, and that of the machine "
+        f"that runs pgdrain says {worker:%Y-%m-%d %H:%M:%S} UTC. No run begins and nothing is "
+        f"verified while they are over {MARGIN} apart. Set the wrong one right, as with NTP, and "
+        "the schedules go on by themselves.",
+        code=Code.CLOCK_JUMP,
+    )
+
+
+def require_agreement(tx: Transaction) -> None:
+    if refusal := disagreement(tx):
+        raise refusal
