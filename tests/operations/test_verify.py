@@ -1,6 +1,7 @@
 """`verify`: a second opinion on what a policy should have taken."""
 
 import json
+from datetime import datetime, timedelta
 from itertools import count
 
 import pytest
@@ -12,6 +13,7 @@ from tests.policies.support import apply, policy, run
 from tests.policies.test_schemas import tenants
 from tests.support.command import call
 from tests.support.project import POLICY
+from tests.support.waiting import wait_until
 
 SLICED = """
     create table t (id int, at timestamptz) partition by range (at);
@@ -85,16 +87,143 @@ def test_the_cutoff_is_never_one_that_keep_protects(project):
     assert verified(project)["holds"]
 
 
-def test_it_says_when_the_last_run_is_long_past(project):
+def aged(project, *ages):
+    for age in ages:
+        project.sql(f"insert into t select max(id) + 1, now() - interval '{age}' from t")
+
+
+@pytest.mark.parametrize(
+    ("keys", "hours"), [({}, 24), ({"schedule": "0 2 * * *"}, 68), ({"max_behind": "6 hours"}, 6)]
+)
+def test_long_after_the_last_run_it_allows_only_max_behind(project, keys, hours):
     project.table(expired=1, live=1)
-    run(project)
-    assert "not counted" not in call(project, "verify").stdout
+    run(project, **keys)
 
-    project.travel("40 days")
+    project.travel(f"30 days {hours - 1} hours")
+    found = verified(project)
+    assert (found["holds"], found["run_id"]) == (True, None)
+    assert found["seconds_uncovered"] == found["max_behind_seconds"] == hours * 3600
 
-    assert "the 40 d after that cutoff are not counted" in " ".join(
-        call(project, "verify").stdout.split()
-    )
+    project.travel("2 hours")
+    assert counts(verified(project)) == (1, 0)
+    assert "as it may be at most" in call(project, "verify").stdout
+
+
+@pytest.mark.parametrize(
+    "before", [{"keep": "100 years"}, {"where": "id < 0"}, {"keep_last": 100}, {"table": "other"}]
+)
+def test_a_run_of_the_policy_as_it_was_proves_nothing(project, before):
+    project.table(expired=10, live=1)
+    project.sql("create table other (like t)")
+    assert run(project, **before)["state"] == "complete"
+
+    apply(project)
+
+    assert counts(verified(project)) == (10, 0)
+
+
+def test_a_run_with_an_early_cutoff_never_makes_the_cutoff_earlier(project):
+    project.table(expired=10, live=1)
+    apply(project)
+    project.run(cutoff="2019-01-01")
+    assert counts(verified(project)) == (10, 0)
+
+    full = project.run(approve=True)
+    aged(project, "30 days 1 hour")
+    project.run(cutoff=(datetime.fromisoformat(full["cutoff"]) - timedelta(hours=2)).isoformat())
+
+    found = verified(project)
+    assert (found["run_id"], found["rows_overdue"]) == (full["run_id"], 1)
+
+
+@pytest.mark.parametrize(
+    ("unit", "seconds", "wrong"),
+    [
+        ("s", 1, 1577836800000),
+        ("s", 1, 1577836800000000000),
+        ("ms", 1000, 1577836800),
+        ("us", 10**6, 1577836800000),
+        ("s", 1, 18262),
+    ],
+)
+@pytest.mark.parametrize("time", [{}, {"expression": "at + 0"}])
+def test_a_number_in_another_unit_proves_nothing(project, unit, seconds, wrong, time):
+    project.sql(f"""
+        create table t (at bigint, kind int default 1);
+        insert into t select extract(epoch from now()) * {seconds} from generate_series(1, 20);
+        insert into t values (0), (-1), (null), (253402300799 * {seconds}), ({2**63 - 1})""")
+    apply(project, column_unit=unit, where="kind = 1", **time)
+    project.sql(f"insert into t values ({wrong}, 2)")
+    assert verified(project)["holds"]
+
+    project.sql(f"insert into t values ({wrong})")
+
+    found = verified(project)
+    assert not found["holds"]
+    assert "in 1 row, which no run would take" in found["unverified"][0]["why"]
+
+
+def test_a_number_in_another_unit_is_found_in_a_partition_for_later_times(project):
+    project.sql("""
+        create table t (at bigint) partition by range (at);
+        create table later partition of t for values from (9000000000) to (maxvalue)""")
+    apply(project, column_unit="s")
+    project.sql("insert into t values (1577836800000)")
+
+    assert "not proven" in call(project, "verify").stdout
+
+
+def with_an_update_in_mid_count(project, statement):
+    """Row 2000 is overdue. Its page is full, and the first page has room for it."""
+    project.sql("""
+        create table t with (autovacuum_enabled = off) as
+        select g as id, case when g = 2000 then '2020-01-01Z' else now() end as at
+        from generate_series(1, 2300) g;
+        delete from t where id < 20""")
+    project.admin.execute("vacuum (index_cleanup on) t")
+    apply(project)
+    found = project.do("verify", name="p")
+    with project.connect(autocommit=True) as application:  # It reports its updates as it ends.
+        application.execute(statement)
+    updated = "select pg_stat_get_tuples_updated('t'::regclass)"
+    wait_until(lambda: "update" not in statement or project.value(updated))
+    while found["bookmark"]:
+        found = project.do("verify", name="p", bookmark=found["bookmark"])
+    return found
+
+
+MOVE = "update t set id = 0 where id = 2000"
+
+
+def test_a_row_that_an_update_moves_behind_the_count_is_found(project, in_small_steps):
+    found = with_an_update_in_mid_count(project, MOVE)
+
+    assert project.value("select ctid::text from t where id = 0").startswith("(0,")
+    assert found["tables"] == [{"table": "public.t", "rows_overdue": 1}]
+
+
+@pytest.mark.parametrize(("statement", "doubts"), [(MOVE, 1), ("delete from t where id = 2000", 0)])
+def test_a_table_too_large_for_one_snapshot_is_proven_only_if_no_row_has_moved(
+    project, in_small_steps, monkeypatch, statement, doubts
+):
+    monkeypatch.setattr(verify, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(verify, "STATISTICS_SECONDS", 0)
+
+    found = with_an_update_in_mid_count(project, statement)
+
+    assert (found["rows_overdue"], len(found["unverified"])) == (0, doubts)
+
+
+def test_a_snapshot_that_times_out_falls_back_on_the_statistics(project, monkeypatch):
+    project.table(expired=1, live=0)
+    apply(project, where="pg_sleep(0.1) is null")
+    monkeypatch.setattr(verify, "SNAPSHOT_SECONDS", 0.05)
+    monkeypatch.setattr(verify, "STATISTICS_SECONDS", 0)
+    assert verified(project)["holds"]
+
+    project.admin.execute(f"alter database {project.database} set track_counts = off")
+
+    assert "Index at" in verified(project)["unverified"][0]["why"]
 
 
 def test_it_only_reads_and_goes_on_from_a_bookmark_after_a_rewrite(
@@ -168,6 +297,62 @@ def test_a_row_that_keep_last_kept_is_not_overdue_when_a_newer_one_arrives(proje
 
     assert verified(project)["holds"]
     assert counts(verified(project, "p", "--cutoff", "2021-01-01")) == (1, 0)
+
+
+def sessions(project, **keys):
+    """Three rows have expired, and three expire in a year."""
+    project.table(expired=3, live=3)
+    project.sql("update t set at = now() + interval '1 year' where id > 3")
+    apply(project, keep="0 seconds", **keys)
+
+
+def test_rows_of_the_future_count_among_the_newest(project):
+    sessions(project, keep_last=3)
+    project.sql("create table pins (id int references t); insert into pins values (1), (2)")
+    assert project.run(approve=True)["rows_blocked"] == 2
+    assert counts(verified(project)) == (2, 0)
+
+    project.sql("update t set at = at + interval '1 day' where id > 3")
+
+    found = verified(project)
+    assert (found["holds"], found["rows_overdue"]) == (False, 0)
+    assert "no longer keeps 2 rows" in found["unverified"][0]["why"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"where": "id > 0"}])
+def test_a_later_row_of_the_future_makes_no_kept_row_overdue(project, keys):
+    sessions(project, keep_last=5, **keys)
+    assert project.run()["rows_deleted"] == 1
+
+    project.sql("insert into t values (7, now() + interval '1 year')")
+
+    assert verified(project)["holds"]
+
+
+@pytest.mark.parametrize("change", ["import", "policy", "hold"])
+def test_updated_rows_of_the_future_do_not_pass_for_later_ones(project, change):
+    sessions(project, keep_last=6 if change == "policy" else 3)
+    if change == "hold":
+        exempt(project, "t", "id", 1)
+    project.run(approve=True)
+    if change == "import":
+        project.sql("insert into t values (0, '2019-01-01Z')")
+    project.sql("update pgdrain.exemptions set until = now()")
+    apply(project, keep="0 seconds", keep_last=3)
+
+    project.sql("update t set at = at + interval '1 day' where id > 3")
+
+    assert not verified(project)["holds"]
+
+
+def test_a_later_row_makes_a_kept_one_overdue_once_max_behind_has_passed(project):
+    project.table(expired=3, live=0)
+    run(project, keep_last=3)
+    aged(project, "0 days")
+
+    project.travel("25 hours")
+
+    assert counts(verified(project)) == (1, 0)
 
 
 def test_a_row_with_an_exempt_child_is_exempt(project):

@@ -16,14 +16,14 @@ _COUNTS = ("rows_overdue", "rows_exempt", "rows_failing")
 
 @click.command()
 @click.argument("policy", required=False, shell_complete=complete_name)
-@click.option("--cutoff", metavar="ISO", help="[default: that of its last complete run]")
+@click.option("--cutoff", metavar="ISO", help="Count the rows before this time instead.")
 @common_options()
 def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     """Count the rows that a policy should have taken. Changes nothing.
 
-    It reads the whole table in short batches, and takes only the cutoff from the last complete run.
-    So after you shorten `keep`, run the policy first. Without POLICY, it verifies each one that is
-    enabled. Exits with 1 if a row is overdue.
+    It reads the whole table in short batches. The cutoff is that of the last complete run, or now
+    minus `keep` minus `max_behind` if that is later. Without POLICY, it verifies each one that is
+    enabled. Exits with 1 if a row is overdue, or if it cannot prove that none is.
 
     \b
     Examples:

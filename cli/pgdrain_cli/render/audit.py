@@ -19,8 +19,6 @@ from pgdrain_cli.render.text import (
     table,
 )
 
-_TWO_DAYS = 2 * 86_400
-
 
 def verified(result: dict[str, Any]) -> Iterator[str]:
     for place, one in enumerate(result["policies"]):
@@ -35,11 +33,7 @@ def verified(result: dict[str, Any]) -> Iterator[str]:
 def _verified(one: dict[str, Any]) -> Iterator[str]:
     verdict = "holds" if one["holds"] else "does not hold" if one["rows_overdue"] else "not proven"
     yield f"Policy {one['policy']}: {verdict}"
-    source = f", that of run {one['run_id']}" if one["run_id"] else ""
-    yield from field("cutoff", moment(one["cutoff"], EXACT) + source)
-    if one["run_id"] and (since := one["seconds_uncovered"]) > _TWO_DAYS:
-        said = f"The rows that expired in the {span(since)} after that cutoff are not counted."
-        yield from field("note", f"{said} To count them too, give a later --cutoff.")
+    yield from field("cutoff", moment(one["cutoff"], EXACT) + _source(one))
     oldest = f", the oldest from {moment(one['oldest'], EXACT)}" if one["oldest"] else ""
     yield from field("overdue", count(one["rows_overdue"], "row") + oldest)
     for line in some([f"{t['rows_overdue']:,} in {t['table']}" for t in one["tables"]]):
@@ -50,11 +44,18 @@ def _verified(one: dict[str, Any]) -> Iterator[str]:
             "failing", f"{count(failing, 'row')}, for which `expression` gives an error"
         )
     for place, line in enumerate(some([f"{s['schema']}: {s['why']}" for s in one["unverified"]])):
-        yield from field("" if place else "skipped", line)
+        yield from field("" if place else "unproven", line)
     if one["rows_overdue"] or failing:
         said = "A run takes them, or lists why each is blocked"
         command = f"pgdrain {'start' if COMMAND_SUFFIX.get() else 'run'} {one['policy']}"
         yield from advice({"advice": said, "command": command})
+
+
+def _source(one: dict[str, Any]) -> str:
+    if one["run_id"]:
+        return f", that of run {one['run_id']}"
+    allowed = one["max_behind_seconds"]
+    return f", as it may be at most {span(allowed)} behind" if allowed else ""
 
 
 def history(result: dict[str, Any]) -> Iterator[str]:

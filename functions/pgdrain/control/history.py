@@ -35,6 +35,8 @@ class Complete(NamedTuple):
     id: int
     cutoff: datetime
     slot: datetime
+    first_xid: str
+    was_clean: bool  # It ran the policy as it is now, blocked no row, and no exemption has ended.
 
 
 @query
@@ -52,4 +54,5 @@ def entries(
 
 
 @query
-def last_complete(tx: Transaction, name: str) -> Complete | None: ...
+def furthest_complete(tx: Transaction, name: str) -> Complete | None:
+    """The last complete run, unless it was given an earlier cutoff than the one before it had."""

@@ -28,6 +28,17 @@ lateral (select coalesce(sum(value::bigint) filter (where key = 'restored'), 0):
          from pgdrain.ranges, jsonb_each(other_rows) where run_id = r.id) o
 order by r.id desc
 
--- name: last_complete
-select id, cutoff, slot from pgdrain.runs
-where lane = %(name)s and kind = 'policy' and state = 'complete' order by id desc limit 1
+-- name: furthest_complete
+with complete as not materialized (
+    select * from pgdrain.runs where lane = %(name)s and kind = 'policy' and state = 'complete'
+)
+select id, cutoff, slot, first_xid,
+       exists (select from pgdrain.definitions
+               where name = r.name and spec = r.spec and search_path = r.search_path)
+           and not exists (select from pgdrain.blocked_rows where run_id = r.id)
+           and not exists (select from pgdrain.exemptions
+                           where least(removed_at, until) between r.created_at and pgdrain.now())
+           as was_clean
+from complete r
+where id >= coalesce((select max(id) from complete where full_cutoff), 0)
+order by cutoff desc, id desc limit 1

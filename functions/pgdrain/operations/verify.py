@@ -6,8 +6,8 @@ call takes. So a table of any size can be verified through a stack's control fun
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -17,44 +17,60 @@ from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import stored_policy
-from pgdrain.control import definitions, history, runs, settings
+from pgdrain.control import definitions, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.errors import BadArgument, Busy, Refused
 from pgdrain.notices import Code
+from pgdrain.operations import verify_cutoff, verify_doubts
 from pgdrain.operations.lookup import control_tables, unknown
-from pgdrain.operations.plan import choose_cutoff
+from pgdrain.operations.verify_cutoff import Basis
 from pgdrain.planning import preflight, schemas
-from pgdrain.planning.boundary import PER_SECOND, boundary
+from pgdrain.planning.boundary import PER_SECOND
+from pgdrain.runs import clocks
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import catalog, census
 from pgdrain.tables.census import Census, Count
-from pgdrain.tables.filters.keep_last import KeepLast
 from pgdrain.tables.predicate import Predicate
 from pgdrain.tables.scope import Scope
 from pgdrain.tables.table import locate
-from pgdrain.tables.target import Target, cast, enclosed
+from pgdrain.tables.target import Target
 
 SECONDS = 10
+SNAPSHOT_SECONDS = 5.0
+STATISTICS_SECONDS = 11.0  # A session that falls idle reports its updates within 10 seconds.
 _MOST_LISTED = 100
 
 
-class Bookmark(msgspec.Struct):
-    """How far the count has come. It is only data: the policy is read anew for each call."""
+class InSchema(msgspec.Struct):
+    """How far the count of one schema's table and its partitions has come."""
 
-    applied_at: datetime
-    cutoff: datetime
-    slot: datetime
-    run_id: int | None
-    schemas_done: list[str] = []
-    done: list[int] = []  # the tables of the schema in hand that are counted
+    moves: int | None  # `census.moves` before the first row was counted
+    done: list[int] = []  # the tables that are counted
+    held: list[int] = []  # those of them that an exemption keeps attached
     oid: int = 0  # the table in hand,
     filenode: int = 0
     place: int = 0  # and where it stands, as `Census` counts
     in_hand: Count = Count()
     in_partition: Count = Count()  # of the tables that are counted in a partition to detach
     total: Count = Count()
+
+    def so_far(self) -> Count:
+        return census.total([self.total, self.in_partition, self.in_hand])
+
+
+class Bookmark(msgspec.Struct):
+    """How far the count has come. It is only data: the policy is read anew for each call."""
+
+    applied_at: datetime
+    basis: Basis
+    schemas_done: list[str] = []
+    in_schema: InSchema | None = None
+    total: Count = Count()  # of the schemas that are done
     tables: dict[str, int] = {}  # the first that have overdue rows
     unverified: dict[str, str] = {}  # why, by schema
+
+    def so_far(self) -> Count:
+        return census.total([self.total, self.in_schema.so_far()]) if self.in_schema else self.total
 
 
 def verify(
@@ -62,6 +78,8 @@ def verify(
 ) -> dict[str, Any]:
     """Without `name`, it only lists the policies to verify."""
     with control_tables(db, read_only=True) as tx:
+        now = settings.get(tx).now
+        clocks.require_agreement(tx)
         applied = {one.name: one for one in definitions.listing(tx)}
         if name is None:
             enabled = (n for n, one in applied.items() if one.kind == "policy" and one.enabled)
@@ -69,24 +87,23 @@ def verify(
         if name not in applied:
             raise unknown(tx, name)
         policy = _policy_of(definition := applied[name])
-        now = settings.get(tx).now
         latest = runs.latest_cutoff(tx, now, str(policy.keep))
         if bookmark:
             mark = msgspec.convert(bookmark, Bookmark)
-        elif cutoff is None and (run := _run_to_verify(tx, name, latest)):
-            mark = Bookmark(definition.applied_at, run.cutoff, run.slot, run.id)
         else:
-            mark = Bookmark(definition.applied_at, choose_cutoff(cutoff, latest, policy), now, None)
+            basis = verify_cutoff.choose(tx, name, policy, now, cutoff)
+            mark = Bookmark(definition.applied_at, basis)
     if mark.applied_at != definition.applied_at:
         raise Refused(f"{name} was applied anew just now. Try again.", code=Code.CONFIG_CHANGED)
-    scope = Scope(definition.search_path, mark.cutoff, mark.slot)
+    scope = Scope(definition.search_path, mark.basis.cutoff, mark.basis.slot)
     is_done = _Verifier(db, policy, mark, time.monotonic() + SECONDS).count(scope)
-    found = census.total([mark.total, mark.in_partition, mark.in_hand])
+    found = mark.so_far()
     return {
         "policy": name,
-        "cutoff": mark.cutoff,
-        "run_id": mark.run_id,
-        "seconds_uncovered": round(max((latest - mark.cutoff).total_seconds(), 0)),
+        "cutoff": scope.cutoff,
+        "run_id": mark.basis.run_id,
+        "max_behind_seconds": mark.basis.max_behind,
+        "seconds_uncovered": round(max((latest - scope.cutoff).total_seconds(), 0)),
         "rows_overdue": found.overdue,
         "rows_exempt": found.exempt,
         "rows_failing": found.failing,
@@ -101,12 +118,6 @@ def _policy_of(definition: Definition) -> Policy:
     if definition.kind != "policy":
         raise BadArgument(f"{definition.name} is a job, and only a policy can be verified.")
     return stored_policy(definition.spec)
-
-
-def _run_to_verify(tx: Transaction, name: str, latest: datetime) -> history.Complete | None:
-    """The last complete one, unless `keep` has been lengthened since."""
-    run = history.last_complete(tx, name)
-    return run if run and run.cutoff <= latest else None
 
 
 @dataclass(frozen=True)
@@ -129,72 +140,101 @@ class _Verifier:
             except (Refused, Busy) as error:
                 mark.unverified[one.schema] = error.cause if isinstance(error, Busy) else str(error)
             mark.schemas_done.append(one.schema)
-            mark.done, mark.oid, mark.in_hand = [], 0, Count()
+            mark.total, mark.in_schema = mark.so_far(), None
             if time.monotonic() > self.stop_at:
                 return False
         return True
 
     def _count_schema(self, scope: Scope) -> bool:
+        policy, mark = self.policy, self.mark
         with self._reading(scope) as tx:
-            checked = preflight.check(tx, self.policy, scope)
-        mark, tree, predicate = self.mark, checked.tree, self._predicate(checked.target)
-        counter, done = Census(_as_instant(self.policy, checked.target)), set(self.mark.done)
-        units = [(leaf, [leaf], False) for leaf in tree.by_rows]
-        units += [(*whole, self.policy.partitions == "detach") for whole in tree.whole]
+            checked = preflight.check(tx, policy, scope)
+            target, tree = checked.target, checked.tree
+            # Numbers in a wrong unit may lie in the partitions for times to come.
+            alone = [*tree.by_rows, *(tree.pruned if policy.column_unit else [])]
+            units = [(leaf, [leaf], False) for leaf in alone]
+            units += [(*whole, policy.partitions == "detach") for whole in tree.whole]
+            labels = {leaf.oid: unit.label for unit, leaves, _ in units for leaf in leaves}
+            here = mark.in_schema = mark.in_schema or InSchema(_moves(tx, labels))
+        counter, done = _census(policy, checked, mark.basis), set(here.done)
         for unit, leaves, is_detached_whole in units:
             for leaf in (leaf for leaf in leaves if leaf.oid not in done):
-                while not self._step(scope, predicate, counter, leaf.oid):
+                while not self._step(scope, counter, here, leaf.oid):
                     if time.monotonic() > self.stop_at:
                         return False
-                mark.in_partition = census.total([mark.in_partition, mark.in_hand])
-                mark.done.append(leaf.oid)
-                mark.oid, mark.in_hand = 0, Count()
+                here.in_partition = census.total([here.in_partition, here.in_hand])
+                here.done.append(leaf.oid)
+                here.oid, here.in_hand = 0, Count()
                 if leaf is leaves[-1]:
-                    self._add(unit.label, is_detached_whole)
+                    found, here.in_partition = here.in_partition, Count()
+                    if is_detached_whole and found.exempt:  # One such row keeps all of it attached.
+                        found = Count(exempt=found.exempt + found.overdue)
+                        here.held += [one.oid for one in leaves]
+                    self._add(here, unit.label, found)
+        is_certain = not here.total.is_clear or self._confirm(scope, counter, here, labels)
+        doubts = verify_doubts.in_words(policy, target, here.total)
+        if not is_certain:
+            doubts.append(verify_doubts.moved(target))
+        if doubts:
+            mark.unverified[target.schema] = " ".join(doubts)
         return True
 
-    def _step(self, scope: Scope, predicate: Predicate, counter: Census, oid: int) -> bool:
+    def _step(self, scope: Scope, counter: Census, here: InSchema, oid: int) -> bool:
         """One short transaction. True if the table is counted to its end."""
-        mark = self.mark
         with self._reading(scope) as tx:
-            if not (table := locate(tx, predicate, oid)):
-                mark.in_hand = Count()
+            if not (table := locate(tx, counter.predicate, oid)):
+                here.in_hand = Count()
                 return True
-            if (mark.oid, mark.filenode) != (oid, table.filenode):  # A rewrite moves every row.
-                mark.oid, mark.filenode, mark.place, mark.in_hand = oid, table.filenode, 0, Count()
-            if mark.place >= (end := catalog.size(tx, oid).pages * census.SLOTS_ON_A_PAGE):
+            if (here.oid, here.filenode) != (oid, table.filenode):  # A rewrite moves every row.
+                here.oid, here.filenode, here.place, here.in_hand = oid, table.filenode, 0, Count()
+            if here.place >= (end := catalog.size(tx, oid).pages * census.SLOTS_ON_A_PAGE):
                 return True
-            mark.place, found = counter.step(tx, table, mark.place, end)
-            mark.in_hand = census.total([mark.in_hand, found])
+            here.place, found = counter.step(tx, table, here.place, end)
+            here.in_hand = census.total([here.in_hand, found])
         return False
 
-    def _add(self, label: str, is_detached_whole: bool) -> None:
-        mark, found = self.mark, self.mark.in_partition
-        if is_detached_whole and found.exempt:  # One exempt row keeps all of it attached.
-            found = Count(exempt=found.exempt + found.overdue)
-        if found.overdue and len(mark.tables) < _MOST_LISTED:
-            mark.tables[label] = found.overdue
-        mark.total, mark.in_partition = census.total([mark.total, found]), Count()
+    def _confirm(
+        self, scope: Scope, counter: Census, here: InSchema, labels: dict[int, str]
+    ) -> bool:
+        """An update can move a row to a page that is already counted. False if one may be missed.
 
-    def _predicate(self, target: Target) -> Predicate:
-        """Under `keep_last`, a row that came after the run cannot make one that it kept overdue."""
-        predicate = Predicate.of(self.policy, target)
-        if not (target.newest and self.mark.run_id):
-            return predicate
-        slot = boundary(self.policy, target.type, self.mark.slot)
-        was_there = sql.SQL("{} < {}").format(target.time, cast(slot.bound, slot.type)).as_string()
-        counts = (
-            f"{enclosed(self.policy.where)} AND {was_there}" if self.policy.where else was_there
-        )
-        filters = (KeepLast(counts) if isinstance(f, KeepLast) else f for f in predicate.filters)
-        return replace(predicate, filters=tuple(filters))
+        So a count of none is repeated in one snapshot. If that takes too long, the statistics must
+        show that no row has moved.
+        """
+        began, found = time.monotonic(), {}
+        with (
+            self._reading(scope, snapshot_after="SELECT") as tx,
+            suppress(psycopg.errors.QueryCanceled, psycopg.errors.LockNotAvailable),
+        ):
+            for oid in labels:
+                if (left := began + SNAPSHOT_SECONDS - time.monotonic()) <= 0:
+                    break
+                with tx.limited(left):  # This also lets go of each partition's locks.
+                    table = None if oid in here.held else locate(tx, counter.predicate, oid)
+                    found[oid] = counter.at_once(tx, table) if table else Count()
+        for oid, count in found.items():
+            self._add(here, labels[oid], count)
+        if len(found) == len(labels) or not here.total.is_clear:
+            return True
+        time.sleep(max(began + STATISTICS_SECONDS - time.monotonic(), 0))
+        with self._reading(scope) as tx:
+            return here.moves is not None and _moves(tx, labels) == here.moves
+
+    def _add(self, here: InSchema, label: str, found: Count) -> None:
+        tables = self.mark.tables
+        if found.overdue and len(tables) < _MOST_LISTED:
+            tables[label] = tables.get(label, 0) + found.overdue
+        here.total = census.total([here.total, found])
 
     @contextmanager
-    def _reading(self, scope: Scope) -> Iterator[Transaction]:
+    def _reading(self, scope: Scope, snapshot_after: str | None = None) -> Iterator[Transaction]:
         label = ".".join(filter(None, [scope.schema, self.policy.table]))
         try:
             with self.db.transaction(
-                read_only=True, snapshot_after=None, statement_timeout="'5s'", **scope.settings()
+                read_only=True,
+                snapshot_after=snapshot_after,
+                statement_timeout="'5s'",
+                **scope.settings(),
             ) as tx:
                 yield tx
         except (psycopg.errors.LockNotAvailable, psycopg.errors.QueryCanceled):
@@ -202,6 +242,19 @@ class _Verifier:
         except (psycopg.DataError, psycopg.ProgrammingError) as error:
             said = f"Trying the policy on {label} failed: {brief(error)} Mend that first."
             raise Refused(said, code=Code.PREFLIGHT_FAILED) from None
+
+
+def _moves(tx: Transaction, tables: dict[int, str]) -> int | None:
+    return census.moves(tx, list(tables), between_tables=len(tables) > 1)
+
+
+def _census(policy: Policy, checked: preflight.Checked, basis: Basis) -> Census:
+    return Census(
+        Predicate.of(policy, checked.target),
+        _as_instant(policy, checked.target),
+        verify_doubts.misread(policy, checked.target, basis),
+        verify_doubts.surplus(policy, checked, basis),
+    )
 
 
 def _as_instant(policy: Policy, target: Target) -> str:

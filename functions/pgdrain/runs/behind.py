@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import lru_cache
 
-from pgdrain.config import Duration
+from pgdrain.config import Duration, Policy
 from pgdrain.control import metrics
 from pgdrain.cron import Cron
 from pgdrain.errors import Refused
@@ -19,6 +19,11 @@ def limits(lags: list[metrics.Lag]) -> dict[str, float]:
         lag.name: _limit(lag.max_behind, lag.schedule, lag.timezone, lag.deadline) for lag in lags
     }
     return {name: seconds for name, seconds in found.items() if seconds is not None}
+
+
+def limit_of(policy: Policy) -> float | None:
+    written = None if policy.max_behind is None else str(policy.max_behind)
+    return _limit(written, policy.schedule, policy.timezone, str(policy.deadline))
 
 
 def beyond(tx: Transaction, lags: list[metrics.Lag], allowed: dict[str, float]) -> dict[str, float]:

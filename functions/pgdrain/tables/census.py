@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,22 +11,36 @@ import msgspec
 import psycopg
 from psycopg import sql
 
-from pgdrain.store import Transaction
+from pgdrain.store import Transaction, query
 from pgdrain.tables.holds.bearing import Holds
 from pgdrain.tables.keys import Named
-from pgdrain.tables.predicate import is_about_data
+from pgdrain.tables.predicate import Predicate, is_about_data
 from pgdrain.tables.table import Table
 
 SLOTS_ON_A_PAGE = 2048  # No page has more rows, even at the largest block size.
 _FIRST_SLOTS, _MOST_SLOTS = 16 * SLOTS_ON_A_PAGE, 8192 * SLOTS_ON_A_PAGE
 _TARGET_SECONDS = 0.1
+_COUNT = sql.SQL("count(*)")
 
 
 class Count(msgspec.Struct, frozen=True):
     overdue: int = 0
     exempt: int = 0
     failing: int = 0  # rows for which the policy's `expression` raises an error
+    misread: int = 0  # rows whose number is in another unit
+    undecided: int = 0  # rows beyond `keep_last` that may or may not be overdue
     oldest: datetime | None = None  # of the overdue rows
+
+    @property
+    def is_clear(self) -> bool:
+        return not (self.overdue or self.failing or self.misread or self.undecided)
+
+
+class Surplus(NamedTuple):
+    """How to judge the rows that `keep_last` does not keep now."""
+
+    certain: Predicate  # takes those that are overdue
+    is_undecided: sql.Composable  # for one of the others
 
 
 class _Found(NamedTuple):
@@ -40,29 +54,44 @@ def total(counts: Iterable[Count]) -> Count:
         overdue=sum(one.overdue for one in counts),
         exempt=sum(one.exempt for one in counts),
         failing=sum(one.failing for one in counts),
+        misread=sum(one.misread for one in counts),
+        undecided=sum(one.undecided for one in counts),
         oldest=min((one.oldest for one in counts if one.oldest), default=None),
     )
 
 
+@query
+def moves(tx: Transaction, oids: list[int], between_tables: bool) -> int | None:
+    """A number that grows when a row of these tables changes its page. None if it is not kept."""
+
+
+@dataclass
 class Census:
     """A place is a ctid as one number: its page times SLOTS_ON_A_PAGE, plus its item."""
 
-    def __init__(self, as_instant: str) -> None:
-        """`as_instant` is SQL that makes a timestamptz of the time `{}`."""
-        self._as_instant, self._slots = as_instant, _FIRST_SLOTS
+    predicate: Predicate
+    as_instant: str  # SQL that makes a timestamptz of the time `{}`
+    is_misread: sql.Composable | None
+    surplus: Surplus | None
+
+    def __post_init__(self) -> None:
+        self._slots = _FIRST_SLOTS
 
     def step(self, tx: Transaction, table: Table, place: int, end: int) -> tuple[int, Count]:
         """Counts some rows from `place` on, and returns where it stopped."""
         stop, started = min(place + self._slots, end), time.monotonic()
+        if self._slots >= SLOTS_ON_A_PAGE:  # Then an update within a page hides no row.
+            stop -= stop % SLOTS_ON_A_PAGE
         rows = Named(
             [sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(*map(_tid, (place, stop)))]
         )
         tx.set(enable_seqscan="off")
         try:
             with tx.savepoint():
-                count = self._count(tx, table, rows, is_one_row=stop - place == 1)
+                exempt = _exempt(tx, table, rows, is_one_row=stop - place == 1)
+                count = msgspec.structs.replace(self._count(tx, table, rows), exempt=exempt)
         except psycopg.Error as error:
-            is_faulty = table.target.expression and is_about_data(error.sqlstate)
+            is_faulty = _is_faulty(table, error)
             if stop - place == 1 and is_faulty:
                 return stop, Count(failing=1)
             if stop - place == 1 or not (
@@ -78,21 +107,54 @@ class Census:
             self._slots = int(min(max(self._slots * min(room, 4), least), _MOST_SLOTS))
         return stop, count
 
-    def _count(self, tx: Transaction, table: Table, rows: Named, is_one_row: bool) -> Count:
-        oldest = sql.SQL(self._as_instant).format(sql.SQL("min({})").format(table.target.time))
+    def at_once(self, tx: Transaction, table: Table) -> Count:
+        """Counts all but the exempt rows of a whole table, through an index if there is one."""
+        tx.set(enable_seqscan="off")
+        # An index needs the bare expression, which may fail for a row that stays anyway.
+        for rows in (table.target.old(), Named([sql.SQL("true")])):
+            try:
+                with tx.savepoint():
+                    return self._count(tx, table, rows)
+            except psycopg.Error as error:
+                if not _is_faulty(table, error):
+                    raise
+        return Count(failing=1)
+
+    def _count(self, tx: Transaction, table: Table, rows: sql.Composed) -> Count:
+        oldest = sql.SQL(self.as_instant).format(sql.SQL("min({})").format(table.target.time))
         columns = sql.SQL("count(*) AS rows, {} AS oldest").format(oldest)
-        (found,) = tx.all(_Found, table.select(columns, table.expired(rows)))
-        exempt = 0
-        if table.exempt:
-            # An exempt row stays whatever its expression gives, so an error there is no fault.
-            with (
-                suppress(*[psycopg.DataError, psycopg.ProgrammingError] * is_one_row),
-                tx.savepoint(),
-            ):
-                unexempted = replace(table, holds=Holds()).expired(rows)
-                spared = sql.SQL("({})").format(table.exempt)
-                (exempt,) = tx.all(int, table.select(sql.SQL("count(*)"), unexempted, spared))
-        return Count(found.rows, exempt, 0, found.oldest)
+        expired, undecided = table.expired(rows), 0
+        (found,) = tx.all(_Found, table.select(columns, expired))
+        if found.rows and self.surplus:
+            certain = replace(table, predicate=self.surplus.certain).expired(rows)
+            (found,) = tx.all(_Found, table.select(columns, certain))
+            others = sql.SQL("({}) IS NOT TRUE AND {}").format(certain, self.surplus.is_undecided)
+            (undecided,) = tx.all(int, table.select(_COUNT, expired, others))
+        misread = self._misread(tx, table, rows)
+        return Count(found.rows, misread=misread, undecided=undecided, oldest=found.oldest)
+
+    def _misread(self, tx: Transaction, table: Table, rows: sql.Composed) -> int:
+        if self.is_misread is None:
+            return 0
+        tests = [*table.row_tests, sql.SQL("({})").format(self.is_misread)]
+        if isinstance(rows, Named):  # As in `Table.expired`, only these rows meet the expression.
+            first = sql.SQL(" AND ").join([rows, *table.row_tests])
+            tests = [rows, sql.SQL("CASE WHEN {} THEN {} END").format(first, self.is_misread)]
+        return tx.all(int, table.select(_COUNT, *tests))[0]
+
+
+def _exempt(tx: Transaction, table: Table, rows: Named, is_one_row: bool) -> int:
+    if table.exempt:
+        # An exempt row stays whatever its expression gives, so an error there is no fault.
+        with suppress(*[psycopg.DataError, psycopg.ProgrammingError] * is_one_row), tx.savepoint():
+            unexempted = replace(table, holds=Holds()).expired(rows)
+            spared = sql.SQL("({})").format(table.exempt)
+            return tx.all(int, table.select(_COUNT, unexempted, spared))[0]
+    return 0
+
+
+def _is_faulty(table: Table, error: psycopg.Error) -> bool:
+    return bool(table.target.expression) and is_about_data(error.sqlstate)
 
 
 def _tid(place: int) -> str:
