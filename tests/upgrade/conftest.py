@@ -1,16 +1,22 @@
-"""The first release, installed from git history, beside the code of this checkout."""
+"""The earlier releases, installed from git history, beside the code of this checkout."""
 
 import json
 import os
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 from uv import find_uv_bin
 
 from tests.infra.templates import ROOT
+from tests.upgrade.support import FIRST, SECOND
 
-FIRST_RELEASE = "17fbbbc"
+CONNECT = """
+import os
+from pgdrain.store.database import Database
+db = Database(os.environ["PGDRAIN_DSN"])
+"""
 CALL_HANDLER = """
 import importlib, json, sys
 from pgdrain_cli.sandbox.poller import LambdaContext
@@ -20,40 +26,55 @@ print(json.dumps(handler(json.load(sys.stdin), LambdaContext(360))))
 
 
 @pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    """The folder that holds its packages. It shares this environment's dependencies."""
-    folder = tmp_path_factory.mktemp("first_release")
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
+def site_of(tmp_path_factory):
+    """Gives the folder of a release's packages. They share this environment's dependencies."""
+    return cache(lambda commit: install(commit, tmp_path_factory.mktemp(commit)))
+
+
+def install(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     assert archive.returncode == 0, f"This test needs a full clone: {archive.stderr}"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    install = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--compile-bytecode"]
+    command = [find_uv_bin(), "pip", "install", "--quiet", "--no-deps", "--compile-bytecode"]
     site = folder / "site"
-    subprocess.run([*install, "--python", sys.executable, "--target", site, folder], check=True)
+    subprocess.run([*command, "--python", sys.executable, "--target", site, folder], check=True)
     return site
 
 
 class OldCode:
-    def __init__(self, project, site):
-        self._project, self._env = project, {"PYTHONPATH": str(site)}
+    def __init__(self, project, commit, site):
+        self.commit, self._project = commit, project
+        self._env = {"PYTHONPATH": str(site), "PGDRAIN_DSN": project.dsn}
 
     def pgdrain(self, *arguments):
         return self._project.pgdrain(*arguments, env=self._env)
 
+    def succeeds(self, *arguments):
+        done = self.pgdrain(*arguments)
+        assert done.returncode == 0, done.stdout + done.stderr
+
     def spawn(self, *arguments, **options):
         return self._project.spawn(*arguments, env=self._env, **options)
 
-    def handler(self, name, event):
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", CALL_HANDLER, name],
-            input=json.dumps(event),
+    def python(self, script, *arguments, given=None):
+        """For what no command stops at. The script finds the database in `db`."""
+        return subprocess.run(
+            [sys.executable, "-P", "-c", CONNECT + script, *arguments],
+            input=given,
+            cwd=self._project.folder,
             env=os.environ | self._env,
             capture_output=True,
             text=True,
+            timeout=120,
         )
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout.splitlines()[-1])
+
+    def handler(self, name, event):
+        """Its answer, or None if it raised an error."""
+        done = self.python(CALL_HANDLER, name, given=json.dumps(event))
+        assert done.returncode == 0 or "Upgrade pgdrain" in done.stderr, done.stderr
+        return None if done.returncode else json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.fixture
-def old(project, first_release):
-    return OldCode(project, first_release)
+@pytest.fixture(params=[FIRST, SECOND])
+def old(request, project, site_of):
+    return OldCode(project, request.param, site_of(request.param))
