@@ -137,6 +137,24 @@ def test_holds_keep_their_rows_in_runs_over_schemas_and_families(project, old):
         assert project.rows(f"select id from {table} order by id") == [(0,), (98,), (held,)]
 
 
+@second_only
+def test_a_stored_hold_flows_down_into_a_run_that_has_begun(project, old):
+    project.table(EXPIRED, LIVE)
+    project.sql("""
+        create table orgs (id int primary key); insert into orgs values (1), (2);
+        alter table t add org int references orgs default 1;
+        update t set org = 2 where id between 591 and 600""")
+    project.configure(policies={"p": YEARLY})
+    old.succeeds("apply")
+    old.succeeds("exempt", "add", "orgs", "id", 2, "--reason", "Audit")
+    half_drained(project, old)
+
+    upgrade(project)
+
+    assert outcome(finished(project, "p")) == ("complete", EXPIRED - 10, 0)
+    assert count(project, "t where org = 2") == 10
+
+
 PLANS_NOTHING = """
 from pgdrain.engine import slots
 slots.claim_due(db, 60)
