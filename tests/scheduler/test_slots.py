@@ -75,7 +75,8 @@ def test_overlap_decides_what_slots_do_while_a_run_is_not_over(jobs, overlap, at
     jobs.hourly(overlap=overlap)
     for slot in hours(1, 3):
         jobs.tick_at(slot)
-    assert jobs.project.value("select count(*) from pgdrain.working_runs") == at_once
+    with jobs.project.db.transaction() as tx:  # The view is empty for code that gives no version.
+        assert tx.execute("table pgdrain.working_runs").rowcount == at_once
     jobs.work()
     assert jobs.effects() == hours(1, ran)
     why = "It would overlap run 1, which is running."
