@@ -400,13 +400,13 @@ def test_without_a_name_each_enabled_policy_is_verified_alone(project):
     project.apply(policies=policies, jobs={"j": {"sql": "select 1"}})
     project.sql("drop table gone")
 
-    found = verified(project, "--json")
+    found = json.loads(call(project, "verify", "--json").stdout)
 
     assert [(one["policy"], bool(one["refusal"])) for one in found["policies"]] == [
         ("broken", True),
         ("p", False),
     ]
-    assert found["rows_overdue"] == 3
+    assert (found["rows_overdue"], found["holds"]) == (3, False)
     assert [call(project, "verify", name).returncode for name in ("off", "j", "nope")] == [1, 2, 2]
 
 
