@@ -50,3 +50,13 @@ def test_a_hold_on_none_of_its_rows_does_not_keep_it_beside_a_writer(project, ho
             done.set()
 
     assert (receipt["state"], ids(project)) == ("complete", [3])
+
+
+def test_a_partition_that_somebody_detaches_takes_its_holds_along(project):
+    project.sql(f"{SLICED} insert into t values (4, 2, '2020-06-01Z')")
+    project.policy()
+    exempt(project, "t", "id", 4)
+    project.sql("alter table t detach partition second")
+    project.policy(table="second")
+
+    assert (project.run(workers=1)["rows_deleted"], ids(project, "second")) == (1, [4])

@@ -60,6 +60,9 @@ select column_id from pgdrain.exempt_sightings
 where table_label = any(array(select format('%%I.%%I', nspname, relname)
                               from pg_class c join pg_namespace n on n.oid = relnamespace
                               where c.oid = any(%(oids)s::oid[])))
+union
+select id from pgdrain.exempt_columns
+where partitions <> '{}' and partitions && %(oids)s::oid[]::regclass[]
 
 -- name: raise_version
 update pgdrain.exempt_version set version = version + 1
@@ -101,6 +104,12 @@ table known union all table added
 insert into pgdrain.exempt_sightings
 values (%(id)s, %(oid)s::oid, %(oid)s::oid, %(label)s, %(name)s::text, %(number)s)
 on conflict do nothing
+
+-- name: note_partitions
+update pgdrain.exempt_columns
+set partitions = array(select oid::regclass from pg_class
+                       where oid = any(%(oids)s::oid[]) and relispartition order by oid)
+where id = %(id)s
 
 -- name: forget_table
 delete from pgdrain.exempt_sightings

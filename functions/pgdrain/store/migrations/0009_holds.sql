@@ -4,12 +4,14 @@ alter table pgdrain.exempt_columns
     add flows         boolean not null default true, -- false under `--only`
     add other_columns jsonb not null default '{}',   -- the rest of a key: each name, and its type
     add filter_hashes text,                          -- pgdrain.hashes(), when `filter` was made
+    add partitions    regclass[] not null default '{}', -- that its table has been seen with
     add newest_table  oid not null default 0;        -- A higher oid is a table that was made later.
 alter table pgdrain.exemptions add other_values jsonb not null default '{}'; -- of `other_columns`
 
 update pgdrain.exempt_columns set newest_table = (select max(oid) from pg_catalog.pg_class)
 where id in (select column_id from pgdrain.exempt_tables);
 
+create index on pgdrain.exempt_columns (id) where partitions <> '{}';
 create index on pgdrain.exempt_sightings (relation);
 create index on pgdrain.exempt_sightings (table_label);
 
@@ -17,6 +19,24 @@ create or replace view pgdrain.exempt_values as
 select id, column_id, value, other_values from pgdrain.exemptions
 where removed_at is null
   and coalesce(until > (select least(pgdrain.now(), pgdrain.worker_now())), true);
+
+-- A partition that is detached takes its holds along.
+create or replace view pgdrain.exempt_tables as
+select distinct column_id, relid from (
+    select s.column_id, t.oid as relid
+    from pgdrain.exempt_sightings s, pg_catalog.parse_ident(s.table_label) part,
+         lateral (select oid from pg_catalog.pg_class where oid = s.relation
+                  union all
+                  select t.oid from pg_catalog.pg_class t
+                  join pg_catalog.pg_namespace n on n.oid = t.relnamespace
+                  where (n.nspname, t.relname) = (part[1]::name, part[2]::name)
+                    and t.relkind in ('r', 'p')) t
+    union all
+    select c.id, t.oid from pgdrain.exempt_columns c, pg_catalog.unnest(c.partitions) partition,
+         lateral (select oid from pg_catalog.pg_class
+                  where oid = partition and relkind in ('r', 'p') and not relispartition offset 0) t
+) places
+where exists (select from pgdrain.exempt_values where column_id = places.column_id offset 0);
 
 -- A value's hash depends on the database's encoding and on the processor, which a dump can change.
 create function pgdrain.hashes() returns text language sql stable as $$

@@ -26,6 +26,7 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> None:
         for one in found:
             if one.is_intact and one.is_own:
                 exemptions.note_sighting(tx, id, one.relid, one.label, one.column, one.number)
+        exemptions.note_partitions(tx, id, [oid for one in found for oid in one.covers])
         now, before = _ways_now(tx, found), exempt_ways.of_hold(tx, id)
         if sorted(repr(one._replace(id=0)) for one in before) != sorted(map(repr, now)):
             lost = _lost(before, now, exempt_ways.labels_in_use(tx, id))
