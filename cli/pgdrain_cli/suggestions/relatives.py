@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 
 from pgdrain.config.models import MAX_RELATED
+from pgdrain.planning import ownership
 from pgdrain_cli.suggestions import evidence, times, words
 from pgdrain_cli.suggestions.catalog import ForeignKey
 from pgdrain_cli.suggestions.proposal import PassedOver, Proposal
 from pgdrain_cli.suggestions.schema import Column, Schema, Table
 from pgdrain_cli.suggestions.words import Kind
-
-_POINTERS = {"last", "latest", "current", "first", "default", "active", "prev", "previous", "next"}
 
 
 @dataclass
@@ -37,7 +36,7 @@ def find(schema: Schema, proposal: Proposal) -> Relatives | PassedOver:
             # A framework's own cascades are meant, and an application's table may be anywhere.
             is_meant = bool(proposal.framework) and key.on_delete == "c"
             columns = _to_unlink(child, key) if key.on_delete != "c" else []
-            if columns and (proposal.framework or _stands_alone(schema, root, child, key)):
+            if columns and (proposal.framework or _stands_alone(schema, root, parent, key)):
                 found.unlink += [(child, c) for c in columns if (child, c) not in found.unlink]
             elif not is_meant and (proposal.framework or _must_stay(root, parent, child, key)):
                 said = f"Its rows cannot go without those of {child.label}, which should stay."
@@ -50,11 +49,17 @@ def find(schema: Schema, proposal: Proposal) -> Relatives | PassedOver:
     return found
 
 
-def _stands_alone(schema: Schema, root: Table, child: Table, key: ForeignKey) -> bool:
+def _stands_alone(schema: Schema, root: Table, parent: Table, key: ForeignKey) -> bool:
     """Whether the rows that refer have a life of their own, as a customer with a last order has."""
+    child = schema.tables[key.child]
     is_above = any(one.parent == child.oid for one in schema.keys_from[root.oid])
-    is_pointer = any(_POINTERS.intersection(words.split(name)[:1]) for name in key.columns)
-    if child is root or is_above or is_pointer:
+    is_named = ownership.names_the_parent([(name, "id") for name in key.columns], parent.name)
+    if (
+        child is root
+        or is_above
+        or ownership.names_a_role(key.columns, parent.name)
+        or not is_named
+    ):
         return True
     kind = words.kind_of(child.name)
     is_thing = kind in (Kind.LASTING, Kind.BUSINESS) or bool(evidence.named(child, "naming"))
@@ -62,6 +67,8 @@ def _stands_alone(schema: Schema, root: Table, child: Table, key: ForeignKey) ->
 
 
 def _must_stay(root: Table, parent: Table, child: Table, key: ForeignKey) -> bool:
+    if key.on_delete != "c" and ownership.names_a_role(key.columns, parent.name):
+        return True
     kind = words.kind_of(child.name)
     if kind is Kind.BUSINESS:
         return words.kind_of(root.name) is not Kind.BUSINESS

@@ -10,6 +10,7 @@ class Planned(NamedTuple):
     tables: Json
     estimated_rows: int
     hold: str | None
+    weights: Json
 
 
 class Refusal(NamedTuple):
@@ -39,6 +40,7 @@ def add(
     tables: Json | None = None,
     estimated_rows: int = 0,
     hold: str | None = None,
+    weights: Json | None = None,
     refusal: Json | None = None,
 ) -> None:
     """Does nothing once the run is planned. `total` is the number of the run's schemas."""

@@ -11,12 +11,13 @@ with run as (
     where id = %(run_id)s and planned_at is null
     returning id
 )
-insert into pgdrain.run_schemas (run_id, name, target, tables, estimated_rows, hold, refusal)
-select id, %(name)s, %(target)s, %(tables)s, %(estimated_rows)s, %(hold)s, %(refusal)s from run
+insert into pgdrain.run_schemas (run_id, name, target, tables, estimated_rows, hold, weights, refusal)
+select id, %(name)s, %(target)s, %(tables)s, %(estimated_rows)s, %(hold)s, %(weights)s, %(refusal)s
+from run
 on conflict do nothing
 
 -- name: planned
-select name, tables, estimated_rows, hold
+select name, tables, estimated_rows, hold, weights
 from pgdrain.run_schemas where run_id = %(run_id)s order by name
 
 -- name: tidy

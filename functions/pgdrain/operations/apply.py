@@ -12,10 +12,10 @@ from pgdrain.control.states import Kind
 from pgdrain.cron import Cron
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.operations import exemptions
+from pgdrain.operations import exemptions, publications
 from pgdrain.operations.control import finish_archive, wait_for_batches
 from pgdrain.operations.plan import described, scope_now, session_search_path
-from pgdrain.planning import review
+from pgdrain.planning import clashes, review
 from pgdrain.runs import settling, states
 from pgdrain.runs.faults import Faults
 from pgdrain.store import Database, Json, Transaction, ledger, schema
@@ -28,14 +28,15 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict
     """A deploy passes `check_unchanged=False`, so that a rollback cannot be refused."""
     path = session_search_path(db)
     known = {} if check_unchanged else _accepted_before(db, config.policies)
-    to_check = {n: p for n, p in config.policies.items() if p.enabled and known.get(n) != p}
-    warnings = _preflight(db, to_check, path)
+    to_check = {n for n, p in config.policies.items() if p.enabled and known.get(n) != p}
+    warnings = _preflight(db, config.policies, to_check, path)
     _settle(db)
     wanted: dict[str, Spec] = {**config.policies, **config.jobs}
     changes: dict[str, list[Any]] = {key: [] for key in ("added", "changed", "removed")}
     cancelled: list[int] = []
     with db.transaction(lock_timeout="'30s'", statement_timeout="'10min'") as tx:
-        migrated = schema.migrate(tx)
+        migrated = publications.migrate(tx, config.database.allow_publications)
+        warnings += publications.warnings(tx, config.database.allow_publications)
         stored = {row.name: row for row in definitions.lock_all(tx)}
         before = {name: row.spec for name, row in stored.items() if row.kind == "policy"}
         if before != _as_stored(config.policies):
@@ -99,13 +100,23 @@ def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Spe
         return {row.name: spec for row in definitions.listing(tx) if (spec := readable(row))}
 
 
-def _preflight(db: Database, policies: dict[str, Policy], path: str) -> list[Notice]:
+def _preflight(
+    db: Database, policies: dict[str, Policy], to_check: set[str], path: str
+) -> list[Notice]:
+    """A policy that is not in `to_check` is refused only if it would defeat one that is."""
     refusals, warnings = [], []
+    checked = {name: policies[name] for name in sorted(to_check)}
     for name, policy in policies.items():
+        if not (policy.enabled and checked):
+            continue
+        others = policies if name in checked else checked
         try:
             scope = scope_now(db, policy, path)
-            found = described(db, policy, scope, approved=True, seconds=_SECONDS_FOR_SCHEMAS)
-            warnings += [Notice(**one).about(name) for one in found["notices"]]
+            if name in checked:
+                found = described(db, policy, scope, others, True, _SECONDS_FOR_SCHEMAS)
+                warnings += [Notice(**one).about(name) for one in found["notices"]]
+            else:
+                clashes.require_none(db, policy, scope, others, _SECONDS_FOR_SCHEMAS)
         except Refused as refusal:
             refusals.append(refusal.notice.about(name))
     if refusals:

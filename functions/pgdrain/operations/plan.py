@@ -1,5 +1,6 @@
 """`plan`: read-only, and needs no control schema."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -9,21 +10,29 @@ from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import instant
 from pgdrain.planning import planner, review, schemas_review
+from pgdrain.planning.progress import Progress
 from pgdrain.store import Database
 from pgdrain.tables import catalog
 from pgdrain.tables.scope import Scope
 
 
 def plan(
-    db: Database, policies: dict[str, dict[str, Any]], cutoff: str | None = None
+    db: Database,
+    policies: dict[str, dict[str, Any]],
+    cutoff: str | None = None,
+    others: dict[str, dict[str, Any]] | None = None,
 ) -> dict[str, Any]:
-    path = session_search_path(db)
+    """`others` are the config's other policies, which these must not defeat."""
+    path, config = session_search_path(db), {}
+    for name, spec in ((others or {}) | policies).items():
+        with suppress(Refused):
+            config[name] = read_stored(Policy, spec, "policy")
     plans = []
     for name, spec in policies.items():
         try:
             policy = read_stored(Policy, spec, "policy")
             scope = scope_now(db, policy, path, cutoff)
-            found = {"cutoff": scope.cutoff, "refusal": None} | described(db, policy, scope)
+            found = {"cutoff": scope.cutoff, "refusal": None} | described(db, policy, scope, config)
         except Refused as refusal:
             found = {"refusal": str(refusal), "notices": [refusal.notice.as_json()]}
         plans.append({"policy": name} | found)
@@ -43,12 +52,19 @@ def scope_now(db: Database, policy: Policy, path: str, cutoff: str | None = None
 
 
 def described(
-    db: Database, policy: Policy, scope: Scope, approved: bool = False, seconds: float = 120
+    db: Database,
+    policy: Policy,
+    scope: Scope,
+    config: dict[str, Policy],
+    approved: bool = False,
+    seconds: float = 120,
 ) -> dict[str, Any]:
     """`seconds` bounds the time for a policy's `schemas`."""
+    progress = Progress(policies=config if policy.enabled else {})
     if policy.schemas:
-        return schemas_review.describe(db, policy, scope, approved, seconds)
-    return review.describe(policy, planner.plan(db, policy, scope, approved=approved))
+        return schemas_review.describe(db, policy, scope, approved, seconds, progress)
+    made = planner.plan(db, policy, scope, approved=approved, progress=progress)
+    return review.describe(policy, made)
 
 
 def choose_cutoff(asked: str | None, latest: datetime, policy: Policy) -> datetime:

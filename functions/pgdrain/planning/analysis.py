@@ -25,7 +25,7 @@ from pgdrain.tables.walks import Walk, walk_of
 MOST_RANGES = 4096
 MOST_SAMPLED_PAGES = 1024
 LEAST_SAMPLED_PAGES = 16
-_ESTIMATED = ("rows", "expired", "times", "early", "far", "ancient")
+_ESTIMATED = ("rows", "expired", "old", "times", "early", "finer", "far", "ancient")
 _BATCHES_IN_A_RANGE = 5
 _RANGES_TO_SHARE = 16  # Even a small run gives every worker something to do.
 
@@ -125,7 +125,7 @@ def analyze(
 
 
 def estimate(analyses: list[Analysis], what: str) -> int:
-    return sum(one.estimates[what] for one in analyses)
+    return sum(one.estimates.get(what, 0) for one in analyses)
 
 
 def sampled_pages(share: float) -> int:

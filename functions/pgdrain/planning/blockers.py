@@ -1,7 +1,6 @@
 """Finds the foreign keys that would block a policy's rows, and the config that would free them."""
 
 import json
-import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,17 +10,18 @@ from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.config.models import MAX_RELATED, Child
-from pgdrain.notices import Code, Notice
+from pgdrain.notices import Code, Notice, first_few
+from pgdrain.planning import ownership
 from pgdrain.store import Transaction
 from pgdrain.tables.family import joins, loading, search
-from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
+from pgdrain.tables.family.graph import Effect, Family, Link
 from pgdrain.tables.keys import at_ctids
 from pgdrain.tables.table import Table
 from pgdrain.tables.target import Listed, Target, Unlinked
 
 SAMPLED_ROWS = 250
 _SECONDS = 1.5  # for all keys together
-_POINTER = re.compile("(last|latest|current|first|default|active|prev|previous|next)[_A-Z]")
+_MOST_NAMED = 3
 
 
 class Cure(NamedTuple):
@@ -29,6 +29,7 @@ class Cure(NamedTuple):
 
     children: list[str]
     unlink: list[str]
+    left: list[str]  # the keys for which neither is safe to offer
 
     def lines(self, policy: Policy) -> str:
         lists: dict[str, list[str | Child]] = {
@@ -62,6 +63,7 @@ def cure(tx: Transaction, target: Target) -> Cure:
     return Cure(
         [one.label for one in wanted.children[len(target.children) :]],
         [f"{one.label}.{_quoted(one.column)}" for one in wanted.unlink[len(target.unlink) :]],
+        list(dict.fromkeys(map(named, loading.load(tx, wanted).with_effect(Effect.BLOCKS)))),
     )
 
 
@@ -69,9 +71,14 @@ def advice(policy: Policy, found: str, added: Cure) -> Notice:
     """`found` says which rows are blocked."""
     if policy.partitions != "rows":
         found += ' A family can only go with partitions = "rows".'
+    if added.left:
+        found += (
+            f" The rows of {first_few(added.left, _MOST_NAMED)} may have a life of their own, so "
+            "they go on blocking. Make such a key nullable and put it in `unlink`, or list its "
+            "table in `children` if those rows should be deleted."
+        )
     if not (lines := added.lines(policy)):
-        said = "A key from the policy's own table must be nullable before `unlink` can cut it."
-        return Notice(Code.BLOCKED_BY_KEY, f"{found} {said}")
+        return Notice(Code.BLOCKED_BY_KEY, found)
     does = {
         "`children` deletes those tables' rows with the row that they refer to": added.children,
         "`unlink` sets those columns to NULL": added.unlink,
@@ -89,19 +96,23 @@ def named(link: Link) -> str:
 def _with_more(tx: Transaction, target: Target) -> Target:
     family = loading.load(tx, target)
     children, unlink = dict.fromkeys(target.children), dict.fromkeys(target.unlink)
-    for link in family.with_effect(Effect.BLOCKS):
-        member = family.members[link.child]
-        columns = _to_unlink(link) if _lives_on_its_own(family, link) else []
+    blocking = family.with_effect(Effect.BLOCKS)
+    required = [link for link in blocking if not _to_unlink(link)]
+    # A listed table loses rows by each of its keys, so one key that is in doubt keeps it out.
+    in_doubt = {link.child for link in required if not _is_a_part(family, link)}
+    for link in blocking:
+        member, columns = family.members[link.child], _to_unlink(link)
         unlink |= dict.fromkeys(Unlinked(member.oid, member.label, name) for name in columns)
-        if not (columns or link.is_from_own):
+        if not (columns or link.child in in_doubt):
             children[Listed(member.oid, member.label)] = None
     return msgspec.structs.replace(target, children=tuple(children), unlink=tuple(unlink))
 
 
-def _lives_on_its_own(family: Family, link: Link) -> bool:
-    """Guesses whether the rows that refer should stay, as a customer with a last order should."""
-    is_above = any(link.child in family.members[one].refers_to for one in (ROOT, link.parent))
-    return link.is_from_own or is_above or any(_POINTER.match(pair.child) for pair in link.pairs)
+def _is_a_part(family: Family, link: Link) -> bool:
+    parent = family.members[link.parent].name
+    if link.is_from_own or ownership.names_a_role([one.child for one in link.pairs], parent):
+        return False
+    return ownership.names_the_parent([(one.child, one.parent) for one in link.pairs], parent)
 
 
 def _to_unlink(link: Link) -> list[str]:

@@ -8,7 +8,6 @@ from pgdrain.notices import Code, Notice
 from pgdrain.store import Transaction
 from pgdrain.tables import indexes, names, shapes
 from pgdrain.tables.catalog import FoundTable, Index, Member
-from pgdrain.tables.family.graph import Effect, Family
 from pgdrain.tables.target import Grouping, Newest, Target
 
 _MOST_PAGES_WITHOUT_AN_INDEX = 8192  # 64 MB
@@ -55,24 +54,6 @@ def find(
     what = "sorts the groups that it touches" if has_index else f"reads all of {table.label}"
     said = f"`keep_last` has no index that gives the newest rows, so each batch {what}."
     return newest, [Notice(Code.NO_KEEP_LAST_INDEX, f"{said} {advice.text}", advice.sql)]
-
-
-def require_steady_groups(target: Target, family: Family) -> None:
-    """If the policy moved rows into a group, they could push out those that it had to keep."""
-    per = {one.column for one in target.newest.per} if target.newest else set()
-    changed = {one.column: "`scrub` overwrites" for one in target.scrub}
-    for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN):
-        how = "`unlink` overwrites" if link.unlinked else "ON DELETE SET overwrites"
-        changed |= dict.fromkeys(link.overwritten, how) if link.is_from_own else {}
-    if any(one.column == target.column and one.value for one in target.scrub) and target.newest:
-        per.add(target.column)
-    for name in sorted(per & changed.keys()):
-        raise Refused(
-            f"keep_last: {changed[name]} {name}, which decides which rows are the newest of a "
-            "group, so the policy could take rows that it should keep. Group by other columns, or "
-            f"leave {name} as it is.",
-            code=Code.BAD_KEEP_LAST,
-        )
 
 
 def _first_fitting(found: list[Index], per: list[str]) -> Index | None:

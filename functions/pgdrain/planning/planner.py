@@ -13,12 +13,12 @@ from pgdrain.config import Policy
 from pgdrain.control.batches import table_versions
 from pgdrain.errors import Busy, Refused
 from pgdrain.notices import Code
-from pgdrain.planning import examples, preflight, survey, traps
+from pgdrain.planning import examples, pairs, preflight, survey, traps, units, weights
 from pgdrain.planning.analysis import Analysis, Facts, analyze, estimate, facts_of, sampled_pages
 from pgdrain.planning.partitions import Tree
 from pgdrain.planning.progress import Progress, TableResult
-from pgdrain.planning.references import no_replica_identity
 from pgdrain.planning.survey import Survey
+from pgdrain.planning.weights import Weight
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import sample as sampling
 from pgdrain.tables.catalog import Member
@@ -28,7 +28,6 @@ from pgdrain.tables.scope import Scope
 from pgdrain.tables.table import locate, locate_all
 from pgdrain.tables.target import Target
 
-HELD_FROM_ROWS = 10_000
 _LEAST_GROUPS, _MOST_IN_A_GROUP = 5, 25
 _GROUP_SECONDS = 0.25  # After this long, a group's transaction ends and frees its locks.
 Look = Callable[[Transaction, Member, Facts], TableResult]
@@ -41,6 +40,7 @@ class Plan:
     whole: list[TablePlan]  # the partitions to detach or drop
     expired_rows: int
     table_rows: int
+    weights: list[Weight]  # empty if the run needs no approval
     hold: str | None  # why a run must wait for approval
     survey: Survey  # empty in a run's plan
 
@@ -70,11 +70,17 @@ class _Planner:
     def plan(self, approved: bool) -> Plan:
         with self._reading(".".join(filter(None, [self.scope.schema, self.policy.table]))) as tx:
             checked = preflight.check(tx, self.policy, self.scope)
+            if self.progress.is_for_a_run and self.progress.policies is None:
+                self.progress.policies = pairs.applied(tx)
+            pairs.check(tx, self.policy, self.scope, checked, self.progress.policies or {})
         target, tree = checked.target, checked.tree
         self.progress.begin(target, len(tree.by_rows) + sum(len(some) for _, some in tree.whole))
         pages = max(sum(member.pages for member in tree.by_rows), 1)
         walked = self._analyze(target, tree.by_rows, pages)
         _check_together(self.policy, target, walked)
+        if self.policy.column_unit and tree.pruned and not estimate(walked, "times"):
+            with self._reading(target.label) as tx:  # In a wrong unit, every partition looks new.
+                units.check(tx, self.policy, target, tree.pruned)
         self._count(target, [leaf for _, leaves in tree.whole for leaf in leaves], 16)
         whole = [self._whole(partition, leaves) for partition, leaves in tree.whole]
 
@@ -86,15 +92,23 @@ class _Planner:
             rows += self._count(target, tree.pruned, len(tree.pruned))
         else:
             rows += sum(max(round(one.rows_at_analyze), 0) for one in tree.pruned)
-        hold = None
-        if may_hold and rows > HELD_FROM_ROWS and expired > self.policy.hold_above * rows:
-            about = "up to" if any(one.is_upper_bound for one in walked) else "about"
-            hold = (
-                f"It would {target.verb} {about} {expired:,} of the {rows:,} rows of "
-                f"{target.label} ({expired / rows:.0%}), and hold_above is "
-                f"{self.policy.hold_above:g}."
-            )
-        return Plan(checked, walked, whole, expired, rows, hold, self._survey(checked, walked))
+        own = Weight(
+            target.label, target.name, expired, rows, any(one.is_upper_bound for one in walked)
+        )
+        weighed = [] if approved else [own, *self._weigh_family(checked, own, walked)]
+        hold = weights.hold(self.policy, weighed)
+        surveyed = self._survey(checked, walked)
+        return Plan(checked, walked, whole, expired, rows, weighed, hold, surveyed)
+
+    def _weigh_family(
+        self, checked: preflight.Checked, own: Weight, walked: list[Analysis]
+    ) -> list[Weight]:
+        policy, family = self.policy, checked.family
+        if not (family.going and policy.hold_above < 1 and (own.going or policy.schemas)):
+            return []
+        predicate = Predicate.of(policy, checked.target)
+        with self._reading(own.label) as tx:
+            return list(weights.of_family(tx, predicate, family, own, estimate(walked, "old")))
 
     def _survey(self, checked: preflight.Checked, walked: list[Analysis]) -> Survey:
         policy, expired, family = self.policy, estimate(walked, "expired"), checked.family
@@ -114,21 +128,16 @@ class _Planner:
                 if table and (warnings := list(traps.placeholders(tx, table))):
                     found.warnings += warnings
                     break
-            found.warnings += traps.in_the_catalog(tx, checked.target, family.going)
+            found.warnings += traps.large_objects(tx, checked.target, family.going)
         return found
 
     def _analyze(self, target: Target, members: list[Member], pages: int) -> list[Analysis]:
         def look(tx: Transaction, member: Member, facts: Facts) -> TableResult:
             share = member.pages / pages
-            try:
-                tx.run_with_next(action_of(self.policy).explain(facts.table))
-                found = analyze(tx, self.policy, facts, member.label, share, self.progress.budget)
-                if not facts.size.pages:  # No query has followed.
-                    tx.run(sql.SQL("SELECT"))
-            except psycopg.errors.ObjectNotInPrerequisiteState:
-                raise no_replica_identity(
-                    member.label, "UPDATE" if target.scrub else "DELETE"
-                ) from None
+            tx.run_with_next(action_of(self.policy).explain(facts.table))
+            found = analyze(tx, self.policy, facts, member.label, share, self.progress.budget)
+            if not facts.size.pages:  # No query has followed.
+                tx.run(sql.SQL("SELECT"))
             return TableResult(found)
 
         results = self.progress.results
@@ -235,6 +244,7 @@ def _with_ancient_times(tree: Tree, walked: list[Analysis]) -> list[int]:
 
 
 def _check_together(policy: Policy, target: Target, walked: list[Analysis]) -> None:
+    units.require_to_fit(policy, target, lambda what: estimate(walked, what))
     # A change in the data alone must not fail a policy that was applied. It then goes by pages.
     is_served = any(
         policy.walk in one.walks or (policy.walk == "expiry" and one.has_groups) for one in walked
@@ -251,11 +261,4 @@ def _check_together(policy: Policy, target: Target, walked: list[Analysis]) -> N
             'Add one, or set walk = "auto".',
             code=Code.BAD_WALK,
             config='walk = "auto"',
-        )
-    if 2 * estimate(walked, "early") > estimate(walked, "times"):
-        raise Refused(
-            f'column_unit: read as "{policy.column_unit}", most values of {target.time_label} lie '
-            "before 1980. Check the unit: times of today have 10 digits in seconds, 13 in "
-            '"ms", 16 in "us" and 19 in "ns".',
-            code=Code.BAD_COLUMN,
         )

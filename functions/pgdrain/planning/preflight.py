@@ -9,15 +9,27 @@ from pgdrain.actions import action_of
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.planning import newest, partitions, references, related, scrubbing, times
+from pgdrain.planning import (
+    newest,
+    overwrites,
+    partitions,
+    published,
+    references,
+    related,
+    scrubbing,
+    tenancy,
+    times,
+    traps,
+)
 from pgdrain.planning.boundary import boundary
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, expressions, names, relations
 from pgdrain.tables.family import checks, loading
-from pgdrain.tables.family.graph import Family
+from pgdrain.tables.family.graph import Effect, Family
 from pgdrain.tables.holds import loading as hold_loading
 from pgdrain.tables.holds.bearing import Holds
 from pgdrain.tables.predicate import Predicate, filter_keys
+from pgdrain.tables.reads import Row
 from pgdrain.tables.scope import Scope
 from pgdrain.tables.table import members_of
 from pgdrain.tables.target import Target
@@ -31,7 +43,7 @@ class Checked:
     cascades: list[str]
     warnings: list[Notice]
     expression_reads: set[tuple[str, str]]  # other tables, each as its schema and name
-    where_reads: set[tuple[str, str]]
+    overwrites: list[overwrites.Overwrite]
     holds: Holds
 
 
@@ -39,6 +51,8 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     """The transaction must have the scope's settings."""
     table = names.find_table(tx, policy.table, schema=scope.schema)
     _require_access(tx, table, action_of(policy).privileges)
+    if policy.schemas:
+        tenancy.require_own_names(tx, policy, table.schema)
     column, column_type = times.find(tx, policy, table)
     bound = boundary(policy, column_type, scope.cutoff)
     members = members_of(tx, table.oid, column.name)
@@ -70,7 +84,6 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     reach = references.follow(tx, target, family, oids)
     kept, warnings = newest.find(tx, policy, table, target, members)
     target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
-    newest.require_steady_groups(target, family)
     filters = Predicate.of(policy, target).filters
     if (filters or policy.expression) and policy.partitions != "rows":
         raise Refused(
@@ -80,15 +93,30 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
             config='partitions = "rows"',
         )
     warnings += [warning for one in filters for warning in one.check(tx, target)]
+    own = Row(table.oid, table.schema, table.name, oids)
+    overwritten = overwrites.find(tx, target, family, own)
+    overwrites.require_steady_rows(tx, policy, target, family, own, overwritten)
+    tree = partitions.sort(tx, policy, target, members)
+    warnings += _storage_and_replication(tx, policy, tree, family)
     warnings += scrubbing.check(tx, target, oids)
     warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
-    tree = partitions.sort(tx, policy, target, members)
-    reads = [
-        expressions.tables_read(tx, target, text) for text in (policy.expression, policy.where)
-    ]
+    read = expressions.tables_read(tx, target, policy.expression)
     if policy.split_families:
-        _require_time_outside_the_family(tx, family, reads[0])
-    return Checked(target, tree, family, reach.cascades, warnings, reads[0], reads[1], holds)
+        _require_time_outside_the_family(tx, family, read)
+    return Checked(target, tree, family, reach.cascades, warnings, read, overwritten, holds)
+
+
+def _storage_and_replication(
+    tx: Transaction, policy: Policy, tree: partitions.Tree, family: Family
+) -> Iterator[Notice]:
+    found = relations.features(tx)
+    if found.has_timescale:
+        changed = [link.child for link in family.links if link.effect is not Effect.BLOCKS]
+        yield from traps.hypertables(tx, [*tree.labels, *changed])
+    if found.has_publications:
+        yield from published.check(tx, policy, tree, family)
+    if policy.archive:
+        traps.require_no_large_objects(tx, [*tree.labels, *family.going])
 
 
 def _require_time_outside_the_family(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from pgdrain.config import Policy
 from pgdrain.planning.analysis import Analysis
 from pgdrain.tables.sample import TimeBudget
 from pgdrain.tables.target import Target
@@ -26,6 +27,7 @@ class Progress:
     statement_seconds: float = 15  # the most that one statement may take
     is_for_a_run: bool = False  # If so, the control schema is there.
     surveys: bool = True  # whether the plan is to be shown to a person
+    policies: dict[str, Policy] | None = None  # of the config. A run reads the applied ones.
     budget: TimeBudget = field(default_factory=TimeBudget)
     target: Target | None = None
     tables: int = 0

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.store import Transaction
 from pgdrain.tables import relations
@@ -62,13 +61,9 @@ def _check_members(
     triggers = relations.triggers(tx, [*own, *going], updated=bool(target.scrub))
     found.triggers = [f"{trigger.kind} {trigger.name}" for trigger in triggers]
     found.moves_rows |= bool(triggers)
-    if going and (label := relations.published_without_identity(tx, going)):
-        raise no_replica_identity(label)
     acting = family.with_effect(Effect.DELETED, Effect.UNLINKED)
     for oid, updated in dict.fromkeys((one.child, bool(one.unlinked)) for one in acting):
         member, change = family.members[oid], "update" if updated else "delete"
-        if updated and (label := relations.published_without_identity(tx, member.tree, updated)):
-            raise no_replica_identity(label, "UPDATE")
         if updated:
             found.moves_rows |= bool(relations.can_move_rows(tx, own[:1], [oid], updated))
         for trigger in relations.triggers(tx, member.tree, updated):
@@ -77,15 +72,6 @@ def _check_members(
                 "it should, and expect smaller batches."
             )
             found.warnings.append(Notice(Code.DELETE_TRIGGER, said))
-
-
-def no_replica_identity(label: str, statement: str = "DELETE") -> Refused:
-    return Refused(
-        f"table: {label} is published for logical replication but has no replica identity, so "
-        f"Postgres rejects every {statement} that reaches it. Add a primary key, or run:",
-        code=Code.NO_REPLICA_IDENTITY,
-        sql=f"ALTER TABLE {label} REPLICA IDENTITY FULL;",
-    )
 
 
 def _without_key(label: str) -> Notice:

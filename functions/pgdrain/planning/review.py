@@ -147,7 +147,13 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
             f"In every row of the sample, {target.time_label} is {never}, so nothing will expire. "
             "Check that the application sets it.",
         )
-    if 0 < estimate(plan.walked, "far") == estimate(plan.walked, "times"):
+    if finer := estimate(plan.walked, "finer"):
+        yield Notice(
+            Code.FAR_FUTURE,
+            f"In about {finer:,} rows, {target.time_label} seems to count a finer unit than "
+            f'"{policy.column_unit}", so they will never expire. Check how they are written.',
+        )
+    elif 0 < estimate(plan.walked, "far") == estimate(plan.walked, "times"):
         yield Notice(
             Code.FAR_FUTURE,
             f"The values of {target.time_label} all lie in the far future, so nothing will "

@@ -1,6 +1,5 @@
 """`schemas`: finds those that a policy covers, and plans each as if it had a policy of its own."""
 
-import re
 from collections.abc import Container, Iterator
 
 from pgdrain.config import Policy
@@ -10,7 +9,7 @@ from pgdrain.planning import planner
 from pgdrain.planning.planner import Plan
 from pgdrain.planning.progress import Progress
 from pgdrain.store import Database
-from pgdrain.tables import catalog, names
+from pgdrain.tables import catalog, names, relations
 from pgdrain.tables.catalog import Matched
 from pgdrain.tables.scope import Scope
 
@@ -18,7 +17,7 @@ MOST_SCHEMAS = 10_000
 
 
 def find(db: Database, policy: Policy) -> list[Matched]:
-    like = [re.sub(r"[\\%_]", r"\\\g<0>", one).replace("*", "%") for one in policy.patterns]
+    like = relations.like(policy.patterns)
     with db.transaction(read_only=True) as tx:
         found = catalog.schemas_with(tx, like, sorted(names.spellings(policy.table)))
     patterns = " or ".join(f'"{one}"' for one in policy.patterns)

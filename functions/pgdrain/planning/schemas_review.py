@@ -10,19 +10,16 @@ from typing import Any
 
 from pgdrain.config import Policy
 from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code, Notice, first_few
-from pgdrain.planning import planner, review, schemas
+from pgdrain.notices import Code, Notice
+from pgdrain.planning import planner, review, schemas, weights
 from pgdrain.planning.planner import Plan
 from pgdrain.planning.progress import Progress
 from pgdrain.store import Database
 from pgdrain.tables.scope import Scope
 
-# By a table's name, and then by its schema, the schemas whose SQL reads it. None is each one's own.
-Readers = dict[str, dict[str | None, list[str]]]
-
 
 def describe(
-    db: Database, policy: Policy, scope: Scope, approved: bool, seconds: float
+    db: Database, policy: Policy, scope: Scope, approved: bool, seconds: float, progress: Progress
 ) -> dict[str, Any]:
     """The totals are of all schemas, and the rest is of the one that has most to do.
 
@@ -31,15 +28,16 @@ def describe(
     found, stop_at = schemas.find(db, policy), time.monotonic() + seconds
     lines: list[dict[str, Any]] = []
     alike: dict[tuple[str, str], list[Notice]] = defaultdict(list)
-    readers: Readers = defaultdict(lambda: defaultdict(list))
-    errors, progress = [], Progress(surveys=False)
+    weighed: list[weights.Weight] = []
+    errors, progress = [], replace(progress, surveys=False)
     for name, made in schemas.plan_each(
         db, policy, scope, found, approved=approved, progress=progress
     ):
         if isinstance(made, Plan):
             notices = review.warnings(policy, made)
-            for schema, table in made.checked.expression_reads | made.checked.where_reads:
-                readers[table][None if schema == name else schema].append(name)
+            weighed += made.weights
+        elif made.code == Code.POLICIES_CLASH:  # The fault is the config's, not the schema's.
+            raise made
         else:
             errors.append(made)
             notices = [_skipped(name, made)]
@@ -53,11 +51,12 @@ def describe(
     name = max(planned, key=lambda line: (line["estimated_rows"], line["table_rows"]))["schema"]
     largest = planner.plan(db, policy, scope._replace(schema=name), approved=approved)
     notices = [*largest.survey.warnings, *map(_summed_up, alike.values())]
-    notices += [*_falling_through(readers), *_unmatched(policy, [one.schema for one in found])]
+    notices += _unmatched(policy, [one.schema for one in found])
     if len(lines) < len(found):
         said = f"Only {len(lines):,} of its {len(found):,} schemas were checked in the time given."
         notices.append(Notice(Code.SCHEMAS_UNCHECKED, f"{said} Each run checks them all."))
     expired, rows = (sum(line[key] for line in planned) for key in ("estimated_rows", "table_rows"))
+    held = [line["hold"] for line in planned if line["hold"]]
     return review.describe(policy, largest) | {
         "table": schemas.label(policy),
         "schemas": lines,
@@ -65,27 +64,9 @@ def describe(
         "estimated_rows": expired,
         "table_rows": rows,
         "share": round(expired / max(rows, 1), 4),
-        "hold": hold([line["hold"] for line in planned if line["hold"]]),
+        "hold": weights.hold_of_schemas(policy, held, weighed),
         **review.in_words(notices),
     }
-
-
-def hold(reasons: list[str]) -> str | None:
-    """One table over `hold_above` holds the whole run."""
-    more = f" {_count(len(reasons) - 1)} over it too." if reasons[1:] else ""
-    return reasons[0] + more if reasons else None
-
-
-def _falling_through(readers: Readers) -> Iterator[Notice]:
-    for table, places in readers.items():
-        for place, names in places.items():
-            if place and None in places:
-                yield Notice(
-                    Code.READS_SHARED_TABLE,
-                    f"For {first_few(names)}, the policy's SQL reads {place}.{table}, although "
-                    f"other schemas have a table {table} of their own. Check that it is not "
-                    "missing.",
-                )
 
 
 def _unmatched(policy: Policy, found: list[str]) -> Iterator[Notice]:
@@ -94,10 +75,6 @@ def _unmatched(policy: Policy, found: list[str]) -> Iterator[Notice]:
         if not any(fnmatchcase(schema, only_star) for schema in found):
             said = f'No schema that matches "{pattern}" has a table {policy.table}.'
             yield Notice(Code.PATTERN_UNMATCHED, f"{said} Check the pattern.")
-
-
-def _count(others: int) -> str:
-    return "One more schema is" if others == 1 else f"{others:,} more schemas are"
 
 
 def _line(name: str, made: Plan | Refused | Busy, notices: list[Notice]) -> dict[str, Any]:

@@ -100,8 +100,6 @@ def _try(tx: Transaction, target: Target, one: Scrubbed) -> None:
         with tx.savepoint():
             tx.run_with_next(sql.SQL("EXPLAIN ") + update([one], table, sql.SQL("false")))
             tx.run(sql.SQL("SELECT {}").format(_as_column(one)))  # Only this checks a domain.
-    except psycopg.errors.ObjectNotInPrerequisiteState:
-        return  # The table has no replica identity. Planning it says so.
     except (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError) as error:
         value = "NULL" if one.value is None else json.dumps(one.value[:80], ensure_ascii=False)
         said = f"{one.column} of {target.label} cannot take {value}: {brief(error)}"

@@ -1,14 +1,16 @@
-"""What would make a policy do harm or do nothing, without any error. Only a person is told."""
+"""What would make a policy do harm or do nothing, without any error."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 
 from psycopg import sql
 
+from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.planning.analysis import MOST_SAMPLED_PAGES
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, relations, sample
+from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.placeholders import is_one as is_placeholder
 from pgdrain.tables.sample import ON_PAGE
 from pgdrain.tables.table import Table
@@ -17,24 +19,54 @@ from pgdrain.tables.target import Target
 _SECONDS = 2
 
 
-def in_the_catalog(tx: Transaction, target: Target, going: list[int]) -> Iterator[Notice]:
+def large_objects(tx: Transaction, target: Target, going: list[int]) -> Iterator[Notice]:
     """`going` are the other tables that lose rows."""
     scrubbed = {one.column for one in target.scrub}
     for one in relations.large_object_columns(tx, [target.oid, *going]):
-        if not scrubbed or one.column in scrubbed:
+        if not one.is_managed and (not scrubbed or one.column in scrubbed):
             yield Notice(
                 Code.LARGE_OBJECTS,
                 f"{one.column} of {one.label} may refer to large objects, which stay in the "
-                "database, and out of any archive, when the row lets go of them. Run vacuumlo "
-                "after each run, or add the lo_manage trigger of the extension lo.",
+                "database when the row lets go of them. Run vacuumlo after each run, or add the "
+                "lo_manage trigger of the extension lo.",
             )
-    if relations.is_hypertable(tx, target.schema, target.name):
+
+
+def require_no_large_objects(tx: Transaction, oids: list[int]) -> None:
+    """For `archive`. A column of the type oid may also hold other things, such as tables' oids."""
+    for one in relations.large_object_columns(tx, oids):
+        if one.is_managed or one.is_declared or _may_refer_to_one(tx, one):
+            raise Refused(
+                f"archive: {one.column} of {one.label} refers to large objects, and an archive "
+                "would hold only their numbers, so a restore could not bring them back. Keep their "
+                "contents in a bytea column, or remove `archive`.",
+                code=Code.BAD_ARCHIVE,
+            )
+
+
+def _may_refer_to_one(tx: Transaction, one: relations.LargeObjects) -> bool:
+    column = f"pgdrain_row.{quoted(one.column)}"
+    value = f"ANY ({column}::oid[])" if one.is_array else column
+    objects = "SELECT FROM pg_catalog.pg_largeobject_metadata pgdrain_object"
+    query = f"{objects}, {one.label} pgdrain_row WHERE pgdrain_object.oid = {value}"
+    with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS):
+        return bool(tx.run(sql.SQL(f"{query} AND EXISTS ({objects}) LIMIT 1")))
+    return True
+
+
+def hypertables(tx: Transaction, oids: list[int]) -> Iterator[Notice]:
+    for one in relations.hypertables(tx, oids):
+        if one.is_compressed:
+            raise Refused(
+                f"table: {one.label} is a TimescaleDB hypertable with compression, and pgdrain "
+                "cannot see or delete the rows of a compressed chunk. Use TimescaleDB's "
+                "add_retention_policy, or decompress its chunks and turn compression off.",
+                code=Code.HYPERTABLE,
+            )
         yield Notice(
             Code.HYPERTABLE,
-            f"{target.label} is a TimescaleDB hypertable, with which pgdrain has not been tested. "
-            "It deletes from each chunk directly, which is reported to remove nothing from a "
-            "compressed chunk, and `verify` may not see those rows either. Prefer TimescaleDB's "
-            "add_retention_policy.",
+            f"{one.label} is a TimescaleDB hypertable, with which pgdrain has not been tested. It "
+            "is refused once compression is turned on. Prefer TimescaleDB's add_retention_policy.",
         )
 
 

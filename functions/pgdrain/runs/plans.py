@@ -22,7 +22,7 @@ from pgdrain.notices import Code, Notice
 from pgdrain.planning.planner import Plan, TooSlow, plan
 from pgdrain.planning.progress import Interrupted, Progress
 from pgdrain.planning.schemas import label
-from pgdrain.planning.schemas_review import hold
+from pgdrain.planning.weights import Weight, hold_of_schemas
 from pgdrain.runs import schemas, states
 from pgdrain.runs.faults import describe
 from pgdrain.runs.stored_progress import GoesOn, StoredProgress
@@ -90,7 +90,9 @@ def _save_schemas(tx: Transaction, run_id: int, policy: Policy) -> None:
         for start in range(0, len(tables), _TABLES_AT_ONCE):
             table_plans.add(tx, run_id, tables[start : start + _TABLES_AT_ONCE], 0)
         run_schemas.tidy(tx, run_id)
-        _begin(tx, run_id, policy.archive, hold([one.hold for one in each if one.hold]))
+        held = [one.hold for one in each if one.hold]
+        weights = [Weight(*w) for one in each if isinstance(one.weights, list) for w in one.weights]
+        _begin(tx, run_id, policy.archive, hold_of_schemas(policy, held, weights))
 
 
 def _begin(tx: Transaction, run_id: int, archive: str | None, why_held: str | None) -> None:

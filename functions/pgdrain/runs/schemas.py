@@ -43,7 +43,7 @@ def plan_the_rest(
                 run_schemas.add(tx, run.id, name, total, refusal=made.notice)
                 continue
             tables = [(plan, bounds, name) for plan, bounds in made.tables() if bounds] or None
-            own = made.checked.target, tables, made.expired_rows, made.hold
+            own = made.checked.target, tables, made.expired_rows, made.hold, made.weights
             run_schemas.add(tx, run.id, name, total, *own)
             if held := {one.id for one in made.checked.holds.in_force()} - followed:
                 losses.follow(tx, sorted(held))

@@ -1,8 +1,10 @@
-"""What the catalog says about a change's effects: triggers, publications and moved rows.
+"""What the catalog says about the tables that a change reaches, and about its effects there.
 
-Each is about deleting from the tables or, with `updated`, about updating them.
+With `updated`, a query is about updating the tables. Otherwise it is about deleting from them.
 """
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from psycopg import sql
@@ -15,29 +17,89 @@ class Trigger(NamedTuple):
     name: str
 
 
-class Column(NamedTuple):
+class Features(NamedTuple):
+    has_publications: bool
+    has_timescale: bool
+
+
+class LargeObjects(NamedTuple):
+    """A column that may refer to some."""
+
     label: str  # of its table
     column: str
+    is_array: bool
+    is_managed: bool  # A lo_manage trigger removes them with the row.
+    is_declared: bool  # Its type is lo.
 
 
-def is_hypertable(tx: Transaction, schema: str, name: str) -> bool:
+class Hypertable(NamedTuple):
+    label: str
+    is_compressed: bool
+
+
+class Placed(NamedTuple):
+    oid: int
+    schema: str
+
+
+class Extent(NamedTuple):
+    pages: int
+    rows: int  # by the statistics, or a guess where there are none
+
+
+class FallsThrough(NamedTuple):
+    name: str
+    shared: str  # what the name means here, with its schema
+    owner: str  # a schema that has its own
+
+
+def like(patterns: Iterable[str]) -> list[str]:
+    """The patterns of `schemas`, for LIKE."""
+    return [re.sub(r"[\\%_]", r"\\\g<0>", one).replace("*", "%") for one in patterns]
+
+
+def hypertables(tx: Transaction, oids: list[int]) -> list[Hypertable]:
+    """Those that are, or have as a chunk, one of these tables.
+
+    One counts as compressed unless TimescaleDB's catalog says that it is not.
+    """
     listed = sql.SQL(
-        "SELECT FROM _timescaledb_catalog.hypertable WHERE (schema_name, table_name) = ({}, {})"
+        "SELECT format('%I.%I', schema_name, table_name) AS label,"
+        " to_jsonb(h) ->> 'compression_state' IS DISTINCT FROM '0' AS is_compressed"
+        " FROM _timescaledb_catalog.hypertable h JOIN pg_namespace n ON n.nspname = schema_name"
+        " JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, table_name)"
+        " WHERE c.oid = ANY ({0}::oid[])"
+        " OR c.oid IN (SELECT inhparent FROM pg_inherits WHERE inhrelid = ANY ({0}::oid[]))"
     )
-    return has_timescale(tx) and bool(tx.run(listed.format(schema, name)))
+    return tx.all(Hypertable, listed.format(oids))
 
 
 @query
-def has_timescale(tx: Transaction) -> bool: ...
+def features(tx: Transaction) -> Features: ...
 @query
-def large_object_columns(tx: Transaction, oids: list[int]) -> list[Column]:
-    """Those of the type oid, or of a domain over it, that no lo_manage trigger looks after."""
+def large_object_columns(tx: Transaction, oids: list[int]) -> list[LargeObjects]:
+    """Those that hold oids, or that a lo_manage trigger looks after."""
 
 
 @query
-def published_without_identity(
-    tx: Transaction, oids: list[int], updated: bool = False
-) -> str | None: ...
+def tree(tx: Transaction, oid: int) -> list[int]:
+    """The table, with its partitions and inheritance children."""
+
+
+@query
+def among_or_above(tx: Transaction, oids: list[int], names: list[str]) -> list[Placed]:
+    """Of these tables and their ancestors, those with one of the names."""
+
+
+@query
+def extent(tx: Transaction, oids: list[int]) -> Extent: ...
+@query
+def falling_through(
+    tx: Transaction, schema: str, names: list[str], like: list[str]
+) -> FallsThrough | None:
+    """A table or function that `schema` finds elsewhere, while another matched schema has it."""
+
+
 @query
 def triggers(tx: Transaction, oids: list[int], updated: bool = False) -> list[Trigger]: ...
 @query

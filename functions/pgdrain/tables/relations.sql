@@ -1,27 +1,79 @@
--- name: published_without_identity
-select format('%%I.%%I', n.nspname, c.relname) as label
-from pg_class c join pg_namespace n on n.oid = c.relnamespace
-where c.oid = any(%(oids)s::oid[]) and c.relkind = 'r' and c.relreplident <> 'f'
-  and not exists (select from pg_index where indrelid = c.oid
-                  and (indisreplident or (indisprimary and c.relreplident = 'd')))
-  and (n.nspname, c.relname) in (select schemaname, tablename from pg_publication_tables
-                                 join pg_publication using (pubname)
-                                 where case when %(updated)s then pubupdate else pubdelete end)
-
--- name: has_timescale
-select from pg_class c join pg_namespace n on n.oid = c.relnamespace
-where (n.nspname, c.relname) = ('_timescaledb_catalog', 'hypertable')
-  and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
+-- name: features
+select exists (select from pg_publication) as has_publications,
+       exists (select from pg_class c join pg_namespace n on n.oid = c.relnamespace
+               where (n.nspname, c.relname) = ('_timescaledb_catalog', 'hypertable')) as has_timescale
 
 -- name: large_object_columns
-select format('%%s.%%I', c.relnamespace::regnamespace, c.relname) as label, attname as "column"
-from pg_attribute join pg_class c on c.oid = attrelid join pg_type t on t.oid = atttypid
+select format('%%s.%%I', c.relnamespace::regnamespace, c.relname) as label, attname as "column",
+       is_array, is_managed, is_declared
+from pg_attribute join pg_class c on c.oid = attrelid, lateral (
+    with recursive chain as (
+        select oid, typname, typbasetype, typelem, typcategory from pg_type where oid = atttypid
+        union all
+        select t.oid, t.typname, t.typbasetype, t.typelem, t.typcategory
+        from chain join pg_type t on t.oid = coalesce(nullif(chain.typbasetype, 0), chain.typelem))
+    select bool_or(oid = 'oid'::regtype) as holds_oids, bool_or(typcategory = 'A') as is_array,
+           bool_or(typname = 'lo') as is_declared
+    from chain
+) t, lateral (
+    select exists (select from pg_trigger join pg_proc p on p.oid = tgfoid
+                   where tgrelid = attrelid and proname = 'lo_manage' and tgenabled <> 'D'
+                     and tgargs = convert_to(attname, 'utf8') || '\x00'::bytea) as is_managed
+) m
 where attrelid = any(%(oids)s::oid[]) and attnum > 0 and not attisdropped
-  and 'oid'::regtype in (t.oid, t.typbasetype)
-  and not exists (select from pg_trigger join pg_proc p on p.oid = tgfoid
-                  where tgrelid = attrelid and proname = 'lo_manage' and tgenabled <> 'D'
-                    and tgargs = convert_to(attname, 'utf8') || '\x00'::bytea)
+  and (attislocal or attrelid = (%(oids)s::oid[])[1]) and (holds_oids or is_managed)
 order by 1, attnum
+
+-- name: tree
+with recursive tree (oid) as (
+    select %(oid)s::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid
+)
+select oid::bigint from tree
+
+-- name: among_or_above
+with recursive line (oid) as (
+    select unnest(%(oids)s::oid[])
+    union
+    select unnest(array(select inhparent from pg_inherits where inhrelid = line.oid)) from line
+)
+select line.oid::bigint, (select nspname from pg_namespace where oid = c.relnamespace) as schema
+from line, lateral (select relname, relnamespace from pg_class where oid = line.oid offset 0) c
+where c.relname = any(%(names)s::text[]::name[])
+
+-- name: extent
+select coalesce(sum(pages), 0)::bigint as pages,
+       coalesce(sum(case when relpages > 0 and reltuples >= 0 then reltuples / relpages * pages
+                         else greatest(pg_stat_get_live_tuples(oid), 50 * pages) end), 0)::bigint as rows
+from pg_class, cast(pg_relation_size(oid) / current_setting('block_size')::int as bigint) pages
+where oid = any(%(oids)s::oid[])
+
+-- name: falling_through
+with path as (
+    select n.oid, nspname, place
+    from unnest(current_schemas(true)) with ordinality as listed (nspname, place)
+    join pg_namespace n using (nspname)
+), found as materialized (
+    select distinct on (name, is_table) name, is_table, nspname
+    from unnest(%(names)s::text[]::name[]) name, path, lateral (
+        select true from pg_class where relname = name and relnamespace = path.oid
+        union all
+        select false from pg_proc where proname = name and pronamespace = path.oid
+        offset 0) kind (is_table)
+    order by name, is_table, place
+)
+select quote_ident(name) as name, format('%%I.%%I', nspname, name) as shared, owner
+from (select * from found where nspname not in (%(schema)s::text::name, 'pg_catalog') offset 0) shared,
+lateral (
+    select quote_ident(n.nspname) as owner
+    from (select relnamespace from pg_class
+          where is_table and relname = name and relkind in ('r', 'p', 'v', 'm', 'f')
+          union all
+          select pronamespace from pg_proc where not is_table and proname = name
+          offset 0) other (namespace),
+    lateral (select oid, nspname from pg_namespace where oid = namespace offset 0) n
+    where n.nspname::text like any(%(like)s::text[]) and n.oid not in (select oid from path)
+    limit 1) own
+limit 1
 
 -- name: triggers
 select 'trigger' as kind, tgname as name from pg_trigger

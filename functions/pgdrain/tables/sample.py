@@ -41,6 +41,7 @@ class Page(NamedTuple):
     far: int  # and the ones 200 years after the cutoff
     ancient: int = 0  # whose timestamp or date lies at or before the start of 1970
     stored: int = 0  # the bytes of the old rows' large values, if the table has much in TOAST
+    finer: int = 0  # whose number would be a time from 1980 to 2100 in a finer unit
 
 
 @dataclass(frozen=True)
@@ -188,12 +189,16 @@ def _counts(target: Target) -> sql.SQL:
     if target.floor is None:
         counted["times"] = sql.SQL("isfinite({})").format(column)
         counted["early"], counted["ancient"] = sql.SQL("false"), is_ancient(target)
+        counted["finer"] = sql.SQL("false")
         ahead = sql.SQL("{} + interval '200 years'").format(bound)
     else:
         counted["times"] = sql.SQL("{} > 0").format(column)
         counted["ancient"] = sql.SQL("false")
         floor = cast(target.floor, target.bound_type)
         counted["early"] = sql.SQL("{} AND {} < {}").format(counted["times"], column, floor)
+        fits = sql.SQL("{0} BETWEEN 1e{2} * {1} AND 13e{2} * {1}")
+        finer = (fits.format(column, floor, digits) for digits in (3, 6, 9))
+        counted["finer"] = sql.SQL(" OR ").join(finer)
         ahead = sql.SQL("{} + 20.0 * {}").format(bound, floor)  # The floor is ten years.
     counted["far"] = sql.SQL("{} AND {} > {}").format(counted["times"], column, ahead)
     counts = sql.SQL(", ").join(

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pgdrain.store import Transaction, query
+from pgdrain.store import Json, Transaction, query
 
 
 class Column(NamedTuple):
@@ -40,3 +40,11 @@ def unique_indexes(tx: Transaction, oids: list[int], columns: list[str]) -> list
 @query
 def checks(tx: Transaction, oid: int, columns: list[str]) -> list[Check]:
     """Those that read no other column."""
+
+
+@query
+def overwritten(tx: Transaction, changes: Json) -> list[list[str]]:
+    """The columns that each change writes, with the generated ones that follow them.
+
+    A change has a table's `oid`, its `columns`, and the foreign `key` if ON DELETE SET makes it.
+    """

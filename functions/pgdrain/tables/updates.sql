@@ -41,3 +41,27 @@ where conrelid = %(oid)s::oid and contype = 'c'
   and conkey <@ array(select attnum from pg_attribute
                       where attrelid = conrelid and attname = any(%(columns)s::name[]))
 order by conname
+
+-- name: overwritten
+-- Since PostgreSQL 15, ON DELETE SET may name some of its key's columns. The dependencies of a
+-- generated column belong to its default there, and to the column itself in 14.
+select array(
+    with written as (
+        select attnum, attname from pg_attribute
+        where attrelid = given.oid and attname = any(given.columns)
+          and coalesce((select nullif(to_jsonb(k) -> 'confdelsetcols', 'null') @> to_jsonb(own.attnum)
+                        from pg_constraint k join pg_attribute own on own.attrelid = k.conrelid
+                        where k.oid = given.key and own.attname = pg_attribute.attname), true))
+    select attname::text from written
+    union
+    select attname::text from pg_attribute join pg_attrdef f on (adrelid, adnum) = (attrelid, attnum)
+    where attrelid = given.oid and attgenerated <> '' and exists (
+        select from pg_depend
+        where (refclassid, refobjid) = ('pg_class'::regclass, given.oid)
+          and refobjsubid in (select attnum from written)
+          and (classid, objid, objsubid) in (('pg_attrdef'::regclass, f.oid, 0),
+                                             ('pg_class'::regclass, adrelid, adnum)))
+) as columns
+from rows from (jsonb_to_recordset(%(changes)s) as (oid oid, columns name[], key oid))
+    with ordinality as given (oid, columns, key, place)
+order by place

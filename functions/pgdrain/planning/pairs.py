@@ -1,0 +1,168 @@
+"""Refuses a policy that is certain to defeat another. The other one may go on running."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pgdrain.config import Policy
+from pgdrain.config.stored import Unreadable, stored_policy
+from pgdrain.control import definitions
+from pgdrain.errors import Refused
+from pgdrain.notices import Code
+from pgdrain.planning.overwrites import Overwrite
+from pgdrain.planning.preflight import Checked
+from pgdrain.store import Transaction
+from pgdrain.tables import catalog, names, reads, relations
+from pgdrain.tables.reads import Row
+from pgdrain.tables.scope import Scope, search_path
+
+
+def applied(tx: Transaction) -> dict[str, Policy]:
+    found: dict[str, Policy] = {}
+    for one in definitions.listing(tx):
+        with suppress(Unreadable):  # It does not run, and must not stop the others.
+            found |= {one.name: stored_policy(one.spec)} if one.kind == "policy" else {}
+    return found
+
+
+def check(
+    tx: Transaction, policy: Policy, scope: Scope, checked: Checked, policies: dict[str, Policy]
+) -> None:
+    for name, other in policies.items():
+        if other.enabled and other != policy:
+            pair = _Pair(tx, policy, scope, checked, name, other)
+            if _may_outrun(policy, other):
+                pair.require_archive_filled()
+            for overwrite in checked.overwrites:
+                pair.require_rows_unmoved(overwrite)
+
+
+def _may_outrun(policy: Policy, other: Policy) -> bool:
+    """Whether it could remove rows that `other` must archive, if the two met in a table."""
+    if not other.archive or policy.scrub or (policy.archive and policy.partitions == "rows"):
+        return False
+    if other.where and policy.where:
+        return not _divide_the_rows(policy, other)
+    # A `where` with a shorter `keep` picks rows that are not meant to reach the archive.
+    return not (policy.where and policy.keep.seconds < other.keep.seconds)
+
+
+def _divide_the_rows(policy: Policy, other: Policy) -> bool:
+    one, another = ("".join((each.where or "").split()) for each in (policy, other))
+    return bool(one and another) and one != another
+
+
+@dataclass(frozen=True)
+class _Pair:
+    tx: Transaction
+    policy: Policy
+    scope: Scope
+    checked: Checked
+    name: str  # of the other policy
+    other: Policy
+
+    def require_archive_filled(self) -> None:
+        """Two families may share a child table without sharing a row, so that is no clash."""
+        family, own = self.checked.family, list(self.checked.tree.labels)
+        going = [oid for member in family.going for oid in family.members[member].tree]
+        children = [one if isinstance(one, str) else one.table for one in self.other.children]
+        for table in (*self._met(own + going, None), *self._met(own, children)):
+            verb = "delete" if self.policy.partitions == "rows" else self.policy.partitions
+            cure = "Set `archive` here too, or give each of the two a `where` of its own."
+            if self.policy.partitions != "rows":
+                cure = 'Set `archive` and partitions = "rows" here, or remove one of the two.'
+            raise self._clash(
+                f"This policy would {verb} rows of {table.label} that {self.name} must archive, "
+                f"whenever it gets there first. {cure}"
+            )
+
+    def require_rows_unmoved(self, overwrite: Overwrite) -> None:
+        other, is_scrub = self.other, overwrite.link is None
+        if not (is_scrub or other.keep_last or other.expression or self._names_its_time(overwrite)):
+            return
+        tables = list(self._met(overwrite.table.tree, None))
+        if is_scrub and tables and _divide_the_rows(self.policy, other):
+            return
+        if not tables and "(" in (other.expression or ""):  # It may read that table from another.
+            tables = self._elsewhere(overwrite.table.schema)
+        for table in tables:
+            with suppress(Refused), self.tx.savepoint(undo=True):  # Its own run is refused then.
+                self._look_from(table.schema)
+                if fault := self._fault(overwrite, table):
+                    break
+        else:
+            return
+        raise self._clash(fault)
+
+    def _fault(self, overwrite: Overwrite, table: catalog.FoundTable) -> str | None:
+        tx, other, family = self.tx, self.other, self.checked.family
+        row = Row(table.oid, table.schema, table.name, relations.tree(tx, table.oid))
+        said = overwrite.among(row, {names.find_column(tx, table, one).name for one in other.per})
+        if said and not (  # Its `where` may leave out the rows that are overwritten.
+            other.where
+            and overwrite.read_by(reads.of(tx, [row], other.where, is_condition=True), family)
+        ):
+            return (
+                f"Its {said}, by which {self.name} groups its rows. That would merge the groups, "
+                f"and {self.name} would take rows that `keep_last` must keep. Leave that column as "
+                f"it is, or give {self.name} a `where` that leaves out the overwritten rows."
+            )
+        if other.expression:
+            found = reads.of(tx, [row], other.expression, is_condition=False)
+            said = overwrite.read_by(found, family)
+        else:
+            said = overwrite.among(row, {names.find_column(tx, table, other.column or "").name})
+        if not said or (overwrite.link is None and self._comes_later()):
+            return None
+        return (
+            f"Its {said}, from which {self.name} takes a row's time, so {self.name} would take "
+            "those rows too early or never. Leave that column as it is."
+        )
+
+    def _names_its_time(self, overwrite: Overwrite) -> bool:
+        return not overwrite.columns.isdisjoint(names.spellings(self.other.column or ""))
+
+    def _comes_later(self) -> bool:
+        """By the time that it scrubs a row, the other has taken that row if it ever would."""
+        policy, other = self.policy, self.other
+        is_same = (policy.column, policy.expression) == (other.column, other.expression)
+        return is_same and not other.keep_last and policy.keep.seconds > other.keep.seconds
+
+    def _met(self, oids: list[int], children: list[str] | None) -> Iterator[catalog.FoundTable]:
+        """The other's own table, or else its `children`, where one is among or above these."""
+        for written in [self.other.table] if children is None else children:
+            spelt = sorted({name for _, name in names.table_spellings(written)})
+            for oid, schema in relations.among_or_above(self.tx, oids, spelt):
+                table = self._find(written, schema, is_own=children is None)
+                if table and table.oid == oid:
+                    yield table
+
+    def _elsewhere(self, schema: str) -> list[catalog.FoundTable]:
+        """The other's own table. Under `schemas`, one stands for all that share a table."""
+        other = self.other
+        if other.schemas and not (self._covers(schema) or self.policy.schemas):
+            spelt = sorted(names.spellings(other.table))
+            matched = catalog.schemas_with(self.tx, relations.like(other.patterns), spelt)
+            schema = matched[0].schema if matched else schema
+        return list(filter(None, [self._find(other.table, schema, is_own=True)]))
+
+    def _find(self, written: str, schema: str, *, is_own: bool) -> catalog.FoundTable | None:
+        only = schema if is_own and self.other.schemas else None
+        if only and not self._covers(only):
+            return None
+        with suppress(Refused), self.tx.savepoint(undo=True):
+            self._look_from(schema)
+            return names.find_table(self.tx, written, schema=only)
+        return None
+
+    def _look_from(self, schema: str) -> None:
+        first = schema if self._covers(schema) else None
+        self.tx.set(search_path=search_path(self.scope.search_path, first))
+
+    def _covers(self, schema: str) -> bool:
+        patterns = (".*".join(map(re.escape, one.split("*"))) for one in self.other.patterns)
+        return any(re.fullmatch(one, schema, re.DOTALL) for one in patterns)
+
+    def _clash(self, text: str) -> Refused:
+        return Refused(f"It clashes with the policy {self.name}. {text}", code=Code.POLICIES_CLASH)
