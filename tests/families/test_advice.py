@@ -65,7 +65,8 @@ ADVICE = {
     "a chain, a peer and two levels": (
         """create table buyers (id int primary key, last int references t);
         alter table t add buyer int references buyers, add prior int references t;
-        create table a (id int primary key references t); create table b (id int references a);
+        create table a (id int primary key references t);
+        create table b (id int not null references a);
         insert into buyers values (1, 1); update t set buyer = 1, prior = nullif(id - 1, 0);
         insert into a select id from t; insert into b table a""",
         {},
@@ -81,15 +82,28 @@ ADVICE = {
         {},
         {"children": ["public.a"], "unlink": ["public.shops.last_t", "public.t.best"]},
     ),
+    "a nullable owner, and a table with a part and a reviewer": (
+        """create table orgs (id int primary key, owner_id int references t);
+        create table invoices (org_id int not null references orgs, t_id int references t);
+        create table notes ("tId" int not null references t, reviewer int references t);
+        insert into orgs values (1, 1); insert into invoices values (1, 1);
+        insert into notes values (1, 2), (3, 2)""",
+        {},
+        {
+            "children": ["public.notes"],
+            "unlink": ["public.invoices.t_id", "public.notes.reviewer", "public.orgs.owner_id"],
+        },
+    ),
     "odd names": (
-        """create table "A ""b"".c\\" (id int references t); insert into "A ""b"".c\\" values (1);
+        """create table "A ""b"".c\\" (id int not null references t);
+        insert into "A ""b"".c\\" values (1);
         alter table t add "Prior.Row" int references t; update t set "Prior.Row" = 1""",
         {},
         {"children": ['public."A ""b"".c\\"'], "unlink": ['public.t."Prior.Row"']},
     ),
     "a partitioned table below a joined one": (
         """create table a (id int primary key); insert into a select id from t;
-        create table b (id int references a) partition by list (id);
+        create table b (id int not null references a) partition by list (id);
         create table b0 partition of b default; insert into b table a""",
         {"children": [{"table": "a", "on": 'a.id = "t".id\n-- ours'}]},
         {"children": [{"table": "a", "on": 'a.id = "t".id\n-- ours'}, "public.b"]},
@@ -109,10 +123,46 @@ def test_the_lines_that_plan_prints_free_every_row_when_pasted(project, setup, k
     assert (outcome(project.run(workers=1)), ids(project)) == (("complete", 2, 0), [3])
 
 
+@pytest.mark.parametrize(
+    "columns",
+    ["owner_id {0}", "created_by_t {0}", "boss {0}", "t_id {0}, approver_id {0}"],
+)
+def test_no_line_deletes_rows_that_only_name_a_role(project, columns):
+    project.sql(f"""{THREE}
+        create table orgs ({columns.format("int not null default 1 references t")});
+        insert into orgs default values""")
+
+    (notice,) = (one for one in plan(project)["notices"] if one["code"] == "blocked_by_key")
+
+    assert notice["config"] is None
+    assert "Make such a key nullable" in notice["text"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("owner", ["int", "int not null"])
+def test_init_never_proposes_to_delete_what_a_row_owns(project, owner):
+    project.sql(f"""
+        create table sessions (id int primary key, expires_at timestamptz);
+        create table widgets (id int primary key, owner_id {owner} references sessions);
+        insert into sessions select n, now() + (n - 60.5) * interval '1 day'
+        from generate_series(1, 100) n;
+        insert into widgets values (1, 1); analyze""")
+
+    call(project, "init")
+
+    text = (project.folder / "pgdrain.toml").read_text("utf-8")
+    found = [
+        (one.get("children"), one["unlink"])
+        for one in tomllib.loads(text).get("policies", {}).values()
+    ]
+    assert found == ([(None, ["public.widgets.owner_id"])] if owner == "int" else [])
+
+
 @pytest.mark.slow
 def test_a_run_whose_rows_are_nearly_all_blocked_stops_early_with_the_same_advice(project):
     forest(project, expired=2000)
-    project.sql("analyze")
+    project.sql("""alter table parts alter t_id set not null;
+                   alter table marks alter part_id set not null; analyze""")
     project.policy()
 
     done = call(project, "run", "p", "--approve")
@@ -144,7 +194,7 @@ def test_init_suggests_the_family_and_its_grants_are_enough(project):
         create schema shop; create schema extra;
         create table shop.sessions (id int primary key, expires_at timestamptz,
                                     prior int references shop.sessions);
-        create table extra.visits (id int references shop.sessions);
+        create table extra.visits (session_id int references shop.sessions);
         insert into shop.sessions
         select n, case when n <= 60 then '2020-01-01Z' else now() + interval '1 day' end,
                nullif(n - 1, 0) from generate_series(1, 100) n;

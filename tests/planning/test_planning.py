@@ -92,7 +92,7 @@ def test_each_warning_comes_with_its_cure(project):
 
 @pytest.mark.parametrize(
     ("column", "value", "keys"),
-    [("bigint", "1760000000000", {"column_unit": "s"}), ("timestamptz", "'55000-01-01Z'", {})],
+    [("bigint", "253402300799", {"column_unit": "s"}), ("timestamptz", "'55000-01-01Z'", {})],
 )
 def test_values_that_all_lie_in_the_far_future_get_a_warning(project, column, value, keys):
     project.sql(f"create table t (at {column} primary key); insert into t values ({value})")

@@ -1,10 +1,11 @@
-"""What `plan` warns of although nothing would fail, and the receipt's way to free the space."""
+"""What would go wrong without an error, and the receipt's way to free the space."""
 
 import pytest
 
 from pgdrain.cron import Cron
 from pgdrain.errors import Refused
-from tests.policies.support import codes, notice, plan, run
+from tests.families.support import THREE
+from tests.policies.support import codes, notice, plan, refusal, run
 from tests.support.command import call
 from tests.support.waiting import wait_until
 
@@ -88,15 +89,72 @@ def test_large_objects_that_would_stay_behind(project):
     assert columns() == ["body"]
 
 
-def test_a_table_that_timescales_catalog_lists(project):
-    """No test can reach TimescaleDB, so this stands in for its catalog alone."""
-    project.sql("""
-        create table t (at date); create table u (at date); create schema _timescaledb_catalog;
-        create table _timescaledb_catalog.hypertable as
-        select 'public'::name as schema_name, 't'::name as table_name""")
+@pytest.mark.parametrize(
+    ("table", "kind", "value"),
+    [("t", "oid", "{}"), ("files", "oid[]", "array[{}]"), ("heir", "blob", "{}")],
+)
+def test_large_objects_cannot_be_archived(project, table, kind, value):
+    project.sql(f"""{THREE} create domain base as oid; create domain blob as base;
+        create table files (t_id int references t); insert into files values (1);
+        create table heir () inherits (t); insert into heir values (4, '2020-01-01Z');
+        alter table {table} add body {kind} default {value.format("'t'::regclass::oid")}""")
+    project.policy(archive="archive", children=["files"])  # These oids are no large objects.
+    project.sql(f"update {table} set body = " + value.format("lo_from_bytea(0, 'x')"))
 
-    assert "compressed chunk" in notice(plan(project), "hypertable")["text"]
+    with pytest.raises(Refused, match=f"body of public.{table} refers to large objects"):
+        project.run()
+
+
+def test_a_column_under_lo_manage_cannot_be_archived_even_while_it_is_empty(project):
+    project.sql("create table t (at date, scan oid)")
+    project.admin.execute("""create extension lo; create trigger manage before update or delete on t
+                             for each row execute function lo_manage(scan)""")
+
+    assert refusal(project, archive="archive").code == "bad_archive"
+
+
+@pytest.mark.parametrize(
+    ("hypertable", "keys"),
+    [("t", {}), ("t", {"table": "chunk"}), ("parts", {}), ("pins", {"unlink": ["pins.id"]})],
+)
+def test_a_hypertable_is_refused_once_it_has_compression(project, hypertable, keys):
+    """No test can reach TimescaleDB, so this stands in for its catalog alone."""
+    project.sql(f"""{THREE} create table chunk () inherits (t); create table u (at date);
+        create table parts (id int references t on delete cascade);
+        create table pins (id int references t); create schema _timescaledb_catalog;
+        create table _timescaledb_catalog.hypertable as select 'public'::name as schema_name,
+            '{hypertable}'::name as table_name, 0::smallint as compression_state""")
+    assert "hypertable" in codes(project.policy(**keys))
+
+    project.sql("update _timescaledb_catalog.hypertable set compression_state = 1")
+
+    with pytest.raises(Refused, match=f"public.{hypertable} is a TimescaleDB hypertable with"):
+        project.run()
     assert "hypertable" not in codes(plan(project, table="u"))
+
+
+@pytest.mark.parametrize(
+    ("declared", "digits"), [("s", 3), ("s", 9), ("ms", 6), ("us", 9), ("ms", 0), ("ns", 6)]
+)
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_a_wrong_unit_refuses_each_run(project, declared, digits, is_partitioned):
+    start = 1_500_000_000 * 10**digits
+    parts = f"""partition by range (at);
+        create table t1 partition of t for values from ({start}) to (maxvalue)"""
+    project.sql(f"create table t (at bigint) {parts if is_partitioned else ''}")
+    project.policy(column_unit=declared)
+    project.sql(f"insert into t select {start} + g from generate_series(1, 20) g")
+
+    with pytest.raises(Refused, match="Check the unit"):
+        project.run()
+
+
+def test_numbers_that_mean_never_and_a_stray_one_are_not_taken_for_a_wrong_unit(project):
+    project.sql("""create table t as select unnest(array[
+        1500000000, 1500000000000, 9999999999, 253402300799, 9223372036854775807]) as at""")
+
+    assert "finer unit" in notice(plan(project, column_unit="s"), "far_future")["text"]
+    assert run(project, column_unit="s")["rows_deleted"] == 1
 
 
 @pytest.mark.parametrize(

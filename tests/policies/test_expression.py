@@ -158,7 +158,7 @@ def test_the_guards_for_numbers_apply(project):
     )
 
     assert "before 1980" in refusal(project, expression="n + 0", column_unit="ms").text
-    assert "far_future" in codes(plan(project, expression="n * 1000", column_unit="s"))
+    assert "years ahead" in refusal(project, expression="n * 1000", column_unit="s").text
 
 
 @pytest.mark.parametrize("kind", ["bigint", "numeric"])

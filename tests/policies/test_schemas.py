@@ -327,17 +327,54 @@ def test_a_schema_that_is_renamed_in_mid_run_is_not_taken_for_done(project):
     assert project.run()["reason"].startswith("The schema s2 was refused")
 
 
-def test_plan_warns_of_an_idle_pattern_and_of_a_table_that_one_schema_lacks(project):
+def test_plan_warns_of_an_idle_pattern(project):
     tenants(project, "s1", "s2")
-    project.sql("create table pins (id int); create table s1.pins (id int)")
 
-    described = plan(project, schemas=["s*", "s?"], where="id not in (table pins)")
+    assert '"s?"' in notice(plan(project, schemas=["s*", "s?"]), "pattern_unmatched")["text"]
 
-    assert '"s?"' in notice(described, "pattern_unmatched")["text"]
-    assert (
-        "For s2, the policy's SQL reads public.pins"
-        in notice(described, "reads_shared_table")["text"]
-    )
+
+OWN_SETTINGS = """
+    create table {s}.settings as select interval '100 years' as keep;
+    create view {s}.choices as table {s}.settings; create table {s}.notes (t_id int);
+    create function {s}.period() returns interval language sql as 'select interval ''100 years'''"""
+SHARED_SETTINGS = """
+    create table settings as select interval '1 day' as keep; create view choices as table settings;
+    create function period() returns interval language sql as $$ select interval '1 day' $$;
+    create function looked_up() returns interval language plpgsql stable
+    as 'begin return (select keep from settings); end'"""
+JOINED = {"table": "notes", "on": "t_id = t.id and exists (table settings)"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "lost"),
+    [
+        ({"expression": "at + (select keep from settings)"}, "table s2.settings"),
+        ({"where": 'at + (table "choices") < now()'}, "view s2.choices"),
+        ({"expression": "at + period()"}, "function s2.period"),
+        ({"expression": "at + looked_up()"}, "table s2.settings"),
+        ({"children": [JOINED]}, "table s2.settings"),
+    ],
+)
+def test_a_schema_that_would_read_a_shared_name_in_place_of_its_own_is_refused(project, keys, lost):
+    tenants(project, "s1", "s2", more=OWN_SETTINGS)
+    project.sql(SHARED_SETTINGS)
+    apply(project, schemas="s*", **keys)
+    project.sql(f"alter {lost} rename to renamed")
+
+    receipt = project.run()
+
+    assert (receipt["state"], sizes(project, "s2")) == ("failed", [4])
+    assert "although s1 has its own" in receipt["reason"]
+    assert "reads_shared_table" in codes(plan(project, schemas="s*", **keys))
+
+
+def test_a_table_that_all_schemas_share_or_that_is_named_with_its_schema_may_be_read(project):
+    tenants(project, "s1", "s2")
+    project.table(0, 0)
+    project.sql("create table pins (id int); create table s1.pins (id int); create table all_of ()")
+    where = "id not in (select pins.id from public.pins) and not exists (table all_of) -- pins"
+
+    assert lines(run(project, schemas="*", where=where)) == {"s1": 3, "s2": 3}
 
 
 def test_a_restore_of_one_schema_takes_the_latest_run_that_had_it(project):

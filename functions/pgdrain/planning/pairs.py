@@ -1,9 +1,14 @@
 """Refuses a policy that is certain to defeat another. The other one may go on running."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+
+import psycopg
+from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import Unreadable, stored_policy
@@ -13,9 +18,12 @@ from pgdrain.notices import Code
 from pgdrain.planning.overwrites import Overwrite
 from pgdrain.planning.preflight import Checked
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, names, reads, relations
+from pgdrain.tables import catalog, names, reads, relations, sample
 from pgdrain.tables.reads import Row
 from pgdrain.tables.scope import Scope, search_path
+from pgdrain.tables.target import enclosed
+
+_SECONDS = 2
 
 
 def applied(tx: Transaction) -> dict[str, Policy]:
@@ -29,13 +37,27 @@ def applied(tx: Transaction) -> dict[str, Policy]:
 def check(
     tx: Transaction, policy: Policy, scope: Scope, checked: Checked, policies: dict[str, Policy]
 ) -> None:
+    written = [one for other in policies.values() for one in [other.table, *_children(other)]]
+
+    @cache  # So that the number of queries does not grow with the number of policies.
+    def named(*oids: int) -> list[relations.Placed]:
+        return relations.among_or_above(tx, list(oids), sorted(_spellings(written)))
+
     for name, other in policies.items():
         if other.enabled and other != policy:
-            pair = _Pair(tx, policy, scope, checked, name, other)
+            pair = _Pair(tx, policy, scope, checked, name, other, named)
             if _may_outrun(policy, other):
                 pair.require_archive_filled()
             for overwrite in checked.overwrites:
                 pair.require_rows_unmoved(overwrite)
+
+
+def _children(policy: Policy) -> list[str]:
+    return [one if isinstance(one, str) else one.table for one in policy.children]
+
+
+def _spellings(tables: list[str]) -> set[str]:
+    return {name for written in tables for _, name in names.table_spellings(written)}
 
 
 def _may_outrun(policy: Policy, other: Policy) -> bool:
@@ -61,13 +83,13 @@ class _Pair:
     checked: Checked
     name: str  # of the other policy
     other: Policy
+    named: Callable[..., list[relations.Placed]]  # those that any policy may name, by oids
 
     def require_archive_filled(self) -> None:
         """Two families may share a child table without sharing a row, so that is no clash."""
         family, own = self.checked.family, list(self.checked.tree.labels)
         going = [oid for member in family.going for oid in family.members[member].tree]
-        children = [one if isinstance(one, str) else one.table for one in self.other.children]
-        for table in (*self._met(own + going, None), *self._met(own, children)):
+        for table in (*self._met(own + going, None), *self._met(own, _children(self.other))):
             verb = "delete" if self.policy.partitions == "rows" else self.policy.partitions
             cure = "Set `archive` here too, or give each of the two a `where` of its own."
             if self.policy.partitions != "rows":
@@ -99,10 +121,7 @@ class _Pair:
         tx, other, family = self.tx, self.other, self.checked.family
         row = Row(table.oid, table.schema, table.name, relations.tree(tx, table.oid))
         said = overwrite.among(row, {names.find_column(tx, table, one).name for one in other.per})
-        if said and not (  # Its `where` may leave out the rows that are overwritten.
-            other.where
-            and overwrite.read_by(reads.of(tx, [row], other.where, is_condition=True), family)
-        ):
+        if said and not self._leaves_out(overwrite, row):
             return (
                 f"Its {said}, by which {self.name} groups its rows. That would merge the groups, "
                 f"and {self.name} would take rows that `keep_last` must keep. Leave that column as "
@@ -120,6 +139,27 @@ class _Pair:
             "those rows too early or never. Leave that column as it is."
         )
 
+    def _leaves_out(self, overwrite: Overwrite, row: Row) -> bool:
+        """Whether the other's `where` reads the column, and rejects rows with its new value."""
+        tx, where = self.tx, self.other.where
+        found = reads.of(tx, [row], where, is_condition=True) if where else None
+        if not (where and found and overwrite.read_by(found, self.checked.family)):
+            return False
+        values: dict[str, str | None] = dict.fromkeys(overwrite.columns)
+        values |= {one.column: one.value for one in self.checked.target.scrub}
+        query = sql.SQL(
+            "SELECT FROM (SELECT pgdrain_row FROM {} pgdrain_row LIMIT 1000) pgdrain_some,"
+            " pg_catalog.jsonb_populate_record(pgdrain_row, {}) {} WHERE {} LIMIT 1"
+        ).format(
+            sql.Identifier(row.schema, row.name),
+            json.dumps(values),
+            sql.Identifier(row.name),
+            sql.SQL(enclosed(where)),
+        )
+        with suppress(*sample.SLOW_OR_FAULTY, psycopg.IntegrityError), tx.limited(_SECONDS):
+            return not tx.run(query)
+        return False
+
     def _names_its_time(self, overwrite: Overwrite) -> bool:
         return not overwrite.columns.isdisjoint(names.spellings(self.other.column or ""))
 
@@ -132,8 +172,8 @@ class _Pair:
     def _met(self, oids: list[int], children: list[str] | None) -> Iterator[catalog.FoundTable]:
         """The other's own table, or else its `children`, where one is among or above these."""
         for written in [self.other.table] if children is None else children:
-            spelt = sorted({name for _, name in names.table_spellings(written)})
-            for oid, schema in relations.among_or_above(self.tx, oids, spelt):
+            spelt = _spellings([written])
+            for oid, schema, _ in (one for one in self.named(*oids) if one.name in spelt):
                 table = self._find(written, schema, is_own=children is None)
                 if table and table.oid == oid:
                     yield table

@@ -20,7 +20,6 @@ HELD_FROM_ROWS = 10_000
 _SAMPLED_PAGES = 256
 _SECONDS = 1.5  # for one table, and twice that for a whole family
 _LONGEST_TEST = 20_000  # characters. The ways up to the policy's table can double at each level.
-_UNREADABLE = (*sample.SLOW_OR_FAULTY, psycopg.errors.CardinalityViolation)
 _UNAVAILABLE = (psycopg.errors.LockNotAvailable, psycopg.errors.OutOfMemory)
 
 
@@ -76,7 +75,7 @@ def of_family(
                 f" FROM {joins.source(family, oid)}"
                 f" TABLESAMPLE SYSTEM ({100 * part}) REPEATABLE (0)"
             )
-            with suppress(*_UNREADABLE, *_UNAVAILABLE), tx.limited(_SECONDS):
+            with suppress(*sample.SLOW_OR_FAULTY, *_UNAVAILABLE), tx.limited(_SECONDS):
                 ((met, going),) = tx.all(list[int], counts)
                 rows, share, is_guessed = round(met / part), scale * going / max(met, 1), False
         name = member.name if member.schema == target.schema else member.label

@@ -40,6 +40,7 @@ class Hypertable(NamedTuple):
 class Placed(NamedTuple):
     oid: int
     schema: str
+    name: str
 
 
 class Extent(NamedTuple):

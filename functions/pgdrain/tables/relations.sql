@@ -36,7 +36,8 @@ with recursive line (oid) as (
     union
     select unnest(array(select inhparent from pg_inherits where inhrelid = line.oid)) from line
 )
-select line.oid::bigint, (select nspname from pg_namespace where oid = c.relnamespace) as schema
+select line.oid::bigint, relname as name,
+       (select nspname from pg_namespace where oid = c.relnamespace) as schema
 from line, lateral (select relname, relnamespace from pg_class where oid = line.oid offset 0) c
 where c.relname = any(%(names)s::text[]::name[])
 
