@@ -71,8 +71,7 @@ def find(tx: Transaction, target: Target, family: Family, own: Row) -> list[Over
         found.append(Overwrite("`scrub`", own, target.label, {one.column for one in target.scrub}))
     for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN):
         table, how = _row(family, link.child), "`unlink`" if link.unlinked else "ON DELETE SET"
-        if link.key and link.key.only_referencing:
-            table = table._replace(tree=link.key.only_referencing)
+        table = table._replace(tree=list(link.only_in or table.tree))
         label = family.members[link.child].label
         found.append(Overwrite(how, table, label, set(link.overwritten), link))
     asked = [
@@ -114,10 +113,12 @@ def _read(tx: Transaction, policy: Policy, family: Family, own: Row) -> Iterator
         if text and ("(" in text or not policy.scrub):
             yield key, reads.of(tx, [own], text, is_condition=key == "`where`")
     for link in family.links:
-        if link.on:
+        child = family.members[link.child]
+        if link.on and link.names == (family.members[link.parent].name, child.name):
             parent = own if link.parent == ROOT else _row(family, link.parent)
-            found = reads.of(tx, [_row(family, link.child), parent], link.on, is_condition=True)
-            yield f"the `on` of {family.members[link.child].label}", found
+            joined = Row(child.oid, child.schema, child.name, [*child.tree, *child.heirs])
+            found = reads.of(tx, [joined, parent], link.on, is_condition=True)
+            yield f"the `on` of {child.label}", found
 
 
 def _row(family: Family, member: int) -> Row:

@@ -20,7 +20,7 @@ def check(tx: Transaction, policy: Policy, tree: Tree, family: Family) -> Iterat
     (updated if policy.scrub else deleted).update(one.oid for one in tree.by_rows)
     for link in family.links:
         if link.effect is not Effect.BLOCKS:
-            tables = (link.key and link.key.only_referencing) or family.members[link.child].tree
+            tables = link.only_in or family.members[link.child].tree
             (deleted if link.takes_the_child else updated).update(tables)
     whole = {*tree.labels} if policy.partitions != "rows" else set()
     found = publications.of_tables(tx, sorted(deleted | updated | whole))
