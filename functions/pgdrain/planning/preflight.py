@@ -43,6 +43,7 @@ class Checked:
     cascades: list[str]
     warnings: list[Notice]
     expression_reads: set[tuple[str, str]]  # other tables, each as its schema and name
+    where_reads: set[tuple[str, str]]
     overwrites: list[overwrites.Overwrite]
     holds: Holds
 
@@ -101,9 +102,12 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     warnings += scrubbing.check(tx, target, oids)
     warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
     read = expressions.tables_read(tx, target, policy.expression)
+    where_reads = expressions.tables_read(tx, target, policy.where)
     if policy.split_families:
         _require_time_outside_the_family(tx, family, read)
-    return Checked(target, tree, family, reach.cascades, warnings, read, overwritten, holds)
+    return Checked(
+        target, tree, family, reach.cascades, warnings, read, where_reads, overwritten, holds
+    )
 
 
 def _storage_and_replication(
