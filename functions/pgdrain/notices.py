@@ -32,7 +32,6 @@ class Code(StrEnum):
     SCRUB_MAY_CLASH = auto()
     SCHEMAS_UNCHECKED = auto()
     PATTERN_UNMATCHED = auto()
-    READS_SHARED_TABLE = auto()
 
     # Refusals of a policy
     BAD_TABLE = auto()
@@ -54,6 +53,7 @@ class Code(StrEnum):
     ROW_SECURITY = auto()
     SELF_CASCADE = auto()
     NO_REPLICA_IDENTITY = auto()
+    READS_SHARED_TABLE = auto()
     POLICIES_CLASH = auto()
     PUBLICATION = auto()
     PREFLIGHT_FAILED = auto()

@@ -228,3 +228,14 @@ def test_a_max_behind_that_passes_between_two_slots(project, limit, warns):
     project.table(10, 10)
     planned = plan(project, schedule="0 2 * * *", max_behind=limit)
     assert ("max_behind_too_short" in codes(planned)) == warns
+
+
+@pytest.mark.parametrize("keys", [{}, {"schemas": "pub*"}])
+def test_a_receipt_repeats_the_warnings_of_its_plan(project, keys):
+    project.table(expired=2, live=1)
+    project.sql("create table kids (id int primary key references t on delete cascade)")
+
+    receipt = run(project, **keys)
+
+    assert codes(receipt) == codes(plan(project, **keys)) >= {"cascade"}
+    assert "warning   Cascades also delete" in call(project, "status", "p").stdout

@@ -58,8 +58,9 @@ def plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     if policy is not None and policy not in config.policies:
         hint = nearest(policy, config.policies) or " Leave the name out to plan them all."
         raise Refused(f"{call.config_path} has no policy {policy}.{hint}", code=Code.NOT_FOUND)
-    chosen = {n: to_json(p) for n, p in config.policies.items() if policy in (None, n)}
-    result = call.perform("plan", policies=chosen, cutoff=cutoff)
+    every = {name: to_json(one) for name, one in config.policies.items()}
+    chosen = {name: keys for name, keys in every.items() if policy in (None, name)}
+    result = call.perform("plan", policies=chosen, cutoff=cutoff, others=every)
     result["changes"] = changes_in(call, config, policy)
     refused = any(one["refusal"] for one in result["policies"])
     call.show(result, plans.plans, Refused.exit_code if refused else 0)

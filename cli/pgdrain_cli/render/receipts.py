@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pgdrain_cli.render.text import EXACT, advice, count, field, moment, size, some, span, wrapped
+from pgdrain_cli.render.text import (
+    EXACT,
+    advice,
+    count,
+    field,
+    moment,
+    notices,
+    size,
+    some,
+    span,
+    wrapped,
+)
 
 _MOST_CHILDREN, _MOST_TO_SHRINK = 100, 5
 UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain worker`."
@@ -18,6 +29,7 @@ def receipt(run: dict[str, Any]) -> Iterator[str]:
     for label, lines in _lists(run).items():
         for place, line in enumerate(lines):
             yield from field("" if place else label, line)
+    yield from notices("warning", run["warnings"], run)
     if disk := run["disk"]:
         yield from field("disk", f"About {size(disk['reusable_bytes'])} to reuse. {disk['note']}")
         for holder in some(disk["vacuum_held_by"]):

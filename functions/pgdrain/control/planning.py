@@ -46,5 +46,10 @@ def recover(tx: Transaction, seconds: float) -> None: ...
 @query
 def any_waits(tx: Transaction) -> bool: ...
 @query
+def add_warnings(tx: Transaction, id: int, warnings: Json) -> None:
+    """Leaves out those whose code the run has already, as from an earlier schema."""
+
+
+@query
 def finish(tx: Transaction, id: int, target: Json, estimated_rows: int) -> bool:
     """False if another planner has finished first, or the run may no longer work."""

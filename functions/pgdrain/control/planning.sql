@@ -63,6 +63,12 @@ where r.planned_at is null and not r.is_over and r.waiting_on is null
   and r.planner_expires_at is null
 limit 1
 
+-- name: add_warnings
+update pgdrain.runs
+set warnings = warnings || (select coalesce(jsonb_agg(one), '[]') from jsonb_array_elements(%(warnings)s) one
+                            where not warnings @> jsonb_build_array(jsonb_build_object('code', one -> 'code')))
+where id = %(id)s
+
 -- name: finish
 update pgdrain.runs
 set target = %(target)s, estimated_rows = %(estimated_rows)s, planned_at = pgdrain.now(),

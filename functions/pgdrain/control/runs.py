@@ -24,6 +24,7 @@ class Run(NamedTuple):
     cutoff: datetime | None
     full_cutoff: bool
     target: Json
+    warnings: list[dict[str, str]]  # of its plan, each as a notice
     estimated_rows: int | None
     in_line: bool  # it waits for earlier runs of its lane
     needs_person: bool

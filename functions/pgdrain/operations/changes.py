@@ -11,7 +11,7 @@ from pgdrain.control import definitions, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.operations.apply import Spec, is_same, readable
 from pgdrain.operations.plan import session_search_path
-from pgdrain.store import Database, Transaction, ledger
+from pgdrain.store import Database, Transaction, ledger, schema
 
 Keys = dict[str, Any]
 
@@ -32,6 +32,8 @@ def changes(
     path = session_search_path(db)
     with db.transaction(read_only=True) as tx:
         is_set_up = ledger.find(tx).has_ledger
+        if is_set_up:  # An older control schema stores its policies in another form.
+            schema.require(tx)
         listed = definitions.listing(tx) if is_set_up else []
         stored = {one.name: one for one in listed if only in (None, one.name)}
         changed = {

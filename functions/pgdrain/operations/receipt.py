@@ -23,6 +23,7 @@ from pgdrain.monitoring import views
 from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Code
 from pgdrain.operations import advice, disk
+from pgdrain.planning import review
 from pgdrain.restoring.plan import LEFT_OUT, PRESENT, RESTORED, missing_keys
 from pgdrain.runs import states
 from pgdrain.runs.schemas import notice_of
@@ -65,6 +66,7 @@ def receipt(db: Database, run_id: int) -> dict[str, Any]:
             "partitions_exempt": [p.label for p, row in plans if row.outcome == STAYS_ATTACHED],
             "blocked": [_blocked(row, by_oid[row.relid]) for row in blocked if row.relid in by_oid],
             "errors": [row._asdict() for row in ranges.in_error(tx, run_id, MOST_LISTED)],
+            **review.in_words([notice_of(one) for one in run.warnings]),
             "disk": disk.report(tx, run, deleted, found["children"]),
         }
 

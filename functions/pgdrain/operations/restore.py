@@ -17,7 +17,7 @@ from pgdrain.config.stored import stored_restore
 from pgdrain.control import archives, definitions, history, restores, runs, schedules, settings
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code, first_few
-from pgdrain.operations import control, exemptions, sources
+from pgdrain.operations import control, exemptions, publications, sources
 from pgdrain.operations.lookup import find_run
 from pgdrain.operations.plan import session_search_path
 from pgdrain.operations.sources import Source
@@ -60,7 +60,7 @@ def restore(
     plan = _plan(found, only_schema)
     with db.transaction(search_path=path) as tx:  # A refusal undoes all of this.
         if not ledger.find(tx).has_ledger:
-            schema.migrate(tx)
+            publications.migrate(tx)
         schema.require(tx)
         policy, began = sources.applied_policy(tx, name), settings.get(tx).now
         spec = Restore(

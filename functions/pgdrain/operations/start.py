@@ -179,7 +179,7 @@ def _create(
         assert run_id is not None  # Only a schedule's slot can be taken.
         history.note_started(tx, [run_id], by)
         if made:
-            plans.save(tx, run_id, made)
+            plans.save(tx, run_id, policy, made)
         elif progress.results and not has_schemas:
             planning.save_results(tx, run_id, progress.target, progress.results, progress.tables)
         claim = planning.claim(tx, run_id, 2 * _PLANNING_SECONDS) if has_schemas else None

@@ -19,6 +19,7 @@ from pgdrain.control import (
 )
 from pgdrain.errors import Busy, Refused, Unreachable
 from pgdrain.notices import Code, Notice
+from pgdrain.planning import review
 from pgdrain.planning.planner import Plan, TooSlow, plan
 from pgdrain.planning.progress import Interrupted, Progress
 from pgdrain.planning.schemas import label
@@ -53,7 +54,7 @@ def work(
         else:
             made = plan(db, policy, scope, approved=run.approved, progress=progress)
             with db.transaction() as tx:
-                save(tx, run.id, made)
+                save(tx, run.id, policy, made)
     except Interrupted:
         pass
     except Busy as busy:
@@ -72,10 +73,11 @@ def work(
             planning.release(tx, run.id, run.token)
 
 
-def save(tx: Transaction, run_id: int, made: Plan) -> None:
+def save(tx: Transaction, run_id: int, policy: Policy, made: Plan) -> None:
     """Does nothing if another planner has finished meanwhile."""
     if planning.finish(tx, run_id, made.checked.target, made.expired_rows):
         save_tables(tx, run_id, list(made.tables()))
+        planning.add_warnings(tx, run_id, review.warnings(policy, made))
         if held := made.checked.holds.in_force():
             losses.follow(tx, [one.id for one in held])
         _begin(tx, run_id, made.checked.target.archive, made.hold)

@@ -7,7 +7,7 @@ from pgdrain.config import Policy
 from pgdrain.control import claims, planning, run_schemas
 from pgdrain.errors import Busy, Refused
 from pgdrain.notices import Code, Notice, first_few
-from pgdrain.planning import schemas
+from pgdrain.planning import review, schemas
 from pgdrain.planning.planner import Plan, TooSlow
 from pgdrain.planning.progress import Progress
 from pgdrain.runs.stored_progress import StoredProgress
@@ -26,6 +26,7 @@ def plan_the_rest(
     found, waiting = schemas.find(db, policy), None
     with db.transaction() as tx:
         done = set(run_schemas.names(tx, run.id))
+    warned: set[str] = set()  # Each code is told of the first schema that has it.
     followed: set[int] = set()  # the holds whose record is up to date
     progress.schemas = total = len(found)
     is_hurried = progress.statement_seconds < Progress.statement_seconds  # A worker has longer.
@@ -45,6 +46,9 @@ def plan_the_rest(
             tables = [(plan, bounds, name) for plan, bounds in made.tables() if bounds] or None
             own = made.checked.target, tables, made.expired_rows, made.hold, made.weights
             run_schemas.add(tx, run.id, name, total, *own)
+            if new := [one for one in review.warnings(policy, made) if one.code not in warned]:
+                planning.add_warnings(tx, run.id, new)
+                warned |= {one.code for one in new}
             if held := {one.id for one in made.checked.holds.in_force()} - followed:
                 losses.follow(tx, sorted(held))
                 followed |= held

@@ -22,7 +22,7 @@ class Survey(NamedTuple):
 
 
 @query
-def survey(tx: Transaction) -> Survey: ...  # type: ignore[empty-body]
+def survey(tx: Transaction) -> Survey: ...
 
 
 def take(tx: Transaction) -> None:

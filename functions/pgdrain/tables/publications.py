@@ -1,7 +1,5 @@
 """What the catalog says about publications for logical replication."""
 
-# mypy: disable-error-code="empty-body"
-
 from typing import NamedTuple
 
 from pgdrain.store import Transaction, query

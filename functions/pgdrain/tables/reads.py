@@ -1,7 +1,5 @@
 """Which columns a user's SQL reads, by the plan that Postgres makes of it."""
 
-# mypy: disable-error-code="empty-body"
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
