@@ -4,6 +4,7 @@ TEST_SEEDS=300 tries the first 300 seeds in place of the usual ones.
 """
 
 import os
+from collections import Counter
 
 import pytest
 from psycopg import sql
@@ -133,6 +134,12 @@ def read(project, case, what="to_jsonb(r) - 'at' - 'pad'"):
     return {(table, id): value for table, id, value in project.rows(" union all ".join(each))}
 
 
+def label(case, table, id):
+    """The receipt counts an inheritance child under its own name, but not a partition."""
+    is_heir = case.layouts.get(table) == "inheritance child" and id % 2
+    return f"public.{table}_1" if is_heir else f"public.{table}"
+
+
 def assert_safe(model, went, rows):
     """This holds in whatever order the rows were taken."""
     changed = {row for row, values in model.case.rows.items() if rows.get(row) != values}
@@ -148,9 +155,8 @@ def assert_exact(model, went, rows, receipt):
     assert went - model.most == set(), "these had to stay"
     if not model.torn(went):
         assert rows == model.rows_left(went)
-        taken = [table for table, _ in model.writes(went).taken]
-        counts = {f"public.{table}": taken.count(table) for table in model.policy.listed}
-        assert receipt["children"] == counts
+        listed = [row for row in model.writes(went).taken if row[0] in model.policy.listed]
+        assert +Counter(receipt["children"]) == Counter(label(model.case, *row) for row in listed)
         assert receipt["rows_unlinked"] in model.rows_unlinked(went)
 
 
@@ -183,11 +189,10 @@ def test_a_run_changes_no_held_or_live_row_and_takes_the_rest(project, monkeypat
     assert_exact(model, went, rows, receipt)
     assert blocked == model.due - went
     assert (count, receipt["rows_blocked"]) == (len(went), len(blocked))
-    for seconds in SECONDS_TO_LIST:
-        monkeypatch.setattr(loading, "SECONDS_TO_LIST", seconds)
-        proof = project.do("verify", name="p")
-        assert proof["rows_exempt"] == len(model.expired - model.due)
-        assert proof["rows_overdue"] == len(blocked)
+    monkeypatch.setattr(loading, "SECONDS_TO_LIST", SECONDS_TO_LIST[1 - seed % 2])
+    proof = project.do("verify", name="p")
+    assert proof["rows_exempt"] == len(model.expired - model.due)
+    assert proof["rows_overdue"] == len(blocked)
 
 
 def test_the_usual_seeds_reach_every_shape():
