@@ -1,8 +1,11 @@
-"""Draws random cases for the model, and says which situations each one puts to the test."""
+"""Draws random cases for the model, and says which situations each one puts to the test.
+
+After a change here or to the model, `python -m tests.families.cases` prints new USUAL_SEEDS.
+"""
 
 import functools
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from tests.families.model import (
     ACTIONS,
@@ -54,7 +57,9 @@ RARE_SHAPES = (
     "held through one of two keys to a table",
     "held from a scrub",
     "only-hold flows",
+    "only-hold flows from an unlisted table",
     "only-hold stops",
+    "only-hold stops at a listed table's SET key",
     "deleted under own join",
     "shared by a join",
     "shared with an exempt row",
@@ -92,7 +97,7 @@ def draw(seed):
         case = _schema(chance, wanted)
         if case.refusals() != refusals or _is_refused_otherwise(case):
             continue
-        _fill(case, chance)
+        _fill(case, chance, wanted)
         if refusals:
             return case, set(refusals)
         if wanted in (shapes := set(_shapes(Model(case)))):
@@ -193,7 +198,7 @@ def _is_refused_otherwise(case):
     return False
 
 
-def _fill(case, chance):
+def _fill(case, chance, wanted):
     """Rows come in clans, one for each root, and most links stay inside a clan."""
     clans, strays = range(1, chance.randint(6, 16)), chance.choice([0, 0.05, 0.2])
     members, everyone = defaultdict(list), defaultdict(list)
@@ -234,7 +239,8 @@ def _fill(case, chance):
         column = chance.choice(["id", "id", "tag", *links])
         if met := sorted({values[column] for values in everyone[table]} - {None, SPARE}):
             values = chance.sample(met, min(len(met), 2))
-            case.holds.append(Hold(table, column, values, only=chance.random() < 0.25))
+            only = chance.random() < 0.25 or "only-hold" in wanted
+            case.holds.append(Hold(table, column, values, only))
 
 
 def _shapes(model):
@@ -356,9 +362,15 @@ def _shapes_of_exempt(model):
         others = set().union(*(model.held_by(one) for one in case.holds if one is not hold))
         if hold.only:
             if decides(held - named - others):
-                yield "only-hold flows"
-            if (model.below(named, bool) - model.held) & model.writes(model.most).changed:
-                yield "only-hold stops"
+                is_unlisted = hold.table in model.going_tables - {ROOT, *model.policy.listed}
+                yield "only-hold flows" + " from an unlisted table" * is_unlisted
+            changed = model.writes(model.most).changed
+            for key, row in (link for up in held for link in model.referrers[up]):
+                if row in changed:
+                    yield "only-hold stops"
+                    is_inside = {key.child, key.parent} <= {ROOT, *model.policy.listed}
+                    if is_inside and key.child != ROOT and key.action in REWRITES:
+                        yield "only-hold stops at a listed table's SET key"
             continue
         if not decides(held - named - others):
             continue
@@ -384,3 +396,21 @@ def _shapes_of_exempt(model):
                 yield "held through a cycle"
             elif (key.child, key.parent) in ends:
                 yield "held through one of two keys to a table"
+
+
+def few_seeds(among):
+    """Some that reach every shape between them."""
+    missing, chosen = {*COMMON_SHAPES, *RARE_SHAPES}, []
+    rarity = Counter(shape for seed in among for shape in draw(seed)[1])
+
+    def worth(seed):
+        return sum(rarity[shape] ** -0.5 for shape in sorted(draw(seed)[1] & missing))
+
+    while missing:
+        chosen.append(max(among, key=worth))
+        missing -= draw(chosen[-1])[1]
+    return sorted(chosen)
+
+
+if __name__ == "__main__":
+    print("USUAL_SEEDS =", tuple(few_seeds(range(3 * len(RARE_SHAPES)))))

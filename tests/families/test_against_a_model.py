@@ -4,6 +4,7 @@ TEST_SEEDS=300 tries the first 300 seeds in place of the usual ones.
 """
 
 import os
+import random
 from collections import Counter
 
 import pytest
@@ -17,7 +18,31 @@ from tests.support.project import POLICY
 
 pytestmark = pytest.mark.slow
 
-USUAL_SEEDS = range(len(RARE_SHAPES))
+USUAL_SEEDS = (
+    2,
+    21,
+    22,
+    29,
+    31,
+    43,
+    47,
+    52,
+    59,
+    69,
+    72,
+    73,
+    74,
+    75,
+    103,
+    130,
+    139,
+    146,
+    185,
+    192,
+    193,
+    196,
+    220,
+)
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 0))) or USUAL_SEEDS
 # With no time to list the held rows, a batch searches upwards from its own rows.
 SECONDS_TO_LIST = (0, 10)
@@ -170,7 +195,8 @@ def test_a_run_changes_no_held_or_live_row_and_takes_the_rest(project, monkeypat
         assert read(project, case) == case.rows
         return
     model, versions = Model(case), read(project, case, "xmin::text")
-    monkeypatch.setattr(loading, "SECONDS_TO_LIST", SECONDS_TO_LIST[seed % 2])
+    for_the_run, for_the_proof = random.Random(seed).sample(SECONDS_TO_LIST, 2)
+    monkeypatch.setattr(loading, "SECONDS_TO_LIST", for_the_run)
 
     receipt = drain(project, case)
 
@@ -189,7 +215,7 @@ def test_a_run_changes_no_held_or_live_row_and_takes_the_rest(project, monkeypat
     assert_exact(model, went, rows, receipt)
     assert blocked == model.due - went
     assert (count, receipt["rows_blocked"]) == (len(went), len(blocked))
-    monkeypatch.setattr(loading, "SECONDS_TO_LIST", SECONDS_TO_LIST[1 - seed % 2])
+    monkeypatch.setattr(loading, "SECONDS_TO_LIST", for_the_proof)
     proof = project.do("verify", name="p")
     assert proof["rows_exempt"] == len(model.expired - model.due)
     assert proof["rows_overdue"] == len(blocked)
