@@ -204,16 +204,19 @@ class Model:
         return {row for row in rows if self.case.rows[row][hold.column] in hold.values}
 
     def held_by(self, hold):
-        ways = keys = self.case.keys
-        if hold.only:
-            ways = [
-                key
-                for policy in self.case.policies
-                if hold.table in (going := policy.going(keys))
-                for key in keys
-                if key.child in policy.listed and key.parent in going and key.action not in REWRITES
-            ]
+        ways = self.listed_ways if hold.only else self.case.keys
         return self.below(self.named_by(hold), ways.__contains__)
+
+    @cached_property
+    def listed_ways(self):
+        """Each leads from a table of some policy's family to one that the same policy lists."""
+        return [
+            key
+            for policy in self.case.policies
+            for key in self.case.keys
+            if key.child in policy.listed and key.action not in REWRITES
+            if key.parent in policy.going(self.case.keys)
+        ]
 
     def below(self, rows, follows):
         return reached(rows, lambda up: [row for key, row in self.referrers[up] if follows(key)])
