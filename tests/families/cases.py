@@ -180,6 +180,11 @@ def _schema(chance, wanted):
 
 def _is_refused_otherwise(case):
     """Errs on the side of yes. Other tests cover these refusals."""
+
+    def is_loose(join):
+        """It could lead a child to several parents."""
+        return join.referenced == ("code",) or case.layouts.get(join.parent) == "inheritance child"
+
     early = {(one.parent, one.event) for one in case.triggers if one.timing == "before"}
     for policy in case.policies:
         going = policy.going(case.keys)
@@ -191,7 +196,7 @@ def _is_refused_otherwise(case):
         if (
             any((one, "delete") in early and policy.going(keys, one) & ends for one in unlisted)
             or any((k.child, "update") in early and k.action == "cascade" for k in policy.unlink)
-            or any(k.referenced == ("code",) and (k.child, k.parent) in opposite for k in keys)
+            or any((key.child, key.parent) in opposite for key in policy.joins if is_loose(key))
             or any(key.parent not in (policy.table, *policy.listed) for key in policy.joins)
         ):
             return True
