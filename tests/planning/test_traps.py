@@ -237,5 +237,5 @@ def test_a_receipt_repeats_the_warnings_of_its_plan(project, keys):
 
     receipt = run(project, **keys)
 
-    assert codes(receipt) == codes(plan(project, **keys)) >= {"cascade"}
+    assert codes(receipt) == codes(plan(project, **keys)) == ["cascade", "no_expiry_index"]
     assert "warning   Cascades also delete" in call(project, "status", "p").stdout
