@@ -19,29 +19,8 @@ from tests.support.project import POLICY
 pytestmark = pytest.mark.slow
 
 USUAL_SEEDS = (
-    2,
-    21,
-    22,
-    29,
-    31,
-    43,
-    47,
-    52,
-    59,
-    69,
-    72,
-    73,
-    74,
-    75,
-    103,
-    130,
-    139,
-    146,
-    185,
-    192,
-    193,
-    196,
-    220,
+    *(2, 12, 14, 22, 31, 43, 51, 52, 59, 69, 71, 72, 73, 74),
+    *(75, 103, 130, 139, 146, 185, 192, 193, 196, 220),
 )
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 0))) or USUAL_SEEDS
 # With no time to list the held rows, a batch searches upwards from its own rows.
