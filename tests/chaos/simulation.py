@@ -108,7 +108,8 @@ class Simulation:
         tick(self._db, self._send, workers=aws.workers, seconds=aws.tick.seconds)
         with self._db.transaction() as tx:
             values = metrics.read(tx).values
-        self.readings.append(values | {Metric.TICKS: 1, MESSAGE_AGE: max(ages, default=0)})
+        values |= {Metric.TICKS: 1, Metric.CODE_TOO_OLD: 0}
+        self.readings.append(values | {MESSAGE_AGE: max(ages, default=0)})
         self.ticked_at.append(self.now)
         due = len(self.ticked_at) * aws.tick.seconds
         self._at(due + self._chance.uniform(*LATE_SECONDS), self._tick)

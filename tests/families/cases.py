@@ -287,7 +287,7 @@ def _shapes_of_gone(model, roots):
             yield from (f"deleted in a {layout}" for layout in _second_part(case, key, row))
             if row != parent and (key.child == key.parent or parent in model.family(row)):
                 yield "self-reference" if key.child == key.parent else "cycle between children"
-            if any(up not in gone and not model.counts_as_going(up) for up in model.owners(row)):
+            if any(up not in gone for up in model.owners(row)):
                 yield "shared child is allowed to go"
     for root in roots:
         family, is_split = model.family(root), case.split_families and model.is_large(root)

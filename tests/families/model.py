@@ -240,9 +240,14 @@ class Model:
     def going_tables(self):
         return self.policy.going(self.case.keys)
 
-    def counts_as_going(self, owner):
-        roots = {row for row in reached([owner], self.owners) if row[0] == ROOT}
-        return bool(roots) and roots <= self.due
+    def must_go_with(self, root):
+        """The roots that share a listed child with it, directly or through others."""
+
+        def sharers(one):
+            owners = [owner for _, owner in self.shared(self.family(one), set())]
+            return [row for row in reached(owners, self.owners) if row[0] == ROOT]
+
+        return reached([root], sharers)
 
     def shared(self, rows, going):
         """The listed children among these rows, each with an owner that stays."""
@@ -252,7 +257,7 @@ class Model:
             for row in rows
             if row[0] in guarded and not self.case.cascades_back()
             for owner in self.owners(row)
-            if owner not in going and not self.counts_as_going(owner)
+            if owner not in going
         ]
 
     # What Postgres does
@@ -354,6 +359,11 @@ class Model:
         return fits and self.is_free(piece, gone) and not self.races(self.writes(piece))
 
     def surely_goes(self, root, gone):
+        if len(together := self.must_go_with(root)) > 1:
+            is_apart = ROOT in self.case.layouts and len({id % 2 for _, id in together}) > 1
+            rows = self.family(*together) - gone
+            fits = together <= self.due and len(rows) <= self.case.batch_rows
+            return fits and not is_apart and self.surely_goes_at_once(rows, gone)
         family = self.family(root)
         while not self.surely_goes_at_once(rest := family - gone, gone):
             is_large = self.size(rest, gone) > self.case.batch_rows

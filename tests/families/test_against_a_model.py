@@ -19,8 +19,8 @@ from tests.support.project import POLICY
 pytestmark = pytest.mark.slow
 
 USUAL_SEEDS = (
-    *(2, 12, 14, 22, 31, 43, 51, 52, 59, 69, 71, 72, 73, 74),
-    *(75, 103, 130, 139, 146, 185, 192, 193, 196, 220),
+    *(14, 20, 31, 36, 43, 59, 67, 72, 73, 74),
+    *(75, 106, 126, 128, 130, 192, 196, 213, 220, 223),
 )
 SEEDS = range(int(os.environ.get("TEST_SEEDS", 0))) or USUAL_SEEDS
 # With no time to list the held rows, a batch searches upwards from its own rows.
@@ -151,7 +151,9 @@ def assert_safe(model, went, rows):
     writes = model.writes(went | model.torn(went))
     assert changed & model.held == set(), "held rows changed"
     assert changed - writes.changed == set(), "live rows changed"
-    assert model.shared(lost - writes.shot, lost) == [], "a row that stays lost its child"
+    assert model.shared(lost - writes.shot, lost | model.family(*model.torn(went))) == [], (
+        "a row that stays lost its child"
+    )
 
 
 def assert_exact(model, went, rows, receipt):

@@ -233,3 +233,32 @@ def test_splitting_never_leaves_half_a_family_that_is_no_longer_expired(
     receipt = project.run(workers=1)
 
     assert (*outcome(receipt)[1:], len(ids(project, "kids"))) == expected
+
+
+@pytest.mark.parametrize(
+    "keeper",
+    [
+        "insert into kids values (2, 2, 3)",
+        "create table invoices (id int references t); insert into invoices values (2)",
+        "create table u ();"
+        + trigger("t", "if old.id = 2 then return null; end if", "before delete"),
+    ],
+    ids=["another shared child", "a key", "a trigger"],
+)
+def test_a_child_stays_if_its_other_owner_is_expired_but_blocked(project, keeper):
+    project.sql(f"""{THREE}
+                    create table kids (id int, payer int references t, payee int references t);
+                    insert into kids values (1, 1, 2); {keeper}""")
+    project.policy(children=["kids"])
+
+    assert (outcome(project.run(workers=1)), ids(project, "kids")[:1]) == (("complete", 0, 2), [1])
+
+
+def test_a_joined_row_that_the_parent_points_at_takes_no_unlisted_row_along(project):
+    project.sql(f"""{THREE}
+        create table blobs (id int primary key); alter table t add blob int unique references blobs;
+        create table avatars (blob int references blobs on delete cascade)""")
+    blobs = {"table": "blobs", "on": "blobs.id = t.blob"}
+
+    assert "public.avatars also refers" in plan(project, children=[blobs])["refusal"]
+    assert plan(project, children=[blobs, "avatars"])["refusal"] is None

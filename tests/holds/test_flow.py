@@ -37,6 +37,10 @@ SHAPES = {
         create table t_1 partition of t (foreign key (ticket_id) references tickets)
             for values in (1);
         create table t_rest partition of t default; insert into t table was""",
+    "an inheritance child whose sibling has the key": f"""{UNKEYED}
+        create table keyed (foreign key (ticket_id) references tickets) inherits (t);
+        create table heir () inherits (t); insert into heir select * from t where id = 2;
+        delete from only t where id = 2""",
     "an inheritance child": """
         create table heir () inherits (t); insert into heir select * from t where id = 2;
         delete from only t where id = 2""",
@@ -68,6 +72,18 @@ def test_it_flows_down_a_join_that_another_policy_names(project, either_way, key
 
     assert outcome(project.run(workers=1)) == ("complete", 2, 0)
     assert ids(project) == [2]
+
+
+def test_a_join_whose_cast_fits_only_some_rows_fails_for_no_other(project, either_way):
+    project.sql("""
+        create table pages (id int primary key, at timestamptz); insert into pages values (1), (2);
+        create table t (id int, kind text, ref text, at timestamptz default '2020-01-01Z');
+        insert into t values (1, 'page', '1'), (2, 'page', '2'), (3, 'url', 'home')""")
+    children = [{"table": "t", "on": "t.kind = 'page' and t.ref::int = pages.id"}]
+    project.apply(policies={"p": POLICY, "q": POLICY | {"table": "pages", "children": children}})
+    exempt(project, "pages", "id", 2)
+
+    assert (outcome(project.run(workers=1)), ids(project)) == (("complete", 2, 0), [2])
 
 
 def test_only_holds_the_row_and_what_a_policy_lists_below_it(project, either_way):

@@ -128,3 +128,110 @@ def test_it_survives_a_dump_into_another_encoding(project, tmp_path, applies):
         project.policy()
 
     assert (outcome(project.run(workers=1)), ids(project)) == (("complete", 1, 0), [1, 2])
+
+
+def test_a_renamed_label_stops_the_policy_until_the_rows_are_exempted_again(project):
+    project.table(expired=2, live=0)
+    project.sql("""create type state as enum ('ok', 'disputed'); alter table t add state state;
+                   update t set state = 'disputed' where id = 1""")
+    project.policy()
+    exempt(project, "t", "state", "disputed")
+    project.sql("alter type state rename value 'disputed' to 'in dispute'")
+
+    with pytest.raises(Refused, match="other labels") as refused:
+        project.run()
+
+    exempt(project, "t", "state", "in dispute")
+    say(project, *removal_in(str(refused.value)))
+    assert (outcome(project.run(workers=1)), ids(project)) == (("complete", 1, 0), [1])
+
+
+TWO_ROLES = """
+    create table customers (id int primary key, at timestamptz);
+    create table t (id int, buyer int references customers, seller int, at timestamptz);
+    insert into customers values (1), (2);
+    insert into t values (1, 1, 2, '2020-01-01Z'), (2, 2, 1, '2020-01-01Z');"""
+SELLERS = POLICY | {
+    "table": "customers",
+    "children": [{"table": "t", "on": "t.seller = customers.id"}],
+}
+MASKED = {
+    "a key, beside a join": ("alter table t drop constraint t_buyer_fkey", {"q": SELLERS}),
+    "a join, beside a key": ("select", {}),
+    "a column, whose key stays on the old one": (
+        "alter table t rename buyer to old_buyer; alter table t add buyer bigint",
+        {"q": SELLERS},
+    ),
+}
+
+
+@pytest.mark.parametrize(("change", "others"), MASKED.values(), ids=MASKED)
+def test_another_way_to_the_same_table_does_not_hide_a_loss(project, change, others):
+    project.sql(TWO_ROLES)
+    project.apply(policies={"p": POLICY, "q": SELLERS})
+    exempt(project, "customers", "id", 2)
+    if not others:
+        project.policy()
+    project.sql(change)
+
+    with pytest.raises(Refused, match=r"no longer reaches public\.t,"):
+        project.run()
+    assert ids(project) == [1, 2]
+
+
+def test_a_narrow_hold_stops_a_policy_when_its_table_is_no_longer_listed(project):
+    project.sql(TWO_ROLES)
+    project.apply(policies={"p": POLICY, "q": POLICY | {"table": "customers", "children": ["t"]}})
+    exempt(project, "customers", "id", 2, only=True)
+    project.policy()
+
+    with pytest.raises(Refused, match=r"no longer reaches public\.t,") as refused:
+        project.run()
+
+    exempt(project, "t", "buyer", 2)
+    say(project, *removal_in(str(refused.value)))
+    assert (outcome(project.run(workers=1)), ids(project)) == (("complete", 1, 0), [2])
+
+
+def test_the_refusal_names_each_table_that_its_cure_gives_up(project):
+    hold(project, f"{HELPDESK} create table bills (customer_id int references customers)")
+    project.sql("""alter table bills drop constraint bills_customer_id_fkey;
+                   alter table t drop constraint t_ticket_id_fkey;
+                   alter table t rename to events""")
+
+    with pytest.raises(Refused, match=r"reaches public\.events, .* way to public\.bills too"):
+        project.policy(table="events")
+
+
+def test_a_new_hold_names_the_columns_and_policies_that_it_misses(project):
+    project.sql(f"""{HELPDESK} alter table projects rename customer_id to cust_id;
+        alter table t add cust_id int; create table logs (id int, cust_id int, at timestamptz)""")
+    project.apply(policies={"p": POLICY, "logs": POLICY | {"table": "logs"}})
+
+    added = exempt(project, "customers", "id", 2)
+
+    assert [one["table"] for one in added["not_reached"]] == ["public.logs", "public.t"]
+    assert (added["policies"], added["other_policies"]) == (["p"], ["logs"])
+
+
+@pytest.mark.parametrize(
+    ("detached", "table"), [("messages", "t"), ("t", "t0")], ids=["the parent's", "the child's"]
+)
+def test_a_join_follows_a_partition_that_is_detached(project, detached, table):
+    project.sql("""
+        create table customers (id int primary key); insert into customers values (1), (2);
+        create table messages (id int, customer int references customers, at timestamptz)
+            partition by range (id);
+        create table t (id int, message int, at timestamptz) partition by range (id);
+        create table messages0 partition of messages default;
+        create table t0 partition of t default;
+        insert into messages values (1, 1), (2, 2);
+        insert into t select id, id, '2020-01-01Z' from messages""")
+    join = {"table": "t", "on": "t.message = messages.id"}
+    above = POLICY | {"table": "messages", "children": [join]}
+    project.apply(policies={"q": above})
+    exempt(project, "customers", "id", 2)
+    project.sql(f"alter table {detached} detach partition {detached}0")
+    project.apply(policies={"q": above, "p": POLICY | {"table": table}})
+
+    assert (outcome(project.run(workers=1)), ids(project, table)) == (("complete", 1, 0), [2])

@@ -85,3 +85,28 @@ def test_counters_and_audit_rows_beside_held_ones_block_nothing(project):
 
     assert outcome(project.run(workers=1)) == ("complete", 2, 0)
     assert project.rows("select events from tickets order by id") == [(0,), (1,), (0,)]
+
+
+def test_a_split_family_is_blocked_for_the_held_row_and_not_for_its_size(project):
+    project.table(expired=1, live=0)
+    project.sql(f"""
+        create table kids (id int primary key, t int references t);
+        insert into kids select n, 1 from generate_series(1, 150) n;
+        create table totals (id int, n int); insert into totals values (1, 0);
+        {trigger("kids", "update totals set n = n + 1")}""")
+    project.policy(children=["kids"], split_families=True, batch_rows=100)
+    exempt(project, "totals", "id", 1)
+
+    (blocked,) = project.run(workers=1)["blocked"]
+
+    assert "public.totals" in blocked["reason"]
+    assert "batch_rows" not in blocked["reason"]
+
+
+def test_a_grant_that_only_a_trigger_needs_is_traced_to_its_function(project):
+    project.table(expired=1, live=0)
+    project.admin.execute("create table totals (n int)")
+    project.sql(trigger("t", "update totals set n = 1"))
+    project.policy()
+
+    assert "The function react_t() needs that" in project.run(workers=1)["last_error"]

@@ -107,7 +107,8 @@ def test_a_logical_consumer_that_has_stopped_reading_is_no_replica(own_server):
                 lambda: project.rows("select from pg_stat_replication where reply_time < now()")
             )
             consumer.send_signal(signal.SIGSTOP)
-            faults.start(project, database={"max_replica_lag": "1 second"})
+            database = {"max_replica_lag": "1 second", "allow_publications": ["everything"]}
+            faults.start(project, database=database)
             silent = "select from pg_stat_replication where reply_time < now() - interval '2 s'"
             wait_until(lambda: project.rows(silent))
 

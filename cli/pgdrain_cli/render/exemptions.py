@@ -26,6 +26,11 @@ def added(result: dict[str, Any]) -> Iterator[str]:
     yield from wrapped(said)
     for place, line in enumerate(some(list(map(_branch, result["tree"])), _MOST_TABLES)):
         yield f"  {'' if place else 'keeps':<10}{line}"
+    if result["other_policies"] and result["policies"] != []:
+        yield from field("warning", f"It keeps nothing from: {_some(result['other_policies'])}")
+    if result["not_checked"]:
+        said = "There was no time to check these policies, so see `pgdrain plan`"
+        yield from field("warning", f"{said}: {_some(result['not_checked'])}")
     if likely := [f"{one['table']}.{one['column']}" for one in result["not_reached"]]:
         yield from field(
             "warning",

@@ -240,6 +240,6 @@ def _lists(run: dict[str, Any]) -> dict[str, list[str]]:
         "walk": [] if run["schemas_covered"] else some(walks),
         "whole": some([f"{row['table']} was {row['outcome']}" for row in run["partitions"]]),
         "exempt": some(
-            [f"{name} has an exempt row, and stays" for name in run["partitions_exempt"]]
+            [f"{name} has a row that must be kept, and stays" for name in run["partitions_exempt"]]
         ),
     }

@@ -10,7 +10,7 @@ from psycopg import sql
 
 from pgdrain.actions import refills, sharing
 from pgdrain.actions.delete import Delete
-from pgdrain.control.batches import OWN, UNLINKED
+from pgdrain.control.batches import OWN, SHARED_CHILD, UNLINKED
 from pgdrain.store import Transaction
 from pgdrain.tables.family import checks, joins
 from pgdrain.tables.family.graph import ROOT, Effect, Link, parents_first
@@ -102,7 +102,7 @@ class _Statement:
 
     def why_shared(self, condition: sql.Composable) -> sql.Composed:
         found = Closure(self._family, self._links)
-        reason = sharing.reason(self._table, f"TABLE {found.name}")
+        reason = sharing.reason(self._table, f"TABLE {found.name}", _ROOTS)
         return self._with(self._read(condition), [found.from_roots(_ROOTS)], f"SELECT {reason}")
 
     def _read(self, condition: sql.Composable) -> sql.Composed:
@@ -193,9 +193,8 @@ class _Statement:
             each = (
                 f"SELECT {member}::oid, tableoid, ctid FROM {rows} gone" for member, rows in going
             )
-            counts = (
-                f"pgdrain.unless({counts}, {sharing.reason(self._table, ' UNION ALL '.join(each))})"
-            )
+            reason = sharing.reason(self._table, " UNION ALL ".join(each), _ROOTS)
+            counts = f"pgdrain.unless({counts}, {reason}, '{SHARED_CHILD}')"
         for link in self._family.refillable:
             if self._going[link.parent]:
                 kept = refills.remember(self._family, link, self._rows(link.parent))

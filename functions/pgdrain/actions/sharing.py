@@ -1,8 +1,4 @@
-"""Finds a listed child that belongs both to a row that goes and to one that stays.
-
-Its other owner stays unless the policy takes that too, in this batch or in another. That is so if
-all ways up from the owner end at expired rows of the policy's table.
-"""
+"""Keeps a listed child that has two owners, unless both go in the same transaction."""
 
 from psycopg import sql
 
@@ -11,8 +7,7 @@ from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
 from pgdrain.tables.keys import Named
 from pgdrain.tables.table import Table
 
-_GOING, _OWNERS = "pgdrain_going", "pgdrain_owners"
-_TAKING = Effect.DELETED, Effect.CASCADED
+_GOING, _OWNERS, _KIN = "pgdrain_going", "pgdrain_owners", "pgdrain_kin"
 
 
 def links(table: Table) -> list[Link]:
@@ -30,13 +25,16 @@ def links(table: Table) -> list[Link]:
     ]
 
 
-def reason(table: Table, going: str) -> str:
-    """A subquery for why these rows may not go, or NULL. `going` gives them as a `Closure` does."""
+def reason(table: Table, going: str, roots: str) -> str:
+    """A subquery for why some rows may not go, or NULL. `going` gives them as a `Closure` does.
+
+    Each other owner of one of them must lead up to `roots`, and to no other row of their table.
+    """
     family, shared = table.family, links(table)
     children = dict.fromkeys(link.child for link in shared)
     parents = " UNION ALL ".join(_parents(family, link) for link in shared)
     gone = " UNION ALL ".join(f"SELECT {oid}::oid, * FROM {_GOING}" for oid in children)
-    upwards = search.parents_of(family, family.with_effect(*_TAKING), _OWNERS)
+    upwards = search.next_to(family, _OWNERS, up=_upwards(family, shared))
     reasons = (f"WHEN {oid} THEN {sql.quote(_why(family.members[oid].label))}" for oid in children)
     return f"""(WITH RECURSIVE {_GOING} (member, relid, tid) AS MATERIALIZED ({going}),
   pgdrain_others (child, member, relid, tid) AS (({parents}) EXCEPT ({gone})),
@@ -45,7 +43,34 @@ def reason(table: Table, going: str) -> str:
     UNION SELECT child, first_relid, first_tid, pgdrain_next.*
           FROM {_OWNERS}, {upwards} pgdrain_next)
   SELECT CASE child {" ".join(reasons)} END FROM {_OWNERS} GROUP BY child, first_relid, first_tid
-  HAVING bool_and({_is_expired(table)}) FILTER (WHERE member = {ROOT}::oid) IS NOT TRUE LIMIT 1)"""
+  HAVING bool_and((relid, tid) IN (SELECT tableoid, ctid FROM {roots}))
+         FILTER (WHERE member = {ROOT}::oid) IS NOT TRUE LIMIT 1)"""
+
+
+def together(table: Table, rows: sql.Composable, most: int) -> Named:
+    """A condition for these rows, and all that must go with them because they share children.
+
+    It is true of no row if one of those must stay, or if the search meets `most` rows in all.
+    """
+    family, shared = table.family, links(table)
+    first = table.select(sql.SQL(f"{ROOT}::oid, tableoid, ctid"), table.expired(rows))
+    down = family.leading_to(link.child for link in shared)
+    steps = search.next_to(family, _KIN, up=_upwards(family, shared), down=down)
+    one = Named([sql.SQL("ctid = pgdrain_met.tid AND tableoid = pgdrain_met.relid")])
+    may_go = table.select(sql.SQL(""), table.expired(one)).as_string()
+    # The search runs only as far as it is read, so it ends at the first row that must stay.
+    found = f"""WITH RECURSIVE {_KIN} (member, relid, tid) AS (
+    {first.as_string()} UNION SELECT pgdrain_next.* FROM {_KIN}, {steps} pgdrain_next),
+  pgdrain_met AS MATERIALIZED (SELECT * FROM {_KIN} LIMIT {most + 1})
+  SELECT tid FROM pgdrain_met WHERE member = {ROOT}::oid AND (SELECT CASE
+    WHEN EXISTS (SELECT FROM pgdrain_met
+                 WHERE member = {ROOT}::oid AND NOT EXISTS ({may_go} OFFSET 0)) THEN false
+    ELSE (SELECT count(*) FROM pgdrain_met) <= {most} END)"""
+    return Named([sql.SQL(f"ctid = ANY (ARRAY({found}))")])
+
+
+def _upwards(family: Family, shared: list[Link]) -> list[Link]:
+    return list(dict.fromkeys([*shared, *family.leading_to(link.parent for link in shared)]))
 
 
 def _parents(family: Family, link: Link) -> str:
@@ -60,23 +85,9 @@ def _parents(family: Family, link: Link) -> str:
     )
 
 
-def _is_expired(table: Table) -> str:
-    """For a row of _OWNERS that is the policy's."""
-    if table.target.newest:  # It can judge only many rows together, and only in one partition.
-        owners = (
-            f"SELECT tid FROM {_OWNERS} WHERE (member, relid) = ({ROOT}::oid, {table.oid}::oid)"
-        )
-        among = Named([sql.SQL(f"ctid = ANY (ARRAY({owners}))")])
-        expired = table.select(sql.SQL("ctid"), table.expired(among)).as_string()
-        return f"{_OWNERS}.relid = {table.oid}::oid AND {_OWNERS}.tid IN ({expired})"
-    row = Named([sql.SQL(f"ctid = {_OWNERS}.tid AND tableoid = {_OWNERS}.relid")])
-    whole = joins.table(table.family, ROOT)
-    return f"EXISTS (SELECT FROM {whole} WHERE {table.expired(row).as_string()} OFFSET 0)"
-
-
 def _why(label: str) -> str:
     return (
-        f"A row of {label} belongs both to its family and to a row that stays. If one of its keys "
-        "only points at another row, put that column in `unlink`. If such a row should go with "
-        "any one of its owners, list its table in `allow_shared`."
+        f"A row of {label} belongs both to its family and to a row that cannot go with it. If one "
+        "of its keys only points at another row, put that column in `unlink`. If such a row "
+        "should go with any one of its owners, list its table in `allow_shared`."
     )

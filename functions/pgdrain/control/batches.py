@@ -9,7 +9,7 @@ from pgdrain.store import Json, Transaction, query
 
 TOO_MANY_ROWS = "PD001"  # The SQLSTATE with which a batch undoes itself. Its detail is the count.
 FAMILIES_TOO_LARGE = "PD003"
-RAISED = "P0001"  # by a trigger, or by `refuse`
+SHARED_CHILD = "PD004"
 OWN, UNLINKED = "own", "unlinked"  # In a tally, every other key is the name of a listed table.
 
 

@@ -15,6 +15,7 @@ class Way(NamedTuple):
     parent_label: str
     key_name: str | None  # None for a join
     columns: list[str]
+    columns_remain: bool = True  # The child still has columns of these names.
 
 
 class Orphan(NamedTuple):
@@ -24,6 +25,11 @@ class Orphan(NamedTuple):
     label: str  # of the table that is gone
     columns: list[str] | None  # of the way
     newest_table: int
+
+
+class Detached(NamedTuple):
+    partition: int
+    whole: int  # the table that it was seen in
 
 
 class Placed(NamedTuple):
@@ -39,8 +45,8 @@ def claim(tx: Transaction, column_id: int) -> bool:
 @query
 def of_hold(tx: Transaction, column_id: int) -> list[Way]: ...
 @query
-def into(tx: Transaction, oids: list[int], labels: list[str]) -> list[Way]:
-    """Those that led a hold in force to one of these tables."""
+def into(tx: Transaction, oids: list[int], labels: list[str], flows: bool) -> list[Way]:
+    """Those that led a hold in force to one of these tables. Under `--only`, `flows` is false."""
 
 
 @query
@@ -61,3 +67,10 @@ def placed_on(tx: Transaction, column_id: int) -> Placed: ...
 def add(tx: Transaction, column_id: int, ways: Json) -> None: ...
 @query
 def remove(tx: Transaction, ids: list[int]) -> None: ...
+@query
+def note_partitions(tx: Transaction, oids: list[int]) -> None:
+    """Records those of these tables, which a join leads to or from."""
+
+
+@query
+def detached(tx: Transaction) -> list[Detached]: ...

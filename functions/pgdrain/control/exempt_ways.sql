@@ -5,15 +5,18 @@ where id = (select id from pgdrain.exempt_columns where id = %(column_id)s for n
 
 -- name: of_hold
 select id, column_id, is_above, child::oid::bigint, child_label, parent::oid::bigint, parent_label,
-       key_name, columns
+       key_name, columns,
+       columns <@ array(select attname::text from pg_attribute where attrelid = child) as columns_remain
 from pgdrain.exempt_ways where column_id = %(column_id)s order by id
 
 -- name: into
 select id, column_id, is_above, child::oid::bigint, child_label, parent::oid::bigint, parent_label,
-       key_name, columns
+       key_name, columns,
+       columns <@ array(select attname::text from pg_attribute where attrelid = child) as columns_remain
 from pgdrain.exempt_ways w
 where (child = any(%(oids)s::oid[]::regclass[]) or child_label = any(%(labels)s::text[]))
   and not is_above and exists (select from pgdrain.exempt_values where column_id = w.column_id offset 0)
+  and (select flows from pgdrain.exempt_columns where id = w.column_id) = %(flows)s
 order by id
 
 -- name: orphans
@@ -58,3 +61,15 @@ from jsonb_to_recordset(%(ways)s) as given (
 
 -- name: remove
 delete from pgdrain.exempt_ways where id = any(%(ids)s::bigint[])
+
+-- name: note_partitions
+with dropped as (
+    delete from pgdrain.joined_partitions where not exists (select from pg_class where oid = partition)
+)
+insert into pgdrain.joined_partitions
+select relid, whole from unnest(%(oids)s::oid[]::regclass[]) whole, pg_partition_tree(whole)
+where level > 0 order by 1 on conflict do nothing
+
+-- name: detached
+select partition::oid::bigint, whole::oid::bigint from pgdrain.joined_partitions
+where exists (select from pg_class where oid = partition and relkind in ('r', 'p') and not relispartition)

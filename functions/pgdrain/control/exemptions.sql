@@ -33,7 +33,8 @@ select c.id, t.relid::bigint,
        coalesce(a.attname, c.column_name) as "column", t.number, t.is_own,
        coalesce(now_type = c.type
                 or array[now_type::regtype, c.type] <@ '{int2,int4,int8}'
-                or array[now_type::regtype, c.type] <@ '{text,varchar}', false) as is_intact,
+                or array[now_type::regtype, c.type] <@ '{text,varchar}', false)
+           and not pgdrain.has_lost_a_label(c.id, c.type) as is_intact,
        format_type(coalesce(now_type, c.type), -1) as type, c.flows,
        exists (select from pg_index join pg_class x on x.oid = indexrelid
                where indrelid = t.relid and indkey[0] = t.number and indisvalid and indpred is null
@@ -86,7 +87,8 @@ from pgdrain.exempt_sightings, parse_ident(table_label) part
 -- An entry is reused only if nothing has changed. One whose column is gone waits for a person.
 with known as (
     select id from pgdrain.exempt_columns c
-    where (type, flows, other_columns) = (%(type)s::text::regtype, %(flows)s, %(other_columns)s) and (
+    where (type, flows, other_columns) = (%(type)s::text::regtype, %(flows)s, %(other_columns)s)
+      and not pgdrain.has_lost_a_label(id, type) and (
         select bool_and((relation, table_oid, table_label, column_name, column_number)
                         = (%(oid)s::oid, %(oid)s::oid, %(label)s, %(name)s::text, %(number)s))
         from pgdrain.exempt_sightings where column_id = c.id)

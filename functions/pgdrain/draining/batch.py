@@ -4,6 +4,7 @@ This file runs one step by step, for work that has to look at results on the way
 is a single call of the server: see at_once.py.
 """
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -137,7 +138,16 @@ class Batches:
         error = rejected.error
         if isinstance(error, errors.LockNotAvailable):  # Callers deal with rows' locks.
             return self.table_is_locked(f"{self.lease.plan.label} or one that `where` reads")
-        return Failure(error.sqlstate or type(error).__name__, brief(error))
+        said = brief(error)
+        function = re.search(
+            r"PL/pgSQL function (?!pgdrain\.)(.+\)) line", error.diag.context or ""
+        )
+        if isinstance(error, errors.InsufficientPrivilege) and function:
+            said += (
+                f" The function {function[1]} needs that, as a trigger's often does. Grant it to "
+                "pgdrain's role, or make the function SECURITY DEFINER."
+            )
+        return Failure(error.sqlstate or type(error).__name__, said)
 
     def table_is_locked(self, label: str, *oids: int, readers_too: bool = False) -> Wait:
         self.counters.lock_waits += 1

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from psycopg import sql
 
+from pgdrain.actions import sharing
 from pgdrain.control import batches as server
 from pgdrain.control import blocked_rows
 from pgdrain.control.batches import NOTHING, Counts
@@ -261,10 +262,14 @@ class ByKeys:
             started = time.monotonic()
             # A rate limit must not block a family: one that is larger than a second's rows waits.
             most = self._size.most_deleted if one.keys[1:] else self._lease.policy.batch_rows
+            keys = one.keys
+            if sharing.links(batch.table):
+                together = sharing.together(batch.table, self._key.among(keys), most)
+                keys = self.expired_keys(batch, together) or keys
             if batch.table.may_keep_rows:
-                counts = self._delete_and_look(batch, one.keys, most)
+                counts = self._delete_and_look(batch, keys, most)
             else:
-                counts = batch.act(self._key.among(one.keys), most)
+                counts = batch.act(self._key.among(keys), most)
             if isinstance(counts, Failure):
                 return counts
             seconds = time.monotonic() - started

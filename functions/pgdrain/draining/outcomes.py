@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import psycopg
 
-from pgdrain.control.batches import FAMILIES_TOO_LARGE
+from pgdrain.control.batches import FAMILIES_TOO_LARGE, SHARED_CHILD
 from pgdrain.control.blocked_rows import LOCK_CLASSES
 from pgdrain.runs.endings import Failure, LeaseLost, Wait
 from pgdrain.tables.predicate import is_about_data
@@ -49,7 +49,7 @@ class Rejected:
     @property
     def needs_fewer_rows(self) -> bool:
         """Whether a batch of fewer rows is likely to get through."""
-        return self.is_about_a_lock or self.is_too_large
+        return self.is_about_a_lock or self.is_too_large or self.error.sqlstate == SHARED_CHILD
 
     @property
     def is_about_a_row(self) -> bool:

@@ -6,20 +6,23 @@ to another parent stays. The last part is an ordinary batch, which takes the roo
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from psycopg import sql
+from psycopg.errors import Error, QueryCanceled, RaiseException
 
 from pgdrain.actions import sharing
 from pgdrain.actions.archive import MOST_BYTES
 from pgdrain.actions.delete_families import DeleteFamilies
 from pgdrain.config import Policy
-from pgdrain.control.batches import FAMILIES_TOO_LARGE, NOTHING, RAISED, Counts, refuse
+from pgdrain.control.batches import FAMILIES_TOO_LARGE, NOTHING, SHARED_CHILD, Counts, refuse
 from pgdrain.control.blocked_rows import New
 from pgdrain.draining import suspects
 from pgdrain.draining.batch import Batch, Batches
 from pgdrain.draining.outcomes import Rejected, Stop
 from pgdrain.draining.sizing import FAMILY_SHARE, TARGET_SECONDS
 from pgdrain.planning import blockers
+from pgdrain.store import brief
 from pgdrain.tables.family import joins
 from pgdrain.tables.family.graph import ROOT, Effect
 from pgdrain.tables.keys import Key, Values
@@ -28,6 +31,7 @@ from pgdrain.tables.plan import Position
 _FIRST_ROWS = 100
 _MOST_STUCK = 20  # rows that cannot go before the root does
 _MOST_SLOW = 8
+_SECONDS_TO_SEARCH = 2
 _TOO_LARGE_TO_ARCHIVE = f"over {MOST_BYTES // 2**20} MB when compressed"
 Outcome = Rejected | Stop | None
 
@@ -46,6 +50,8 @@ def in_parts(
         if not isinstance(deleted := splitter.delete_parts(), int):
             return deleted
         outcome, idle_rounds = whole(), 0 if deleted else idle_rounds + 1
+    if _is_too_much(outcome) and (error := splitter.refusal):
+        return New(key, error.sqlstate, f"A part of its family cannot go. {brief(error)}")
     return outcome
 
 
@@ -90,6 +96,7 @@ class _Splitter:
         self._skip, self._take = 0, min(_FIRST_ROWS, self._most)
         self._stuck = self._slow = 0  # single rows that could not go, and those that timed out
         self._has_leapt = False
+        self.refusal: Error | None = None  # by a trigger or a hold, which no batch_rows would cure
 
     def blocker(self) -> New | Stop | None:
         """What would keep the root in the end. Such a family must not lose any part."""
@@ -108,10 +115,10 @@ class _Splitter:
                 if batch.tx.run(table.select(sql.SQL(""), self._root, held)):
                     said = f"A row of {blockers.named(link)} refers to it or to its family."
                     return New(self._key, suspects.FOREIGN_KEY_CLASSES[0], said)
-            if sharing.links(table) and (
-                why := batch.tx.one(str, self._action.why_shared(table, self._root))
-            ):
-                return New(self._key, RAISED, why)
+            if sharing.links(table):  # If this takes too long, each part is still checked.
+                with suppress(QueryCanceled), batch.tx.limited(_SECONDS_TO_SEARCH):
+                    if why := batch.tx.one(str, self._action.why_shared(table, self._root)):
+                        return New(self._key, SHARED_CHILD, why)
             policy = batch.lease.policy
             if _rows_to_unlink(batch, self._root) >= policy.batch_rows:
                 return New(self._key, FAMILIES_TOO_LARGE, why_too_large(policy))
@@ -146,6 +153,8 @@ class _Splitter:
                 self._slow += outcome.is_timeout
             else:
                 self._skip, self._stuck = self._skip + 1, self._stuck + 1
+                if isinstance(outcome.error, RaiseException):
+                    self.refusal = outcome.error
         return total
 
     def _delete(self, batch: Batch) -> Counts:

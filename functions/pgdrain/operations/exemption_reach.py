@@ -20,7 +20,7 @@ from pgdrain.operations.plan import session_search_path
 from pgdrain.planning import preflight, schemas
 from pgdrain.store import Database
 from pgdrain.tables.catalog import FoundTable
-from pgdrain.tables.family.graph import Link
+from pgdrain.tables.family.graph import Link, mentioned
 from pgdrain.tables.holds import loading, unkeyed
 from pgdrain.tables.holds.reach import HELD, Reach
 from pgdrain.tables.scope import Scope
@@ -73,7 +73,14 @@ def tree(db: Database, column_id: int) -> dict[str, Any]:
             rows = dict(tx.all(_Rows, sql.SQL(f"{reach.closure(members)} {counting}")))
         likely = [name for one in members.values() for name in _names_for(one.name)]
         likely += [one.column for some in reach.held.values() for one in some]
-        unreached = unkeyed.columns(tx, list(members), likely)
+        links = [link for link in reach.ways.links if link.parent in reach.held]
+        likely += [pair.child for link in links for pair in link.pairs]
+        known = {(one.label, one.column) for some in reach.held.values() for one in some}
+        for link in reach.ways.links:
+            child = members[link.child]
+            columns = mentioned(child, link.on) if link.on else [one.child for one in link.pairs]
+            known |= {(child.label, name) for name in columns}
+        unreached = [one for one in unkeyed.columns(tx, list(members), likely) if one not in known]
     return {
         "tree": [
             {
@@ -115,7 +122,9 @@ def policies_bound(db: Database, column_id: int, schema: str) -> dict[str, Any]:
     with db.transaction(read_only=True) as tx:
         applied = [one for one in definitions.listing(tx) if one.kind == "policy"]
         now, stop_at = settings.get(tx).now, time.monotonic() + _SECONDS
-    bound, refusals, checked = [], [], 0
+    bound: list[str] = []
+    unbound: list[str] = []
+    refusals, unchecked = [], {one.name for one in applied}
     for one in takewhile(lambda _: time.monotonic() < stop_at, applied):
         try:
             policy = stored_policy(one.spec)
@@ -127,10 +136,12 @@ def policies_bound(db: Database, column_id: int, schema: str) -> dict[str, Any]:
         except psycopg.Error:
             break
         else:
-            checked += 1
-            bound += [one.name] if any(each.id == column_id for each in found) else []
+            (bound if any(each.id == column_id for each in found) else unbound).append(one.name)
+        unchecked.remove(one.name)
     return {
-        "policies": sorted(bound) if checked == len(applied) else None,
+        "policies": sorted(bound) if len(bound + unbound) == len(applied) else None,
+        "other_policies": sorted(unbound),
+        "not_checked": sorted(unchecked),
         "notices": [notice.as_json() for notice in refusals],
     }
 

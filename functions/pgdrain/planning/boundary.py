@@ -14,7 +14,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_1980 = 315_532_800
 _LEAST_BIGINT = -(2**63)
 PER_SECOND = {"s": 1, "ms": 1000, "us": 1_000_000, "ns": 1_000_000_000}
-_TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
+TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
 _NUMBERS = {
     "smallint": "bigint",
     "integer": "bigint",
@@ -32,7 +32,7 @@ class Boundary(NamedTuple):
 
 
 def boundary(policy: Policy, column_type: str, cutoff: datetime) -> Boundary:
-    if policy.expression and policy.column_timezone != "UTC" and column_type not in _TIMES[1:]:
+    if policy.expression and policy.column_timezone != "UTC" and column_type not in TIMES[1:]:
         raise _refusal(
             policy,
             f"is a {column_type}, which takes no zone, and any timestamp in it is read as UTC. "
@@ -41,7 +41,7 @@ def boundary(policy: Policy, column_type: str, cutoff: datetime) -> Boundary:
         )
     if column_type in _NUMBERS:
         return _since_1970(policy, _NUMBERS[column_type], cutoff)
-    if column_type not in _TIMES:
+    if column_type not in TIMES:
         cure = "Name a timestamptz, timestamp, date or epoch number column, or use `expression`."
         if policy.expression:
             cure = "Make it give a timestamptz, a timestamp, a date or an epoch number."

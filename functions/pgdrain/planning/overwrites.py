@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
+from pgdrain.planning import stamps
 from pgdrain.store import Transaction
 from pgdrain.tables import reads, updates
 from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
@@ -18,7 +19,8 @@ class Overwrite(NamedTuple):
     table: Row
     label: str
     columns: set[str]  # with the generated columns that are made from them
-    link: Link | None = None  # None for a scrub
+    link: Link | None = None  # None for a scrub, and for what a delete trigger does
+    is_by_a_trigger: bool = False
 
     def among(self, table: Row, columns: set[str]) -> str | None:
         """One of these columns of the table that it overwrites, in words."""
@@ -79,7 +81,15 @@ def find(tx: Transaction, target: Target, family: Family, own: Row) -> list[Over
         for one in found
     ]
     exact = updates.overwritten(tx, asked) if asked else []
-    return [one._replace(columns=set(names)) for one, names in zip(found, exact, strict=True)]
+    found = [one._replace(columns=set(names)) for one, names in zip(found, exact, strict=True)]
+    for one in list(found):
+        for name, columns in stamps.on_update(tx, one.table, one.columns):
+            found.append(one._replace(how=f"trigger {name}", columns=columns, is_by_a_trigger=True))
+    for name, columns in (
+        stamps.on_delete(tx, own) if target.moves_rows and not target.scrub else ()
+    ):
+        found.append(Overwrite(f"trigger {name}", own, target.label, columns, None, True))
+    return found
 
 
 def require_steady_rows(
@@ -90,12 +100,13 @@ def require_steady_rows(
     for one in done:
         # A scrubbed row is done with, so it matters only if it can displace the newest of a group.
         is_constant = any(each.value for each in target.scrub if each.column in one.columns)
-        timing = {target.column} if one.link or (target.newest and is_constant) else set()
+        is_moved = target.newest and (is_constant or one.is_by_a_trigger)
+        timing = {target.column} if is_moved or not target.scrub else set()
         if target.newest and (said := one.among(own, grouping | timing)):
             raise Refused(
                 f"keep_last: {said}, which decides which rows are the newest of a group, so the "
-                "policy could take rows that it should keep. Group by other columns, or leave that "
-                "column as it is.",
+                "policy could take rows that it should keep. Group by other columns, or "
+                f"{stamps.CURE if one.is_by_a_trigger else 'leave that column as it is'}.",
                 code=Code.BAD_KEEP_LAST,
             )
         if said := one.among(own, timing):
@@ -132,7 +143,9 @@ def _acting_key(link: Link | None) -> int | None:
 
 def _refusal(one: Overwrite, said: str, reader: str) -> Refused:
     key, code, cure = "scrub", Code.BAD_SCRUB, "take it out of `scrub`"
-    if one.link and one.link.unlinked:
+    if one.is_by_a_trigger:
+        key, code, cure = "table", Code.BAD_TABLE, stamps.CURE
+    elif one.link and one.link.unlinked:
         key, code, cure = "unlink", Code.BAD_UNLINK, "take it out of `unlink`"
     elif one.link:
         key, code, cure = "table", Code.BAD_TABLE, "remove that action from the foreign key"

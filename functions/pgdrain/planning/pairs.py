@@ -15,10 +15,11 @@ from pgdrain.config.stored import Unreadable, stored_policy
 from pgdrain.control import definitions
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
+from pgdrain.planning import stamps
 from pgdrain.planning.overwrites import Overwrite
 from pgdrain.planning.preflight import Checked
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, names, reads, relations, sample
+from pgdrain.tables import catalog, conditions, names, reads, relations, sample
 from pgdrain.tables.reads import Row
 from pgdrain.tables.scope import Scope, search_path
 from pgdrain.tables.target import enclosed
@@ -46,10 +47,13 @@ def check(
     for name, other in policies.items():
         if other.enabled and other != policy:
             pair = _Pair(tx, policy, scope, checked, name, other, named)
-            if _may_outrun(policy, other):
+            if _may_outrun(policy, other) or pair.shares_rows_to_archive():
                 pair.require_archive_filled()
+            pair.require_time_kept()
+            # A trigger is certain to defeat the other only under a scrub, which takes every row.
             for overwrite in checked.overwrites:
-                pair.require_rows_unmoved(overwrite)
+                if policy.scrub or not overwrite.is_by_a_trigger:
+                    pair.require_rows_unmoved(overwrite)
 
 
 def _children(policy: Policy) -> list[str]:
@@ -99,6 +103,51 @@ class _Pair:
                 f"whenever it gets there first. {cure}"
             )
 
+    def shares_rows_to_archive(self) -> bool:
+        """Two `where`s that differ may still both be true of a row."""
+        policy, other, target = self.policy, self.other, self.checked.target
+        if policy.archive or policy.scrub or not (other.archive and policy.where and other.where):
+            return False
+        if policy.keep.seconds < other.keep.seconds:
+            return False
+        both = sql.SQL(f"{enclosed(policy.where)} AND {enclosed(other.where)}")
+        query = sql.SQL("SELECT FROM {} WHERE {} LIMIT 1")
+        if any(one.oid == target.oid for one in self._met([target.oid], None)):
+            with suppress(*sample.SLOW_OR_FAULTY), self.tx.limited(_SECONDS):
+                name = sql.Identifier(target.schema, target.name)
+                is_sound = not conditions.fault(self.tx, name.as_string(), other.where)
+                return is_sound and bool(self.tx.run(query.format(name, both)))
+        return False
+
+    def require_time_kept(self) -> None:
+        """The other's `expression` may take a row's time from rows that this one deletes sooner."""
+        policy, other, checked = self.policy, self.other, self.checked
+        if (
+            policy.scrub
+            or "(" not in (other.expression or "")
+            or policy.keep.seconds >= other.keep.seconds
+        ):
+            return
+        family = checked.family
+        losing = {
+            *checked.tree.labels,
+            *(oid for m in family.going for oid in family.members[m].tree),
+        }
+        for table in (
+            one for one in self._elsewhere(checked.target.schema) if one.oid not in losing
+        ):
+            read = []
+            with suppress(psycopg.ProgrammingError, Refused), self.tx.savepoint(undo=True):
+                self._look_from(table.schema)
+                row = Row(table.oid, table.schema, table.name, [table.oid])
+                read = reads.of(self.tx, [row], other.expression or "", is_condition=False).scanned
+            if any(one.oid in checked.tree.labels for one in read):
+                raise self._clash(
+                    f"This policy would delete rows of {checked.target.label} from which "
+                    f"{self.name} takes a row's time, so {self.name} would take its rows too early "
+                    "or never. Keep these for at least as long, or keep that time in a column."
+                )
+
     def require_rows_unmoved(self, overwrite: Overwrite) -> None:
         other, is_scrub = self.other, overwrite.link is None
         if not (is_scrub or other.keep_last or other.expression or self._names_its_time(overwrite)):
@@ -136,7 +185,8 @@ class _Pair:
             return None
         return (
             f"Its {said}, from which {self.name} takes a row's time, so {self.name} would take "
-            "those rows too early or never. Leave that column as it is."
+            "those rows too early or never. Leave that column as it is"
+            + (f": {stamps.CURE}." if overwrite.is_by_a_trigger else ".")
         )
 
     def _leaves_out(self, overwrite: Overwrite, row: Row) -> bool:

@@ -78,6 +78,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         expression=policy.expression,
         scrub=scrubbing.columns(tx, policy, table, oids),
         expires_placeholders=policy.placeholder_times == "expire",
+        time_columns=times.columns_named(tx, policy, table),
         is_one_of_many=bool(policy.schemas),
     )
     family = _checked_family(tx, target)

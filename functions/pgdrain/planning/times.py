@@ -1,10 +1,12 @@
 """Where a row's time comes from: the policy's `column`, or its `expression`."""
 
+import re
 from typing import NamedTuple
 
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
+from pgdrain.planning.boundary import TIMES
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, conditions, expressions, names
 from pgdrain.tables.catalog import FoundColumn, FoundTable
@@ -39,3 +41,13 @@ def _check(tx: Transaction, table: FoundTable, text: str) -> None:
             "once. Write it in terms of the row, as in coalesce(finished_at, created_at).",
             code=Code.BAD_EXPRESSION,
         )
+
+
+def columns_named(tx: Transaction, policy: Policy, table: FoundTable) -> tuple[str, ...]:
+    """The timestamps and dates of the row that `expression` may read."""
+    named = (
+        one
+        for one in (catalog.columns(tx, table.oid) if policy.expression else [])
+        if re.search(rf"(?i)(?<!\w){re.escape(one.name)}(?!\w)", policy.expression or "")
+    )
+    return tuple(one.name for one in named if catalog.base_type(tx, one.type_oid) in TIMES)

@@ -11,7 +11,6 @@ from pgdrain.planning.analysis import MOST_SAMPLED_PAGES
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, relations, sample
 from pgdrain.tables.family.joins import quoted
-from pgdrain.tables.placeholders import is_one as is_placeholder
 from pgdrain.tables.sample import ON_PAGE
 from pgdrain.tables.table import Table
 from pgdrain.tables.target import Target
@@ -77,7 +76,7 @@ def placeholders(tx: Transaction, table: Table) -> Iterator[Notice]:
         return
     day = sql.SQL("{}::date::text AS day").format(target.time)
     pages = sample.spread(catalog.size(tx, table.oid).pages, MOST_SAMPLED_PAGES)
-    rows = table.select(day, ON_PAGE, is_placeholder(target.time), *table.row_tests)
+    rows = table.select(day, ON_PAGE, target.means_never(), *table.row_tests)
     query = sql.SQL("SELECT DISTINCT day FROM ({}) met ORDER BY 1")
     with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS):
         found = tx.all(str, query.format(sample.on_each_page(pages, rows)))

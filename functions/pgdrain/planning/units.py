@@ -22,8 +22,13 @@ def require_to_fit(policy: Policy, target: Target, count: Callable[[str], float]
     """`count` gives the estimate for a field of `sample.Page`."""
     for what, fault in _FAULTS.items():
         if 2 * count(what) > count("times"):
+            how = (
+                f'column_unit: read as "{policy.column_unit}",'
+                if policy.column_unit
+                else "expression:"
+            )
             raise Refused(
-                f'column_unit: read as "{policy.column_unit}", most values of {target.time_label} '
+                f"{how} most values of {target.time_label} "
                 f"{fault}. Check the unit: times of today have 10 digits in seconds, 13 in "
                 '"ms", 16 in "us" and 19 in "ns".',
                 code=Code.BAD_COLUMN,

@@ -13,6 +13,7 @@ _DAYS = (
 )
 _EDGES = ",".join(f"{first},{last} 00:00:00.000001" for first, last in _DAYS)
 ALL_BEFORE = "1970-01-03"
+NO_TIME_BEFORE = "1980-01-01"  # for a time that is computed from one of them, or from a number
 
 
 def is_one(time: sql.Composable) -> sql.Composed:

@@ -39,7 +39,7 @@ class Page(NamedTuple):
     times: int  # whose column holds a time at all
     early: int  # of those, the ones before 1980
     far: int  # and the ones 200 years after the cutoff
-    ancient: int = 0  # whose timestamp or date lies at or before the start of 1970
+    ancient: int = 0  # whose timestamp or date lies before 1980
     stored: int = 0  # the bytes of the old rows' large values, if the table has much in TOAST
     finer: int = 0  # whose number would be a time from 1980 to 2100 in a finer unit
 
@@ -155,7 +155,7 @@ ON_PAGE = sql.SQL("ctid >= pgdrain_lo AND ctid < pgdrain_hi")
 
 
 def is_ancient(target: Target) -> sql.Composed:
-    return sql.SQL("({} < {}) IS TRUE").format(target.time, placeholders.ALL_BEFORE)
+    return sql.SQL("({} < {}) IS TRUE").format(target.time, placeholders.NO_TIME_BEFORE)
 
 
 def spread(total: int, most: int) -> list[int]:
@@ -190,6 +190,10 @@ def _counts(target: Target) -> sql.SQL:
         counted["times"] = sql.SQL("isfinite({})").format(column)
         counted["early"], counted["ancient"] = sql.SQL("false"), is_ancient(target)
         counted["finer"] = sql.SQL("false")
+        if target.counts_from_1970 and not target.expires_placeholders:
+            is_set = sql.SQL("{} > {}").format(column, placeholders.ALL_BEFORE)
+            counted["early"] = sql.SQL("{} AND {}").format(is_set, is_ancient(target))
+            counted["finer"] = sql.SQL("{0} > '10001-01-01' AND isfinite({0})").format(column)
         ahead = sql.SQL("{} + interval '200 years'").format(bound)
     else:
         counted["times"] = sql.SQL("{} > 0").format(column)

@@ -1,5 +1,7 @@
 """What a run freezes about its table: which table and column it is, its family, and the cutoff."""
 
+import re
+
 import msgspec
 from psycopg import sql
 
@@ -74,6 +76,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     newest: Newest | None = None
     scrub: tuple[Scrubbed, ...] = ()
     expires_placeholders: bool = False
+    time_columns: tuple[str, ...] = ()  # the timestamps and dates that `expression` names
     is_one_of_many: bool = False  # Its policy has `schemas`.
 
     def qualified(self, column: str) -> sql.Identifier | sql.SQL:
@@ -107,7 +110,26 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
             return sql.SQL("{} AND {}").format(self.has_time(), before)
         if self.expires_placeholders:
             return before
-        return sql.SQL("{} AND NOT {}").format(before, placeholders.is_one(self.time))
+        return sql.SQL("{} AND NOT {}").format(before, self.means_never())
+
+    def means_never(self) -> sql.Composed:
+        """An expression may have added a period to such a time, or counted a number from 1970."""
+        if not self.expression:
+            return placeholders.is_one(self.time)
+        causes: list[sql.Composable] = [
+            placeholders.is_one(self.time),
+            sql.Literal(self.counts_from_1970),
+        ]
+        causes += [placeholders.is_one(self.qualified(name)) for name in self.time_columns]
+        test = sql.SQL("({} < {} AND ({}) IS TRUE)")
+        return test.format(self.time, placeholders.NO_TIME_BEFORE, sql.SQL(" OR ").join(causes))
+
+    @property
+    def counts_from_1970(self) -> bool:
+        """Whether `expression` makes a time of a number."""
+        return bool(
+            re.search(r"(?i)\bto_timestamp\s*\((?!.*,\s*'\W*[ymd])|'epoch'", self.expression or "")
+        )
 
 
 def enclosed(text: str) -> str:

@@ -22,6 +22,13 @@ class Unique(NamedTuple):
     nulls_clash: bool
 
 
+class Trigger(NamedTuple):
+    name: str
+    is_before: bool
+    source: str  # of its function
+    arguments: list[str]  # if that is moddatetime, which stamps the column that it is given
+
+
 class Check(NamedTuple):
     name: str
     condition: str
@@ -40,6 +47,11 @@ def unique_indexes(tx: Transaction, oids: list[int], columns: list[str]) -> list
 @query
 def checks(tx: Transaction, oid: int, columns: list[str]) -> list[Check]:
     """Those that read no other column."""
+
+
+@query
+def row_triggers(tx: Transaction, oids: list[int], updated: list[str] | None) -> list[Trigger]:
+    """Those that an update of these columns sets off or, without any, a delete."""
 
 
 @query

@@ -44,6 +44,15 @@ create function pgdrain.hashes() returns text language sql stable as $$
                                 pg_catalog.hashtextextended('pgdrain' collate "C", 0))
 $$;
 
+-- Whether a label of an enum that is exempt has been renamed since.
+create function pgdrain.has_lost_a_label(own_id integer, type regtype) returns boolean
+language sql stable as $$
+    select exists (select from pg_catalog.pg_enum where enumtypid = type)
+           and exists (select from pgdrain.exempt_values
+                       where column_id = own_id and value not in (
+                           select enumlabel::text from pg_catalog.pg_enum where enumtypid = type))
+$$;
+
 -- The foreign keys and joins by which a hold was last seen to flow. If one of them goes, its rows
 -- can no longer be found. With `is_above`, it is a key of the held table itself.
 create table pgdrain.exempt_ways (
@@ -64,6 +73,13 @@ create index on pgdrain.exempt_ways (child);
 create index on pgdrain.exempt_ways (child_label);
 create index on pgdrain.exempt_ways (child_schema);
 create index on pgdrain.exempt_ways (parent) where is_above;
+
+-- The partitions of the tables that a hold's joins lead to or from. A partition that is detached
+-- keeps its foreign keys, and by this record it keeps its joins too.
+create table pgdrain.joined_partitions (
+    partition regclass primary key,
+    whole     regclass not null
+);
 
 -- It is raised whenever holds may have come to reach further, so that every worker looks again.
 create table pgdrain.exempt_version (
@@ -104,10 +120,11 @@ end $$;
 -- Checks inside a batch --------------------------------------------------------------------------
 
 -- Returns the counts, unless there is a reason why these rows must stay. That undoes the batch.
-create function pgdrain.unless(counts jsonb, reason text) returns jsonb language plpgsql as $$
+create function pgdrain.unless(counts jsonb, reason text, code text default 'P0001') returns jsonb
+language plpgsql as $$
 begin
     if reason is not null then
-        raise exception '%', reason;
+        raise using message = reason, errcode = code;
     end if;
     return counts;
 end $$;

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.tables.family.catalog import Member
-from pgdrain.tables.family.graph import ROOT, Effect, Family, Link
+from pgdrain.tables.family.graph import ROOT, Effect, Family, Link, mentioned
 from pgdrain.tables.family.joins import quoted
 from pgdrain.tables.target import Target
 
@@ -75,16 +75,33 @@ def _require_links(family: Family, target: Target) -> None:
 
 def _require_no_common_pool(family: Family, link: Link) -> None:
     """For an `on` that runs against a key, as from attachments to the blobs that they share."""
-    for back in family.links if link.on and not link.has_one_parent else ():
-        is_opposite = (back.parent, back.child) == (link.child, link.parent)
-        if is_opposite and back.takes_the_child and back.key and not back.key.is_unique:
-            pool, users = family.members[link.child].label, family.members[link.parent].label
+    pool, users = family.members[link.child].label, family.members[link.parent]
+    referring = [one for one in family.links if one.parent == link.child and one.key]
+    named = set(mentioned(users, link.on or ""))
+    opposite = [
+        one
+        for one in referring
+        if one.child in (link.parent, users.oid) and named >= {pair.child for pair in one.pairs}
+    ]
+    cure = (
+        f"take {pool} out of `children`, and give it a policy whose `where` picks the rows that "
+        "nothing refers to"
+    )
+    for back in opposite:
+        if back.takes_the_child and back.key and not (back.key.is_unique or link.has_one_parent):
             raise Refused(
-                f"children: several rows of {users} can refer to one row of {pool}, and some of "
-                f"them may have to stay. Take {pool} out of `children`, and give it a policy whose "
-                "`where` picks the rows that nothing refers to. If none is ever shared, run:",
+                f"children: several rows of {users.label} can refer to one row of {pool}, and some "
+                f"of them may have to stay. So {cure}. If none is ever shared, run:",
                 code=Code.BAD_CHILDREN,
-                sql=f"CREATE UNIQUE INDEX ON {users} ({back.key.columns});",
+                sql=f"CREATE UNIQUE INDEX ON {users.label} ({back.key.columns});",
+            )
+    for other in referring if opposite else ():
+        if other not in opposite and other.effect in (Effect.CASCADED, Effect.REWRITTEN):
+            raise Refused(
+                f"children: {family.members[other.child].label} also refers to {pool}, and its key "
+                "would delete or change its rows. If they belong to those of the policy, name them "
+                f"in `children` or `unlink`. If they do not, {cure}.",
+                code=Code.BAD_CHILDREN,
             )
 
 

@@ -55,6 +55,11 @@ class Link:
         return self.effect in (Effect.DELETED, Effect.CASCADED)
 
     @property
+    def may_fail(self) -> bool:
+        """Whether `on` has a cast that needs its other conditions to be tested first."""
+        return bool(re.search(r"(?i)::\s*+(?!text|varchar|character)|\bcast\s*\(", self.on or ""))
+
+    @property
     def way(self) -> object:
         """The same for two links that join their tables by the same key or condition."""
         return self.key.oid if self.key else self.on

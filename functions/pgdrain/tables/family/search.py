@@ -1,5 +1,6 @@
 """SQL that searches a family to any depth, cycles included."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pgdrain.tables.family import joins
@@ -116,17 +117,19 @@ def has_few_paths(links: list[Link]) -> bool:
     return order is not None and sum(paths.values()) <= _MOST_PATHS
 
 
-def parents_of(family: Family, links: list[Link], row: str) -> str:
-    """A LATERAL subquery for the parents of one row, which has the columns of a `Closure`."""
+def next_to(family: Family, row: str, up: Sequence[Link], down: Sequence[Link] = ()) -> str:
+    """A LATERAL subquery for the parents and children of a row of a `Closure`, by these links."""
     steps = []
-    for link in links:
+    for link, is_up in [*((one, True) for one in up), *((one, False) for one in down)]:
         parent, child = joins.aliases(link, "pgdrain_parent", "pgdrain_child")
+        ends = [(link.child, child), (link.parent, parent)]
+        (member, known), (other, found) = ends if is_up else reversed(ends)
         steps.append(
-            f"SELECT {link.parent}::oid, {parent}.tableoid, {parent}.ctid"
+            f"SELECT {other}::oid, {found}.tableoid, {found}.ctid"
             f" FROM {joins.table(family, link.child)} {child},"
             f" {parent_table(family, link)} {parent}"
-            f" WHERE {row}.member = {link.child}::oid AND {child}.ctid = {row}.tid"
-            f" AND {child}.tableoid = {row}.relid AND {joins.match(link, parent, child)}"
+            f" WHERE {row}.member = {member}::oid AND {known}.ctid = {row}.tid"
+            f" AND {known}.tableoid = {row}.relid AND {joins.match(link, parent, child)}"
         )
     return f"LATERAL ({' UNION ALL '.join(steps)})"
 

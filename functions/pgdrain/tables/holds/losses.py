@@ -13,7 +13,7 @@ from pgdrain.control.exemptions import InForce
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.store import Transaction
-from pgdrain.tables.family.graph import Family, Link, mentioned
+from pgdrain.tables.family.graph import Effect, Family, Link, mentioned
 from pgdrain.tables.holds import ways
 
 
@@ -28,6 +28,9 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> None:
                 exemptions.note_sighting(tx, id, one.relid, one.label, one.column, one.number)
         exemptions.note_partitions(tx, id, [oid for one in found for oid in one.covers])
         now, before = _ways_now(tx, found), exempt_ways.of_hold(tx, id)
+        joins = [one for one in now if one.key_name is None and not one.is_above]
+        if joined := {oid for one in joins for oid in (one.parent, one.child)}:
+            exempt_ways.note_partitions(tx, sorted(joined))
         if sorted(repr(one._replace(id=0)) for one in before) != sorted(map(repr, now)):
             lost = _lost(before, now, exempt_ways.labels_in_use(tx, id))
             exempt_ways.remove(tx, [one.id for one in before if one not in lost])
@@ -36,8 +39,7 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> None:
 
 def accept(tx: Transaction, id: int) -> list[str]:
     """Takes a hold's lost ways off the record, and returns the tables that they led to."""
-    now = _ways_now(tx, exemptions.in_force(tx, [id]))
-    lost = _lost(exempt_ways.of_hold(tx, id), now, exempt_ways.labels_in_use(tx, id))
+    lost = _all_lost(tx, id)
     exempt_ways.remove(tx, [one.id for one in lost])
     return [one.child_label for one in lost]
 
@@ -46,8 +48,8 @@ def require_columns(in_force: Iterable[InForce]) -> None:
     for one in (one for one in in_force if not one.is_intact):
         raise Refused(
             f"table: rows of {one.label} are exempt by the column {one.column}, which has been "
-            "dropped, replaced or given another type. So pgdrain cannot tell which rows to keep. "
-            "Exempt them by a column that exists, and then run "
+            "dropped, replaced, or given another type or other labels. So pgdrain cannot tell "
+            "which rows to keep. Exempt all of them again as they are now, and then run "
             f"`{_removal(one.label, one.column)}`.",
             code=Code.EXEMPT_COLUMN_GONE,
         )
@@ -57,7 +59,12 @@ def require_none(tx: Transaction, above: Family, touched: set[int], is_one_of_ma
     """`above` has the tables that a batch touches, and all ways that lead to them."""
     members, now = above.members, [_recorded(above, link, 0) for link in above.links]
     labels = [one.label for one in members.values()]
-    lost = _lost(exempt_ways.into(tx, list(members), labels), now, labels)
+    listed = [_recorded(above, link, 0) for link in above.with_effect(Effect.DELETED)]
+    lost = [
+        way
+        for flows, open_ways in ((True, now), (False, listed))
+        for way in _lost(exempt_ways.into(tx, list(members), labels, flows), open_ways, labels)
+    ]
     schemas = sorted({one.schema for one in members.values()}) if is_one_of_many else None
     cut_off, newest = [way.column_id for way in lost], max(members, default=0)
     orphans = exempt_ways.orphans(tx, cut_off, sorted(touched), newest, schemas)
@@ -65,13 +72,19 @@ def require_none(tx: Transaction, above: Family, touched: set[int], is_one_of_ma
         if orphan.columns is None:
             raise _table_is_gone(tx, orphan.column_id)
     for way in lost:
-        raise _way_is_gone(tx, way.column_id, way.child_label, way.columns)
+        label = members[way.child].label if way.child in members else way.child_label
+        raise _way_is_gone(tx, way.column_id, label, way.columns, way.child_label)
     # A table that was made since the hold, and has the same columns, may have taken the rows.
     keyed = {(one.child, column) for one in now for column in one.columns}
     for orphan, member in ((orphan, one) for orphan in orphans for one in members.values()):
         free = {name for name in member.columns if (member.oid, name) not in keyed}
         if orphan.columns and member.oid > orphan.newest_table and free >= {*orphan.columns}:
-            raise _way_is_gone(tx, orphan.column_id, member.label, orphan.columns)
+            raise _way_is_gone(tx, orphan.column_id, member.label, orphan.columns, orphan.label)
+
+
+def _all_lost(tx: Transaction, id: int) -> list[Way]:
+    now = _ways_now(tx, exemptions.in_force(tx, [id]))
+    return _lost(exempt_ways.of_hold(tx, id), now, exempt_ways.labels_in_use(tx, id))
 
 
 def _ways_now(tx: Transaction, places: list[InForce]) -> list[Way]:
@@ -111,9 +124,12 @@ def _lost(before: list[Way], now: list[Way], labels: list[str]) -> list[Way]:
 
 
 def _is_same(old: Way, new: Way) -> bool:
-    is_join = None in (old.key_name, new.key_name)
+    """The key's name counts only once its columns have other names, and nothing took theirs."""
+    shorter, longer = sorted((set(old.columns), set(new.columns)), key=len)
     return (old.parent == new.parent or old.parent_label == new.parent_label) and (
-        is_join or old.key_name == new.key_name or old.columns == new.columns
+        shorter <= longer
+        if old.columns_remain
+        else old.key_name == new.key_name or shorter == longer
     )
 
 
@@ -131,11 +147,17 @@ def _table_is_gone(tx: Transaction, id: int) -> Refused:
     )
 
 
-def _way_is_gone(tx: Transaction, id: int, child: str, columns: list[str]) -> Refused:
+def _way_is_gone(
+    tx: Transaction, id: int, child: str, columns: list[str], recorded_as: str
+) -> Refused:
+    """It names every table that its cure gives up."""
     table, column = exempt_ways.placed_on(tx, id)
+    others = ", ".join(sorted({one.child_label for one in _all_lost(tx, id)} - {recorded_as}))
+    also = f" It has lost its way to {others} too." if others else ""
     return Refused(
         f"table: the exemption on {column} of {table} no longer reaches {child}, because the "
-        f"foreign key or the `on` for {', '.join(columns)} is gone. Put that back. Or exempt the "
-        f"rows that must stay in {child} itself, and then run `{_removal(table, column)}`.",
+        f"foreign key or the entry of `children` for {', '.join(columns)} is gone.{also} Put that "
+        f"back. Or exempt the rows that must stay in {'those tables' if others else child} "
+        f"directly, and then run `{_removal(table, column)}`.",
         code=Code.EXEMPT_WAY_GONE,
     )

@@ -28,12 +28,9 @@ class Reach:
         """
         found = [values.has_value(one, table, name) for one in self.held.get(table, ())]
         for link in self.into(table, but):
+            is_listed = self.seconds_to_list and not link.may_fail
             # IS TRUE keeps Postgres from making it a join, which it would plan from poor estimates.
-            test = (
-                self._from_the_top(link, name)
-                if self.seconds_to_list
-                else self._climb(link, name, 1)
-            )
+            test = self._from_the_top(link, name) if is_listed else self._climb(link, name, 1)
             found.append(f"({test}) IS TRUE")
         return found
 
@@ -79,8 +76,9 @@ class Reach:
             tests = [self._climb_anywhere(link.parent, parent, above)]
         where = f"{joins.match(link, parent, child)} AND ({' OR '.join(tests)})"
         # OFFSET 0 makes Postgres search the key's index, instead of reading the whole table.
+        fence = " OFFSET 0" if link.key or link.may_fail else ""
         found = f"SELECT FROM {joins.table(self.ways, link.parent)} {parent} WHERE {where}"
-        return joins.renamed(name, child, f"EXISTS ({found}{' OFFSET 0' if link.key else ''})")
+        return joins.renamed(name, child, f"EXISTS ({found}{fence})")
 
     def _climb_anywhere(self, table: int, name: str, links: list[Link]) -> str:
         """Whether this row or any above it has an exempt value, even if the ways form cycles."""
@@ -95,6 +93,6 @@ class Reach:
         return (
             f"EXISTS (WITH RECURSIVE {found} (member, relid, tid) AS"
             f" (SELECT {table}::oid, {name}.tableoid, {name}.ctid UNION SELECT pgdrain_next.*"
-            f" FROM {found}, {search.parents_of(self.ways, links, found)} pgdrain_next)"
+            f" FROM {found}, {search.next_to(self.ways, found, up=links)} pgdrain_next)"
             f" SELECT FROM {found} WHERE {' OR '.join(tests)})"
         )

@@ -12,4 +12,4 @@ class Column(NamedTuple):
 
 @query
 def columns(tx: Transaction, reached: list[int], names: list[str]) -> list[Column]:
-    """Those with such a name, in the other tables of the same schemas."""
+    """Those with such a name, in the schemas of the reached tables."""

@@ -7,6 +7,7 @@ if a policy lists its child, and CASCADED if not.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from pgdrain.control import exempt_ways
 from pgdrain.control.exemptions import InForce
 from pgdrain.store import Transaction
 from pgdrain.tables.family import catalog, loading
@@ -43,6 +44,7 @@ class _Search:
         self._tx, self._also, self._upwards = tx, [also] if also else [], upwards
         self._members: dict[int, Member] = {}
         self._listings = Listings(tx)
+        self._detached_from = dict(exempt_ways.detached(tx))
 
     def run(self, new: set[int]) -> Family:
         links: dict[object, Link] = {}
@@ -63,11 +65,11 @@ class _Search:
         return [self._members[oid] for oid in sorted(oids) if oid in self._members]
 
     def _next_to(self, tables: list[Member]) -> Iterator[Link]:
-        """An inheritance child counts as having the keys and the joins of its ancestors."""
+        """Tables that inherit a column count as having each other's keys and joins on it."""
         oids = {one.oid for one in tables}
-        lineage = self._load({oid for one in tables for oid in (one.oid, *one.inherits_from)})
+        lineage = self._load({oid for one in tables for oid in self._lineage(one)})
         if self._upwards:
-            having = [oid for one in lineage for oid in one.tree]
+            having = [oid for one in lineage for oid in (*one.tree, *one.heirs)]
             keys = catalog.foreign_keys(self._tx, None, [], having)
         else:
             keys = catalog.foreign_keys(self._tx, None, sorted(oids), [])
@@ -75,20 +77,37 @@ class _Search:
         near = {one.oid for one in lineage}
         for listing in [*self._also, *self._listings.around(lineage)]:
             links += [link for link in listing.joins if near & {link.parent, link.child}]
+        links += [one for link in links if link.on for one in self._with_detached(link)]
         self._load({oid for link in links for oid in (link.parent, link.child)})
         for link in links:
             for parent in self._with_heirs(link.parent) if link.on else [link.parent]:
-                for child in self._with_heirs(link.child):
+                for child in self._with_heirs(self._first_to_have(link)):
                     if (child if self._upwards else parent) in oids:
                         yield replace(link, parent=parent, child=child)
+
+    def _lineage(self, table: Member) -> set[int]:
+        return {table.oid, *table.inherits_from, self._detached_from.get(table.oid, table.oid)}
+
+    def _with_detached(self, join: Link) -> Iterator[Link]:
+        """The same join for the partitions that either table has lost."""
+        parents, children = (
+            [end, *(oid for oid, whole in self._detached_from.items() if whole == end)]
+            for end in (join.parent, join.child)
+        )
+        return (replace(join, parent=up, child=down) for up in parents for down in children)
+
+    def _first_to_have(self, link: Link) -> int:
+        """The child's highest ancestor that has the key's columns, or else the child."""
+        child, columns = self._members.get(link.child), {pair.child for pair in link.pairs}
+        above = self._load(child.inherits_from) if child and columns else []
+        having = [one for one in above if columns <= one.columns.keys()]
+        return min(having, key=lambda one: len(one.inherits_from)).oid if having else link.child
 
     def _with_heirs(self, oid: int) -> list[int]:
         return [oid, *self._members[oid].heirs] if oid in self._members else []
 
     def _judged(self, link: Link, listings: list[Listing]) -> Link:
-        parent, child = (
-            {oid, *self._members[oid].inherits_from} for oid in (link.parent, link.child)
-        )
+        parent, child = (self._lineage(self._members[oid]) for oid in (link.parent, link.child))
         is_listed = any(child & one.children and parent & one.going for one in listings)
         is_cut = link.key is not None and link.key.on_delete in "nd"
         return replace(link, effect=Effect.DELETED if is_listed and not is_cut else Effect.CASCADED)
