@@ -101,8 +101,8 @@ def test_a_table_that_takes_the_rows_under_another_name_without_the_key_is_refus
 def test_removing_the_policy_that_named_a_join_stops_the_one_below_it(project):
     joined(project)
     exempt(project, "customers", "id", 2)
-    project.policy()
 
+    assert "no longer reaches public.t," in str(project.apply(policies={"p": POLICY})["warnings"])
     with pytest.raises(Refused, match=r"no longer reaches public\.t,"):
         project.run()
 

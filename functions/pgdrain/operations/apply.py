@@ -50,7 +50,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict
             if old is None or not is_same(tx, old, spec, path):
                 changes["changed" if old else "added"].append(name)
                 cancelled += _put(tx, name, spec, path, old)
-        exemptions.bring_up_to_date(tx)
+        warnings += exemptions.bring_up_to_date(tx)
         _register_schedules(tx, wanted, stored)
         schedules.retry_invalid(tx, changes["added"] + changes["changed"])
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)

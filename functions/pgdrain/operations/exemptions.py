@@ -11,7 +11,7 @@ from psycopg import sql
 
 from pgdrain.control import exemptions, settings
 from pgdrain.errors import BadArgument, Refused
-from pgdrain.notices import Code
+from pgdrain.notices import Code, Notice
 from pgdrain.operations import exemption_reach as reach
 from pgdrain.operations.control import wait_for_batches
 from pgdrain.operations.lookup import control_tables, instant
@@ -163,15 +163,19 @@ def list_all(db: Database, ended_too: bool = False) -> list[dict[str, Any]]:
     return listed
 
 
-def bring_up_to_date(tx: Transaction) -> None:
-    """For `apply`, which may name new joins, and may be the first to meet a restored dump."""
+def bring_up_to_date(tx: Transaction) -> list[Notice]:
+    """For `apply`, which may change the joins, and may be the first to meet a restored dump.
+
+    Returns a warning for each hold that has lost a way.
+    """
     outdated = exemptions.with_outdated_filter(tx)
     for id, type_name in {
         one.id: one.type for one in exemptions.in_force(tx, outdated) if one.is_intact
     }.items():
         _index(tx, id, type_name)
-    losses.follow(tx)
+    lost = losses.follow(tx)
     exemptions.raise_version(tx)
+    return [losses.in_words(tx, way) for way in lost]
 
 
 @contextmanager

@@ -11,14 +11,18 @@ from pgdrain.control import exempt_ways, exemptions
 from pgdrain.control.exempt_ways import Way
 from pgdrain.control.exemptions import InForce
 from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.notices import Code, Notice
 from pgdrain.store import Transaction
 from pgdrain.tables.family.graph import Effect, Family, Link, mentioned
 from pgdrain.tables.holds import ways
 
 
-def follow(tx: Transaction, ids: list[int] | None = None) -> None:
-    """Brings the record of these holds, or of all, up to date. What is lost stays on it."""
+def follow(tx: Transaction, ids: list[int] | None = None) -> list[Way]:
+    """Brings the record of these holds, or of all, up to date. What is lost stays on it.
+
+    Returns one lost way of each hold that has any.
+    """
+    cut_off = []
     for id, places in groupby(exemptions.in_force(tx, ids), key=lambda one: one.id):
         found = list(places)
         if not exempt_ways.claim(tx, id):
@@ -35,6 +39,12 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> None:
             lost = _lost(before, now, exempt_ways.labels_in_use(tx, id))
             exempt_ways.remove(tx, [one.id for one in before if one not in lost])
             exempt_ways.add(tx, id, [one._asdict() for one in now])
+            cut_off += lost[:1]
+    return cut_off
+
+
+def in_words(tx: Transaction, lost: Way) -> Notice:
+    return _way_is_gone(tx, lost.column_id, lost.child_label, lost.columns, lost.child_label).notice
 
 
 def accept(tx: Transaction, id: int) -> list[str]:
