@@ -9,6 +9,7 @@ from tests.families.support import exempt, ids, outcome
 from tests.families.test_exemptions import removal_in, say
 from tests.holds.support import HELPDESK, hold
 from tests.holds.test_flow import joined
+from tests.support.command import call
 from tests.support.project import POLICY, Project
 
 REBUILD = """create table new (like {0} including all); insert into new table {0};
@@ -235,3 +236,19 @@ def test_a_join_follows_a_partition_that_is_detached(project, detached, table):
     project.apply(policies={"q": above, "p": POLICY | {"table": table}})
 
     assert (outcome(project.run(workers=1)), ids(project, table)) == (("complete", 1, 0), [2])
+
+
+def test_the_list_shows_a_lost_way_and_then_who_gave_it_up(project):
+    hold(project)
+    project.sql("alter table t drop constraint t_ticket_id_fkey")
+
+    (lost,) = project.do("exempt.list")
+    warned = call(project, "exempt", "list").stdout
+    call(project, "exempt", "remove", "customers", "id", "--stale", "--by", "legal")
+    (after,) = project.do("exempt.list")
+
+    assert (lost["cut_off"], lost["given_up"]) == (["public.t"], [])
+    assert "It has lost a way to public.t" in warned
+    assert after["cut_off"] == []
+    assert [(one["table"], one["by"]) for one in after["given_up"]] == [("public.t", "legal")]
+    assert "gave up   its lost way to public.t" in call(project, "exempt", "list").stdout

@@ -125,3 +125,11 @@ def test_plan_tries_one_policy_against_the_others_of_its_config(project):
     found = project.do("plan", policies={"p": policy()}, others={"first": policy(**ARCHIVE)})
 
     assert found["policies"][0]["notices"][0]["code"] == "policies_clash"
+
+
+def test_plan_of_one_policy_shows_that_another_would_defeat_it(project):
+    project.sql(TABLES)
+
+    found = project.do("plan", policies={"p": policy(**ARCHIVE)}, others={"second": policy()})
+
+    assert found["policies"][0]["refusal"].startswith("[policies.second] It clashes")

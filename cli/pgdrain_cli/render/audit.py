@@ -46,7 +46,7 @@ def _verified(one: dict[str, Any]) -> Iterator[str]:
     for place, line in enumerate(some([f"{s['schema']}: {s['why']}" for s in one["unverified"]])):
         yield from field("" if place else "unproven", line)
     if one["rows_overdue"] or failing:
-        said = "A run takes them, or lists why each is blocked"
+        said = "A run takes them, or says why they stay"
         command = f"pgdrain {'start' if COMMAND_SUFFIX.get() else 'run'} {one['policy']}"
         yield from advice({"advice": said, "command": command})
 

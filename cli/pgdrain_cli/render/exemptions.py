@@ -52,8 +52,8 @@ def _branch(one: dict[str, Any]) -> str:
 def removed(result: dict[str, Any]) -> Iterator[str]:
     if not result["removed"]:
         yield from wrapped(
-            f"The exemptions of {_column(result)} no longer cover "
-            f"{', '.join(result['no_longer_reaches'])}. They stay in force everywhere else."
+            f"The exemptions of {_column(result)} have given up their lost way to "
+            f"{', '.join(result['no_longer_reaches'])}. They stay in force along every other."
         )
         return
     yield from wrapped(
@@ -81,6 +81,13 @@ def _group(one: dict[str, Any], values: list[str]) -> Iterator[str]:
     now = [_column(place) + " (gone or retyped)" * place["is_stale"] for place in one["covers"]]
     if one["in_force"] and now != [_column(one)]:
         yield from field("covers", ", ".join(now) or "nothing, because its table is gone")
+    if one["cut_off"]:
+        said = f"It has lost a way to {', '.join(one['cut_off'])}, which stops the policies there."
+        yield from field("warning", f"{said} `pgdrain plan` gives the cure.")
+    for lost in one["given_up"]:
+        when = f"{moment(lost['at'])} UTC by {lost['by']}"
+        why = f": {lost['reason']}" if lost["reason"] else ""
+        yield from field("gave up", f"its lost way to {lost['table']}, {when}{why}")
     if one["other_values"]:
         yield from field("with", ", ".join(map(" = ".join, one["other_values"].items())))
     if one["only"]:

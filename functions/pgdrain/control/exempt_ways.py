@@ -1,5 +1,6 @@
 """The foreign keys and joins by which each hold was last seen to flow."""
 
+from datetime import datetime
 from typing import NamedTuple
 
 from pgdrain.store import Json, Transaction, query
@@ -30,6 +31,13 @@ class Orphan(NamedTuple):
 class Detached(NamedTuple):
     partition: int
     whole: int  # the table that it was seen in
+
+
+class GivenUp(NamedTuple):
+    table: str
+    by: str
+    at: datetime
+    reason: str | None
 
 
 class Placed(NamedTuple):
@@ -74,3 +82,9 @@ def note_partitions(tx: Transaction, oids: list[int]) -> None:
 
 @query
 def detached(tx: Transaction) -> list[Detached]: ...
+@query
+def note_given_up(
+    tx: Transaction, column_id: int, labels: list[str], by: str, reason: str | None
+) -> None: ...
+@query
+def given_up(tx: Transaction, column_id: int) -> list[GivenUp]: ...

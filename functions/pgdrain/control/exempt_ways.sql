@@ -73,3 +73,11 @@ where level > 0 order by 1 on conflict do nothing
 -- name: detached
 select partition::oid::bigint, whole::oid::bigint from pgdrain.joined_partitions
 where exists (select from pg_class where oid = partition and relkind in ('r', 'p') and not relispartition)
+
+-- name: note_given_up
+insert into pgdrain.exempt_tables_given_up (column_id, table_label, given_up_by, reason)
+select %(column_id)s, unnest(%(labels)s::text[]), %(by)s, %(reason)s
+
+-- name: given_up
+select table_label as "table", given_up_by as "by", given_up_at as at, reason
+from pgdrain.exempt_tables_given_up where column_id = %(column_id)s order by id

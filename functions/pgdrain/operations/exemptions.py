@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg import sql
 
-from pgdrain.control import exemptions, settings
+from pgdrain.control import exempt_ways, exemptions, settings
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.operations import exemption_reach as reach
@@ -114,13 +114,16 @@ def remove(
             "no_longer_reaches": [],
         }
         if stale:
-            given_up = [table for one in columns for table in losses.accept(tx, one.id)]
+            given_up = [
+                table for one in columns for table in losses.accept(tx, one.id, by.strip(), reason)
+            ]
             gone = {one.id for one in now if one.label == label and not one.is_intact}
             gone |= {one.id for one in columns} - {one.id for one in now}  # with its table
             # One that is also on another table, as after a rename, goes on holding there.
             kept = gone & {one.id for one in now if one.label != label} & {c.id for c in columns}
             for id in kept:
                 exemptions.forget_table(tx, id, oid, label)
+                exempt_ways.note_given_up(tx, id, [label], by.strip(), reason)
             columns = [one for one in columns if one.id in gone - kept]
             found["no_longer_reaches"] = sorted({*given_up, *[label] * bool(kept)})
             if found["no_longer_reaches"] and not any(
@@ -157,9 +160,16 @@ def list_all(db: Database, ended_too: bool = False) -> list[dict[str, Any]]:
             place = {"table": one.label, "column": one.column, "is_stale": not one.is_intact}
             covers[one.id].append(place)
         listed = [row._asdict() for row in exemptions.listing(tx, ended_too)]
+        ids = {row["column_id"] for row in listed}
+        cut_off = {id: losses.cut_off(tx, id) for id in ids & covers.keys()}
+        given_up = {id: exempt_ways.given_up(tx, id) for id in ids}
     for row in listed:
-        places = covers[row.pop("column_id")]
-        row["covers"] = places if row["in_force"] else []
+        id = row.pop("column_id")
+        row["covers"] = covers[id] if row["in_force"] else []
+        row["cut_off"] = cut_off.get(id, []) if row["in_force"] else []
+        since, until = row["added_at"], row["removed_at"] or row["until"]
+        own = (one for one in given_up[id] if since <= one.at <= (until or one.at))
+        row["given_up"] = [one._asdict() for one in own]
     return listed
 
 

@@ -9,7 +9,7 @@ from pgdrain.config.stored import read_stored
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import instant
-from pgdrain.planning import planner, review, schemas_review
+from pgdrain.planning import clashes, planner, review, schemas_review
 from pgdrain.planning.progress import Progress
 from pgdrain.store import Database
 from pgdrain.tables import catalog
@@ -33,10 +33,23 @@ def plan(
             policy = read_stored(Policy, spec, "policy")
             scope = scope_now(db, policy, path, cutoff)
             found = {"cutoff": scope.cutoff, "refusal": None} | described(db, policy, scope, config)
+            for other in config.keys() - policies.keys() if policy.enabled else ():
+                _require_no_clash(db, other, config[other], {name: policy}, path)
         except Refused as refusal:
             found = {"refusal": str(refusal), "notices": [refusal.notice.as_json()]}
         plans.append({"policy": name} | found)
     return {"policies": plans}
+
+
+def _require_no_clash(
+    db: Database, name: str, other: Policy, shown: dict[str, Policy], path: str
+) -> None:
+    """For a policy that is not shown. `apply` would refuse it if it defeats one that is."""
+    try:
+        if other.enabled:
+            clashes.require_none(db, other, scope_now(db, other, path), shown, seconds=5)
+    except Refused as refusal:
+        raise Refused(f"[policies.{name}] {refusal}", code=refusal.code) from None
 
 
 def session_search_path(db: Database) -> str:

@@ -74,6 +74,16 @@ create index on pgdrain.exempt_ways (child_label);
 create index on pgdrain.exempt_ways (child_schema);
 create index on pgdrain.exempt_ways (parent) where is_above;
 
+-- The tables that a person has given up with `exempt remove --stale`. Like holds, they are kept for good.
+create table pgdrain.exempt_tables_given_up (
+    id          bigint generated always as identity primary key,
+    column_id   integer not null references pgdrain.exempt_columns,
+    table_label text not null,
+    given_up_by text not null,
+    given_up_at timestamptz not null default pgdrain.now(),
+    reason      text
+);
+
 -- The partitions of the tables that a hold's joins lead to or from. A partition that is detached
 -- keeps its foreign keys, and by this record it keeps its joins too.
 create table pgdrain.joined_partitions (

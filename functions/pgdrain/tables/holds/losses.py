@@ -22,7 +22,7 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> list[Way]:
 
     Returns one lost way of each hold that has any.
     """
-    cut_off = []
+    first_lost = []
     for id, places in groupby(exemptions.in_force(tx, ids), key=lambda one: one.id):
         found = list(places)
         if not exempt_ways.claim(tx, id):
@@ -39,19 +39,25 @@ def follow(tx: Transaction, ids: list[int] | None = None) -> list[Way]:
             lost = _lost(before, now, exempt_ways.labels_in_use(tx, id))
             exempt_ways.remove(tx, [one.id for one in before if one not in lost])
             exempt_ways.add(tx, id, [one._asdict() for one in now])
-            cut_off += lost[:1]
-    return cut_off
+            first_lost += lost[:1]
+    return first_lost
 
 
 def in_words(tx: Transaction, lost: Way) -> Notice:
     return _way_is_gone(tx, lost.column_id, lost.child_label, lost.columns, lost.child_label).notice
 
 
-def accept(tx: Transaction, id: int) -> list[str]:
-    """Takes a hold's lost ways off the record, and returns the tables that they led to."""
-    lost = _all_lost(tx, id)
-    exempt_ways.remove(tx, [one.id for one in lost])
-    return [one.child_label for one in lost]
+def cut_off(tx: Transaction, id: int) -> list[str]:
+    """The tables to which a hold has lost a way."""
+    return sorted({one.child_label for one in _all_lost(tx, id)})
+
+
+def accept(tx: Transaction, id: int, by: str, reason: str | None) -> list[str]:
+    """Records that a person has given up a hold's lost ways. Returns the tables they led to."""
+    tables = cut_off(tx, id)
+    exempt_ways.remove(tx, [one.id for one in _all_lost(tx, id)])
+    exempt_ways.note_given_up(tx, id, tables, by, reason)
+    return tables
 
 
 def require_columns(in_force: Iterable[InForce]) -> None:
@@ -76,8 +82,8 @@ def require_none(tx: Transaction, above: Family, touched: set[int], is_one_of_ma
         for way in _lost(exempt_ways.into(tx, list(members), labels, flows), open_ways, labels)
     ]
     schemas = sorted({one.schema for one in members.values()}) if is_one_of_many else None
-    cut_off, newest = [way.column_id for way in lost], max(members, default=0)
-    orphans = exempt_ways.orphans(tx, cut_off, sorted(touched), newest, schemas)
+    ids, newest = [way.column_id for way in lost], max(members, default=0)
+    orphans = exempt_ways.orphans(tx, ids, sorted(touched), newest, schemas)
     for orphan in orphans:
         if orphan.columns is None:
             raise _table_is_gone(tx, orphan.column_id)
@@ -162,7 +168,7 @@ def _way_is_gone(
 ) -> Refused:
     """It names every table that its cure gives up."""
     table, column = exempt_ways.placed_on(tx, id)
-    others = ", ".join(sorted({one.child_label for one in _all_lost(tx, id)} - {recorded_as}))
+    others = ", ".join(one for one in cut_off(tx, id) if one != recorded_as)
     also = f" It has lost its way to {others} too." if others else ""
     return Refused(
         f"table: the exemption on {column} of {table} no longer reaches {child}, because the "
