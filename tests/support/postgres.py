@@ -1,13 +1,24 @@
 """The sandbox's Postgres, with what only tests do to one: stop it, and give it a replica."""
 
+import shutil
 import signal
+from pathlib import Path
+from unittest import mock
 
-from pgdrain_cli.sandbox import postgres
+from pgdrain_cli.sandbox import host, postgres
 
 _SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+_MEMORY, _ENOUGH_BYTES = Path("/dev/shm"), 8 * 2**30
 
 
 class Postgres(postgres.Postgres):
+    def __enter__(self):
+        """Every test copies a database, which is much quicker in memory."""
+        has_room = _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > _ENOUGH_BYTES
+        root = _MEMORY if has_room else host.temporary_root()
+        with mock.patch.object(host, "temporary_root", return_value=root):
+            return super().__enter__()
+
     @property
     def has_icu(self):
         """Whether collations such as "en-x-icu" exist. conda-forge builds 14 to 16 without."""
