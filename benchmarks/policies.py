@@ -16,7 +16,7 @@ from benchmarks.policy_shapes import ROWS_IN_A_SCHEMA, TIME, Events, Tenants
 from benchmarks.sections import PGDRAIN, Options
 from benchmarks.shapes import cutoff_at
 from benchmarks.trial import compare, timed
-from pgdrain.scheduler.tick import tick
+from pgdrain.engine.scheduler.tick import tick
 from pgdrain.store import Database
 
 SECTION = "policies"

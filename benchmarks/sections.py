@@ -26,8 +26,8 @@ from benchmarks.contenders import (
 from benchmarks.lab import CONTENDER, BenchmarkError, Figures, Lab, one
 from benchmarks.shapes import SHAPES, Table, cutoff_at
 from benchmarks.trial import compare, trial
+from pgdrain.engine.scheduler.tick import tick
 from pgdrain.operations import perform
-from pgdrain.scheduler.tick import tick
 from pgdrain.store import Database
 
 PLAIN, PGDRAIN, SNAPSHOT, LOOP = "plain DELETE", "pgdrain", "pgdrain, old snapshot", "LIMIT loop"

@@ -8,17 +8,19 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+import msgspec
 
 from pgdrain import config
 from pgdrain.errors import BadArgument, Refused
-from pgdrain.operations import perform
+from pgdrain.operations import perform, plain
 from pgdrain.store import Database
 from pgdrain_cli.render.text import COMMAND_SUFFIX, printable
 
-Render = Callable[[Any], Iterable[str]]
+T = TypeVar("T")
+Render = Callable[[T], Iterable[str]]
 _DEFAULT_CONFIG = Path("pgdrain.toml")
 
 
@@ -45,23 +47,23 @@ class Invocation:
     def db(self) -> Database:
         return click.get_current_context().with_resource(Database(self.dsn or ""))
 
-    def perform(self, operation: str, **arguments: Any) -> Any:
+    def perform(self, operation: str, result: type[T], /, **arguments: Any) -> T:
         by = self.by or login_name()
         if self.stack:
             from pgdrain_cli import remote  # boto3 would slow the start of every command.
 
-            return remote.perform(self.stack, operation, arguments, by)
-        return perform(self.db, operation, arguments, by)
+            return msgspec.convert(remote.perform(self.stack, operation, arguments, by), result)
+        return msgspec.convert(perform(self.db, operation, arguments, by), result)
 
-    def text(self, result: Any, render: Render) -> str:
+    def text(self, result: T, render: Render[T]) -> str:
         """The result for people. The commands that it suggests go through the same stack."""
         COMMAND_SUFFIX.set(f" --stack {self.stack}" if self.stack else "")
         return printable("\n".join(render(result)))
 
-    def show(self, result: Any, render: Render, exit_code: int = 0) -> None:
+    def show(self, result: T, render: Render[T], exit_code: int = 0) -> None:
         """With --json, a result that needs a person is also told on standard error."""
         if self.as_json:
-            click.echo(json.dumps(result, indent=2))
+            click.echo(json.dumps(plain(result), indent=2))
         if exit_code or not self.as_json:
             click.echo(self.text(result, render), err=self.as_json)
         if exit_code:

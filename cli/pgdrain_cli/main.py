@@ -3,31 +3,52 @@
 import json
 import logging
 import sys
+from pkgutil import resolve_name
 
 import click
 import psycopg
 
 from pgdrain.errors import BadArgument, PgdrainError
 from pgdrain.operations import explain
-from pgdrain_cli.commands import (
-    archive,
-    audit,
-    control,
-    demo,
-    exempt,
-    init,
-    schedule,
-    setup,
-    status,
-    work,
-    worker,
-)
 from pgdrain_cli.render.text import printable
 from pgdrain_cli.repeats import GroupWithoutRepeats
 
+_MODULES = {
+    "setup": "plan apply",
+    "work": "run start",
+    "control": "pause resume cancel approve replay",
+    "archive": "restore archive",
+    **{
+        name: name
+        for name in (
+            "init",
+            "check",
+            "worker",
+            "status",
+            "verify",
+            "history",
+            "exempt",
+            "schedule",
+            "demo",
+        )
+    },
+}
+_COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+class _Root(GroupWithoutRepeats):
+    """It imports a command only when that is called, because imports are most of a short one."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _COMMANDS.get(cmd_name)
+        return resolve_name(f"pgdrain_cli.commands.{module}:{cmd_name}") if module else None
+
 
 @click.group(
-    cls=GroupWithoutRepeats,
+    cls=_Root,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
 )
 @click.version_option(package_name="pgdrain", prog_name="pgdrain")
@@ -44,11 +65,6 @@ def pgdrain() -> None:
 
     Exit codes: 0 done, 1 needs a person, 2 refused with nothing changed.
     """
-
-
-for module in (init, setup, work, worker, status, audit, control, exempt, archive, schedule, demo):
-    for command in module.COMMANDS:
-        pgdrain.add_command(command)
 
 
 def main() -> None:

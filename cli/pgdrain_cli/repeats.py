@@ -24,5 +24,9 @@ def _refuse_repeats(command: click.Command, parent: click.Context, args: list[st
                 f"{max(option.opts, key=len)} is given more than once. Give it once, and run the "
                 "command again for any other value."
             )
-    if isinstance(command, click.Group) and rest and (below := command.commands.get(rest[0])):
+    if (
+        isinstance(command, click.Group)
+        and rest
+        and (below := command.get_command(context, rest[0]))
+    ):
         _refuse_repeats(below, context, rest[1:])

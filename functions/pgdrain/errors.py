@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from pgdrain.notices import Code, Notice
 
@@ -28,7 +29,7 @@ class PgdrainError(Exception):
         super().__init__(str(self.notice) if sql else message, *more)
 
     def as_json(self) -> dict[str, object]:
-        notices = [notice.as_json() for notice in self.notices]
+        notices = list(map(asdict, self.notices))
         return {"error": str(self), "code": self.code, "notices": notices}
 
 

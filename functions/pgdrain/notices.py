@@ -1,7 +1,7 @@
 """Warnings, refusals and next steps as data, so that no program has to read their English."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 
@@ -122,9 +122,6 @@ class Notice:
     def about(self, policy: str) -> "Notice":
         """For a list that covers several policies."""
         return replace(self, text=f"[policies.{policy}] {self.text}", policy=policy)
-
-    def as_json(self) -> dict[str, str | None]:
-        return asdict(self)
 
 
 def first_few(names: Sequence[str], most: int = 1) -> str:

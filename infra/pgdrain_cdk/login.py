@@ -1,4 +1,4 @@
-"""How the functions log in: the variables that `pgdrain.aws.credentials` reads, and the grants."""
+"""How the functions log in: the variables that `hosts/aws/credentials.py` reads, and the grants."""
 
 from collections.abc import Iterator
 

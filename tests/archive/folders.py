@@ -6,8 +6,8 @@ import io
 import json
 from pathlib import Path
 
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from tests.support.command import call
 
 SMALL_SPOOL = {"max_spool": "64 kB"}  # A segment then has about 16 kB.

@@ -336,3 +336,17 @@ def test_a_key_that_is_not_in_the_archive_does_not_hold_a_live_row(project):
 
     assert restore(project, "p", "--key", 3, exits=1)["restore"]["keys_not_found"] == [["3"]]
     assert project.do("exempt.list") == []
+
+
+def test_a_restore_waits_for_a_lock_no_longer_than_a_drain_does(project):
+    project.table(expired=10, live=0)
+    archive(project)
+    project.sql("""
+        create table seen (lock_timeout text);
+        create function note() returns trigger language plpgsql as $$ begin
+            insert into seen select current_setting('lock_timeout'); return null;
+        end $$;
+        create trigger note after insert on t execute function note()""")
+
+    assert restore(project)["rows_restored"] == 10
+    assert project.rows("select distinct * from seen") == [("100ms",)]

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import boto3
 
-from pgdrain.aws import queue
-from pgdrain.draining import sizing
-from pgdrain.draining.at_once import AtOnce
-from pgdrain.draining.batch import Batches
+from pgdrain.engine.batches import sizing
+from pgdrain.engine.batches.range_batcher import RangeBatcher
+from pgdrain.engine.scheduler import recovery
 from pgdrain.errors import Unreachable
 from pgdrain.handlers import trigger, worker
-from pgdrain.restoring.ranges import RestoringRange
-from pgdrain.scheduler import recovery
+from pgdrain.hosts.aws import queue
+from pgdrain.tasks.drain.working.on_server import OnServer
+from pgdrain.tasks.restore import ranges as restoring
 from pgdrain_cli.sandbox import poller
 from tests.chaos import traps
 from tests.chaos.rig import OVERDUE_SECONDS
@@ -51,22 +51,18 @@ def tick(folder):
 def work(folder, sqs):
     worked_on = []
 
-    def trapped(batches, run):
-        range_id, before = batches.lease.range_id, batches.rows_deleted
+    def trapped(batcher, run):
+        range_id, before = batcher.lease.range_id, (batcher.own_rows, batcher.position)
         traps.reach(folder, "before_batch", range_id)
         outcome = run()
-        if batches.rows_deleted > before:
+        has_restored = batcher.lease.kind == "restore" and batcher.position != before[1]
+        if batcher.own_rows > before[0] or has_restored:
             committed(range_id)
         return outcome
 
-    def trapped_restore(own, segment, fetched, place, left, is_last):
-        traps.reach(folder, "before_batch", own._held.range_id)
-        if (folder / "dawdle").exists():
-            own._most_bytes = 1  # Each batch of the drain goes back in a transaction of its own.
-        outcome = put_back(own, segment, fetched, place, left, is_last)
-        if isinstance(outcome, int) and outcome < left:
-            committed(own._held.range_id)
-        return outcome
+    def one_at_a_time(own, items, start):
+        """Each batch of the drain then goes back in a transaction of its own."""
+        return 1 if (folder / "dawdle").exists() else fitting(own, items, start)
 
     def committed(range_id):
         worked_on.append(range_id)
@@ -81,10 +77,10 @@ def work(folder, sqs):
             traps.reach(folder, "before_ack", worked_on[-1])
         return response
 
-    attempt, trip = Batches.attempt, AtOnce.trip
-    Batches.attempt = lambda own, *a, **k: trapped(own, lambda: attempt(own, *a, **k))
-    AtOnce.trip = lambda own: trapped(own._batches, lambda: trip(own))
-    put_back, RestoringRange._attempt = RestoringRange._attempt, trapped_restore
+    attempt, trip, fitting = RangeBatcher.attempt, OnServer.trip, restoring._Batches.fitting
+    RangeBatcher.attempt = lambda own, *a, **k: trapped(own, lambda: attempt(own, *a, **k))
+    OnServer.trip = lambda own: trapped(own._batcher, lambda: trip(own))
+    restoring._Batches.fitting = one_at_a_time
     sizing._MOST_IN_A_TRIP = 2  # More would end a range before a fault could land.
     while True:
         if not poll_once(sqs, os.environ["PGDRAIN_QUEUE_URL"], handler):

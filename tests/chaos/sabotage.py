@@ -5,9 +5,8 @@ import re
 
 import psycopg
 
-from pgdrain.archive import writer
-from pgdrain.control import spool
-from pgdrain.draining.lease import DrainLease
+from pgdrain.archive import spool, writer
+from pgdrain.control.leases import Lease
 
 
 def take_out_fencing():
@@ -24,13 +23,13 @@ def take_out_fencing():
 
 def split_checkpoint_from_delete():
     """Only a batch that runs step by step can be split."""
-    checkpoint = DrainLease.checkpoint
+    checkpoint = Lease.checkpoint
 
     def in_a_transaction_of_its_own(lease, tx, *arguments, **options):
         tx.connection.execute("commit; begin")
         return checkpoint(lease, tx, *arguments, **options)
 
-    DrainLease.checkpoint = in_a_transaction_of_its_own
+    Lease.checkpoint = in_a_transaction_of_its_own
 
 
 def forget_spool_before_upload():

@@ -7,16 +7,16 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from pgdrain.control import claims
-from pgdrain.control.batches import Counts
-from pgdrain.draining.lease import DrainLease
-from pgdrain.draining.throttle import TURN_SECONDS
-from pgdrain.runs import metrics, settling
-from pgdrain.scheduler.tick import tick
+from pgdrain import snapshot as metrics
+from pgdrain.control import leases
+from pgdrain.control.leases import Lease
+from pgdrain.control.tally import Tally
+from pgdrain.engine import deliveries, settling
+from pgdrain.engine.batches.throttle import TURN_SECONDS
+from pgdrain.engine.scheduler.tick import tick
+from pgdrain.rows import sample
+from pgdrain.rows.walks.walk import DELETE_COST
 from pgdrain.signals import Metric
-from pgdrain.tables import sample
-from pgdrain.tables.walks.walk import DELETE_COST
-from pgdrain.worker import deliveries
 from pgdrain_cdk.alarms import MESSAGE_AGE
 
 ROWS_PER_PAGE, TABLE_PAGES, EXPIRED_PAGES = 100, 12_500_000, 10_000_000
@@ -42,7 +42,7 @@ def expired_pages(lo, hi):
 class Turn:
     """One worker's hold on a range, over which it moves at a steady pace."""
 
-    held: DrainLease
+    held: Lease
     sent_at: float
     starts: float
     ends: float  # if nothing makes it give way
@@ -53,7 +53,7 @@ class Turn:
         part = 1 if now >= self.ends else max(now - self.starts, 0) / (self.ends - self.starts)
         page = first + int((last - first) * part)
         rows = expired_pages(self.page, page) * ROWS_PER_PAGE
-        self.held.checkpoint(tx, [page, 0], Counts(rows), done=page == last)
+        self.held.checkpoint(tx, [page, 0], Tally(rows), done=page == last)
         self.page = page
 
 
@@ -127,7 +127,7 @@ class Simulation:
                     self.stale += 1
                     continue
                 seconds = self.config.database.lease.seconds
-                held = DrainLease.of(claims.claim(tx, message.range_id, seconds))
+                held = leases.claim(tx, message.range_id, seconds)
             first, last = held.position[0], held.hi[0]
             share = (expired_pages(first, last) + (last - first) / DELETE_COST) / ALL_WORK
             seconds = share * self.seconds_of_work * self.config.aws.workers
@@ -140,10 +140,10 @@ class Simulation:
         with self._db.transaction() as tx:
             turn.checkpoint(tx, self.now)
             if self.now < turn.ends:
-                if not claims.others_wait(tx, turn.held.run_id):
+                if not leases.others_wait(tx, turn.held.run_id):
                     self._at(min(turn.ends, self.now + TURN_SECONDS), self._look_up, turn)
                     return
-                claims.release(tx, turn.held.range_id, turn.held.token, seconds=0)
+                leases.release(tx, turn.held.range_id, turn.held.token, seconds=0)
         self._turns.remove(turn)
         self.spells.append((turn.starts, self.now))
         if not self._turns and not self._queue:

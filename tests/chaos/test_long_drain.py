@@ -20,8 +20,8 @@ import pytest
 from msgspec.structs import replace
 
 from pgdrain.config import Duration, load
-from pgdrain.planning.analysis import MOST_RANGES
-from pgdrain.tables import sample
+from pgdrain.rows import sample
+from pgdrain.tasks.drain.planning.analysis import MOST_RANGES
 from pgdrain_cdk.alarms import DEAD_LETTERS, MESSAGE_AGE, alarms
 from tests.chaos.simulation import Simulation, sample_of_a_billion
 

@@ -4,8 +4,8 @@ import logging
 
 import pytest
 
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from tests.support import faults
 from tests.support.command import call
 from tests.support.waiting import wait_until
@@ -33,10 +33,10 @@ def test_a_wait_on_a_table_lock_is_logged_once(project, caplog, monkeypatch):
     project.policy()
     project.do("start", name="p")
     project.connect().execute("lock table t")
-    monkeypatch.setattr(logging.getLogger("pgdrain.worker.worker"), "handlers", [caplog.handler])
-    monkeypatch.setattr(logging.getLogger("pgdrain.worker.worker"), "propagate", False)
+    monkeypatch.setattr(logging.getLogger("pgdrain.engine.worker"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("pgdrain.engine.worker"), "propagate", False)
     worker = Worker(project.db, WorkerContext())
-    with caplog.at_level(logging.INFO, "pgdrain.worker.worker"):
+    with caplog.at_level(logging.INFO, "pgdrain.engine.worker"):
         for _ in range(3):
             assert worker.work_on_next()
             project.travel("2 seconds")

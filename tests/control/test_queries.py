@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from enum import EnumType
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import pytest
 from psycopg import postgres, pq
@@ -66,7 +66,7 @@ def parameter_oid(annotation):
 def can_hold(annotation, oid):
     annotation, found = without_none(annotation), postgres.types[oid]
     if found.name in ("json", "jsonb"):
-        return annotation is Json or get_origin(annotation) in (list, dict)
+        return annotation in (Json, Any) or get_origin(annotation) in (list, dict)
     if oid == found.array_oid:
         return get_origin(annotation) is list and can_hold(get_args(annotation)[0], found.oid)
     if isinstance(annotation, EnumType) or get_origin(annotation) is Literal:
@@ -91,6 +91,8 @@ def faults(connection, query):
     if query.types["return"] is NoneType or (not columns and query.row_type in (bool, int)):
         return
     wanted = fields_of(query.row_type) or [(next(iter(columns), "of any name"), query.row_type)]
+    if get_origin(query.row_type) is tuple:
+        wanted = zip(columns, get_args(query.row_type), strict=True)
     for name, annotation in wanted:
         if name not in columns:
             yield f"it has no column {name}"
@@ -163,7 +165,7 @@ def test_only_the_transitions_write_a_runs_state():
 
     writers = [name for name, text in control_blocks().items() if re.search(writes, text, re.S)]
 
-    names = ("create", "record_skipped", "create_restore", "move")
+    names = ("create", "record_skipped", "create_planned", "move")
     assert writers == [f"transitions.{name}" for name in names]
 
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import boto3
 import pytest
 
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from pgdrain.operations.version import version
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
 from pgdrain_cli import remote
 from pgdrain_cli.commands import status
 from tests.deployed.loopback import serving

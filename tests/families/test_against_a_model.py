@@ -11,7 +11,7 @@ import pytest
 from psycopg import sql
 
 from pgdrain.errors import Refused
-from pgdrain.tables.holds import loading
+from pgdrain.rows.holds import loading
 from tests.families.cases import COMMON_SHAPES, RARE_SHAPES, draw
 from tests.families.model import JOINS, ROOT, SPARE, Model
 from tests.support.project import POLICY

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from pgdrain.operations import perform
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
 from tests.families.support import BOTH, TREE, exempt, forest, ids, outcome, sizes
 from tests.support import faults
 from tests.support.waiting import wait_until

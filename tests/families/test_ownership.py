@@ -3,7 +3,7 @@
 import pytest
 
 from pgdrain.errors import Refused
-from pgdrain.tables.family import catalog, uniqueness
+from pgdrain.rows.family import catalog, uniqueness
 from tests.archive import folders
 from tests.families.support import BOTH, THREE, TREE, ids, left, outcome, plan
 from tests.holds.support import trigger

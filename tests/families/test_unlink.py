@@ -2,8 +2,8 @@
 
 import pytest
 
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from tests.families.support import (
     BOTH,
     THREE,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import boto3
 import pytest
 
-from pgdrain.draining import throttle
+from pgdrain.engine.batches import pace
 from tests.support import faults
 
 
@@ -73,5 +73,5 @@ def s3(moto):
 @pytest.fixture
 def bucket(s3, monkeypatch):
     # So small a drain could be over within the second between two looks at the spool.
-    monkeypatch.setattr(throttle, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(pace, "CHECK_SECONDS", 0)
     return Bucket(s3)

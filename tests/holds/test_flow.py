@@ -3,7 +3,7 @@
 import pytest
 
 from pgdrain.errors import Refused
-from pgdrain.tables.holds import loading
+from pgdrain.rows.holds import loading
 from tests.archive import folders
 from tests.families.support import THREE, exempt, ids, outcome
 from tests.holds.support import HELPDESK, hold

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pgdrain.aws.credentials import VARIABLES
+from pgdrain.hosts.aws.credentials import VARIABLES
 from tests.infra.templates import FUNCTIONS, SECRET, flat
 
 COMMON = {"logs:CreateLogStream", "logs:PutLogEvents", "secretsmanager:GetSecretValue"}

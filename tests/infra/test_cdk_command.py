@@ -36,7 +36,7 @@ import digest, pgdrain
 from types import SimpleNamespace
 
 # Only `worker --listen` loads these, so the asset leaves out the library that they need.
-for_listening = ("pgdrain.standalone.exporter", "pgdrain.standalone.listening")
+for_listening = ("pgdrain.hosts.standalone.exporter", "pgdrain.hosts.standalone.listening")
 for module in pkgutil.walk_packages(pgdrain.__path__, "pgdrain."):
     if module.name not in for_listening:
         importlib.import_module(module.name)

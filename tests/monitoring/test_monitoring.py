@@ -7,9 +7,9 @@ import subprocess
 import psycopg
 import pytest
 
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from pgdrain.monitoring.monitor import SIGNALS
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
 from tests.support import faults
 from tests.support.command import call
 from tests.support.faults import assert_drained

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from pgdrain.jobs import runner
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.worker.worker import Worker
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
+from pgdrain.tasks.job import runner
 from tests.support.command import call
 from tests.support.jobs import MARK, hour
 from tests.support.waiting import wait_until
@@ -59,7 +59,7 @@ def test_job_that_has_committed_does_not_fail_at_its_deadline(jobs, monkeypatch)
     jobs.define(deadline="5 minutes")
     jobs.project.do("start", name="j")
     with monkeypatch.context() as unconcluded:
-        unconcluded.setattr("pgdrain.runs.settling.conclude", lambda *arguments: None)
+        unconcluded.setattr("pgdrain.engine.settling.conclude", lambda *arguments: None)
         jobs.work()
         jobs.project.travel("6 minutes")
         jobs.work()

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from pgdrain.operations import verify
-from pgdrain.tables import census
+from pgdrain.tasks.drain.verifying import census, counting
 from tests.families.support import exempt, forest
 from tests.policies.support import apply, policy, run
 from tests.policies.test_schemas import tenants
@@ -29,7 +29,7 @@ SLICED = """
 def in_small_steps(monkeypatch):
     """Each call counts one page."""
     monkeypatch.setattr(verify, "SECONDS", 0)
-    monkeypatch.setattr(census, "_FIRST_SLOTS", census.SLOTS_ON_A_PAGE)
+    monkeypatch.setattr(counting, "_FIRST_SLOTS", census.SLOTS_ON_A_PAGE)
 
 
 def verified(project, *arguments):
@@ -206,8 +206,8 @@ def test_a_row_that_an_update_moves_behind_the_count_is_found(project, in_small_
 def test_a_table_too_large_for_one_snapshot_is_proven_only_if_no_row_has_moved(
     project, in_small_steps, monkeypatch, statement, doubts
 ):
-    monkeypatch.setattr(verify, "SNAPSHOT_SECONDS", 0)
-    monkeypatch.setattr(verify, "STATISTICS_SECONDS", 0)
+    monkeypatch.setattr(counting, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(counting, "STATISTICS_SECONDS", 0)
 
     found = with_an_update_in_mid_count(project, statement)
 
@@ -217,8 +217,8 @@ def test_a_table_too_large_for_one_snapshot_is_proven_only_if_no_row_has_moved(
 def test_a_snapshot_that_times_out_falls_back_on_the_statistics(project, monkeypatch):
     project.table(expired=1, live=0)
     apply(project, where="pg_sleep(0.1) is null")
-    monkeypatch.setattr(verify, "SNAPSHOT_SECONDS", 0.05)
-    monkeypatch.setattr(verify, "STATISTICS_SECONDS", 0)
+    monkeypatch.setattr(counting, "SNAPSHOT_SECONDS", 0.05)
+    monkeypatch.setattr(counting, "STATISTICS_SECONDS", 0)
     assert verified(project)["holds"]
 
     project.admin.execute(f"alter database {project.database} set track_counts = off")

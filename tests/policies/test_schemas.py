@@ -4,11 +4,11 @@ import pytest
 from psycopg import sql
 
 from pgdrain.control import planning
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.planning import make_plan
+from pgdrain.engine.scheduler.tick import tick
+from pgdrain.engine.worker import Worker
 from pgdrain.errors import Refused
-from pgdrain.runs import plans
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.scheduler.tick import tick
-from pgdrain.worker.worker import Worker
 from tests.archive import folders
 from tests.families.support import exempt
 from tests.policies.support import apply, codes, notice, plan, refusal, run
@@ -236,7 +236,7 @@ def test_planning_stops_after_any_schema_or_partition_and_goes_on_there(project)
     while not project.value("select planned_at from pgdrain.runs"):
         with project.db.transaction() as tx:
             claim = planning.claim(tx, None, 30)
-        plans.work(project.db, claim, goes_on=lambda: False)
+        make_plan(project.db, claim, goes_on=lambda: False)
         seen.append((project.receipt()["planning"] or {}).get("done"))
 
     assert seen == [1, 1, 2, None]

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from psycopg.conninfo import make_conninfo
 
-from pgdrain.runs import settling
-from pgdrain.runs.worker_context import WorkerContext
+from pgdrain.engine import settling
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from pgdrain.store import Database
-from pgdrain.worker.worker import Worker
 
 MIDNIGHT = datetime(2040, 1, 1, tzinfo=UTC)
 MARK = """insert into effects (slot, payload)

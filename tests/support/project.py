@@ -8,12 +8,12 @@ import sys
 import psycopg
 
 from pgdrain import config
-from pgdrain.operations import perform
+from pgdrain.engine import settling
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.scheduler.tick import tick
+from pgdrain.hosts.standalone import serving
+from pgdrain.operations import perform, plain
 from pgdrain.operations.apply import apply
-from pgdrain.runs import settling
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.scheduler.tick import tick
-from pgdrain.standalone import serving
 from pgdrain.store import Database
 
 POLICY = {"table": "t", "column": "at", "keep": "30 days"}
@@ -86,7 +86,7 @@ class Project:
 
     def apply(self, **sections):
         self.configure(**sections)
-        return apply(self.db, config.load(self.folder / "pgdrain.toml"))
+        return plain(apply(self.db, config.load(self.folder / "pgdrain.toml")))
 
     def policy(self, database=None, **keys):
         """Applies a config whose one policy is `p`, on t.at."""

@@ -1,12 +1,16 @@
 """`restore` and `archive check`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+from msgspec.structs import asdict, replace
 
 from pgdrain.config import location
 from pgdrain.control.states import WORKING
 from pgdrain.errors import BadArgument
+from pgdrain.operations.archive_check import Checked
+from pgdrain.operations.restore import Begun
 from pgdrain_cli.commands.work import work_here, workers_option
 from pgdrain_cli.invocation import Invocation, common_options, complete_name, login_name
 from pgdrain_cli.render import archives, receipts
@@ -21,7 +25,7 @@ _from = click.option(
 @_run
 @_from
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
-@click.option("--schema", metavar="NAME", help="Only what the policy took in this schema.")
+@click.option("--schema", "only_schema", metavar="NAME", help="Only what it took in this schema.")
 @click.option("--into", metavar="SCHEMA", help="Make plain tables there, and touch nothing else.")
 @click.option(
     "--pace",
@@ -30,16 +34,7 @@ _from = click.option(
 )
 @workers_option
 @common_options()
-def restore(
-    call: Invocation,
-    run: str | None,
-    source: str | None,
-    keys: tuple[str, ...],
-    schema: str | None,
-    into: str | None,
-    pace: str | None,
-    workers: int,
-) -> None:
+def restore(call: Invocation, source: str | None, workers: int, **asked: Any) -> None:
     """Put back the rows that a run archived. It overwrites nothing.
 
     RUN is a run's id, or a policy's name for its latest run that archived anything. A whole restore
@@ -51,19 +46,19 @@ def restore(
       pgdrain restore old_orders --key 4711
       pgdrain restore --from s3://acme/old_orders/RUN-FOLDER --into look
     """
-    asked = {"run": run, "source": _source(call, source), "keys": list(keys), "into": into}
-    begun = call.perform(
-        "restore", **asked, only_schema=schema, pace=pace, by=login_name() or "pgdrain"
-    )
+    by = login_name() or "pgdrain"
+    begun = call.perform("restore", Begun, source=_source(call, source), by=by, **asked)
     if said := call.text(begun, archives.first_steps):
         click.echo(said, err=True)
     if call.stack:
-        call.show(begun, receipts.receipt, 1 if begun["next_step"] else 0)
+        call.show(begun, receipts.receipt, 1 if begun.next_step else 0)
         return
-    receipt = begun | work_here(call, begun["run_id"], begun["policy"], workers)
-    if receipt["state"] in WORKING:
-        click.echo(f"Stopped at a commit. To go on: pgdrain restore {receipt['run_id']}", err=True)
-    is_whole = receipt["state"] == "complete" and not receipt["restore"]["keys_not_found"]
+    receipt = replace(begun, **asdict(work_here(call, begun.run_id, begun.policy, workers)))
+    if receipt.state in WORKING:
+        click.echo(f"Stopped at a commit. To go on: pgdrain restore {receipt.run_id}", err=True)
+    is_whole = (
+        receipt.state == "complete" and receipt.restore and not receipt.restore.keys_not_found
+    )
     call.show(receipt, receipts.receipt, 0 if is_whole else 1)
 
 
@@ -90,8 +85,8 @@ def check(call: Invocation, run: str | None, source: str | None) -> None:
     Example:
       pgdrain archive check 7
     """
-    result = call.perform("archive.check", run=run, source=_source(call, source))
-    call.show(result, archives.checked, 1 if result["problems"] else 0)
+    result = call.perform("archive.check", Checked, run=run, source=_source(call, source))
+    call.show(result, archives.checked, 1 if result.problems else 0)
 
 
 def _source(call: Invocation, source: str | None) -> str | None:
@@ -101,6 +96,3 @@ def _source(call: Invocation, source: str | None) -> str | None:
     if call.stack:
         raise BadArgument(f"--from: a stack cannot read a folder. Give {location.S3}bucket/prefix.")
     return str(Path(source).absolute())
-
-
-COMMANDS = [restore, archive]

@@ -1,8 +1,12 @@
 """`pause`, `resume`, `cancel`, `approve` and `replay`."""
 
+from typing import Any
+
 import click
 
+from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument
+from pgdrain.operations.control import AllPaused, Changed
 from pgdrain_cli.invocation import Invocation, by_option, common_options, complete_name
 from pgdrain_cli.render import receipts
 
@@ -24,10 +28,11 @@ def pause(call: Invocation, run: str | None, everything: bool) -> None:
       pgdrain pause --all
     """
     _require_one(run, everything)
-    result = call.perform("pause", run=run, and_jobs=False)
-    if "jobs_in_flight" in result:  # In two steps, because a stack answers only once it is done.
-        click.echo(call.text(result["jobs_in_flight"], receipts.waiting_for), err=True)
-        result = call.perform("pause", run=None if everything else str(result["run_id"]))
+    kind = AllPaused if everything else Changed
+    result: Any = call.perform("pause", kind, run=run, and_jobs=False)
+    if result.jobs_in_flight:  # In two steps, because a stack answers only once it is done.
+        click.echo(call.text(result.jobs_in_flight, receipts.waiting_for), err=True)
+        result = call.perform("pause", kind, run=None if everything else str(result.run_id))
     call.show(result, receipts.all_paused if everything else receipts.receipt)
 
 
@@ -44,11 +49,11 @@ def resume(call: Invocation, run: str | None, everything: bool) -> None:
       pgdrain resume --all
     """
     _require_one(run, everything)
-    result = call.perform("resume", run=run)
-    is_still_stopped = result.get("state") in ("paused", "held")
-    call.show(
-        result, receipts.all_paused if everything else receipts.receipt, int(is_still_stopped)
-    )
+    if everything:
+        call.show(call.perform("resume", AllPaused), receipts.all_paused)
+        return
+    result = call.perform("resume", Receipt, run=run)
+    call.show(result, receipts.receipt, int(result.state in ("paused", "held")))
 
 
 @click.command()
@@ -63,7 +68,7 @@ def cancel(call: Invocation, run: str) -> None:
     Example:
       pgdrain cancel 7
     """
-    call.show(call.perform("cancel", run=run), receipts.cancelled)
+    call.show(call.perform("cancel", Changed, run=run), receipts.cancelled)
 
 
 @click.command()
@@ -78,7 +83,7 @@ def approve(call: Invocation, run: str, by: str | None) -> None:
       pgdrain approve old_matches
     """
     call.by = by
-    call.show(call.perform("approve", run=run), receipts.receipt)
+    call.show(call.perform("approve", Receipt, run=run), receipts.receipt)
 
 
 @click.command()
@@ -95,12 +100,9 @@ def replay(call: Invocation, run: str, range_id: int | None) -> None:
       pgdrain replay old_matches
       pgdrain replay 7 --range 112
     """
-    call.show(call.perform("replay", run=run, range_id=range_id), receipts.receipt)
+    call.show(call.perform("replay", Changed, run=run, range_id=range_id), receipts.receipt)
 
 
 def _require_one(run: str | None, everything: bool) -> None:
     if everything == (run is not None):
         raise BadArgument("Give either a RUN (its id, or a policy's or job's name) or --all.")
-
-
-COMMANDS = [pause, resume, cancel, approve, replay]

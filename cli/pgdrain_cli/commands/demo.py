@@ -53,6 +53,3 @@ def demo(call: Invocation, rows: int) -> None:
     if call.as_json:
         click.echo(json.dumps(result, indent=2))
     sys.exit(0 if result["passed"] else 1)
-
-
-COMMANDS = [demo]

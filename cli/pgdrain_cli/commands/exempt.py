@@ -1,8 +1,12 @@
 """`exempt` and its subcommands."""
 
+from typing import Any
+
 import click
 
 from pgdrain.errors import BadArgument
+from pgdrain.operations.exemption_reach import Added
+from pgdrain.operations.exemptions import Exemption, Removed
 from pgdrain_cli import value_files
 from pgdrain_cli.invocation import Invocation, common_options, login_name
 from pgdrain_cli.render import exemptions
@@ -51,18 +55,7 @@ def exempt() -> None:
 @_verbatim
 @_by
 @common_options()
-def add(
-    call: Invocation,
-    table: str,
-    column: str,
-    values: tuple[str, ...],
-    reason: str,
-    until: str | None,
-    only: bool,
-    files: tuple[str, ...],
-    verbatim: bool,
-    by: str,
-) -> None:
+def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) -> None:
     """Keep the rows whose column has one of these values, and all that refers to them.
 
     It returns once no batch that began without them is in flight. Put -- before a value that
@@ -73,10 +66,8 @@ def add(
       pgdrain exempt add orders customer_id 4711 4712 --reason "Case 2026-17"
       pgdrain exempt add orders id --file ids --reason Audit --until 2031-01-01
     """
-    given = _values(values, files, column, verbatim)
-    arguments: dict[str, object] = {"values": given, "reason": reason, "by": by, "until": until}
-    arguments |= {"only": True} if only else {}
-    call.show(call.perform("exempt.add", table=table, column=column, **arguments), exemptions.added)
+    given = [*asked.pop("values"), *value_files.read(files, asked["column"], verbatim=verbatim)]
+    call.show(call.perform("exempt.add", Added, values=given, **asked), exemptions.added)
 
 
 @exempt.command()
@@ -92,17 +83,7 @@ def add(
 @_by
 @common_options()
 def remove(
-    call: Invocation,
-    table: str,
-    column: str,
-    values: tuple[str, ...],
-    everything: bool,
-    stale: bool,
-    placed_for: str | None,
-    reason: str | None,
-    files: tuple[str, ...],
-    verbatim: bool,
-    by: str,
+    call: Invocation, everything: bool, files: tuple[str, ...], verbatim: bool, **asked: Any
 ) -> None:
     """End exemptions. Their rows can go from now on.
 
@@ -111,10 +92,10 @@ def remove(
       pgdrain exempt remove orders customer_id 4711 --reason "Case closed"
       pgdrain exempt remove orders id --all --placed-for Audit
     """
-    if bool(given := _values(values, files, column, verbatim)) + everything + stale != 1:
+    given = [*asked.pop("values"), *value_files.read(files, asked["column"], verbatim=verbatim)]
+    if bool(given) + everything + asked["stale"] != 1:
         raise BadArgument("Give either the values to remove, --all or --stale.")
-    arguments = {"values": given or None, "by": by, "reason": reason, "placed_for": placed_for}
-    result = call.perform("exempt.remove", table=table, column=column, stale=stale, **arguments)
+    result = call.perform("exempt.remove", Removed, values=given or None, **asked)
     call.show(result, exemptions.removed)
 
 
@@ -128,13 +109,4 @@ def list_all(call: Invocation, ended_too: bool) -> None:
     Example:
       pgdrain exempt list --all --json
     """
-    call.show(call.perform("exempt.list", ended_too=ended_too), exemptions.listing)
-
-
-def _values(
-    values: tuple[str, ...], files: tuple[str, ...], column: str, verbatim: bool
-) -> list[str]:
-    return [*values, *value_files.read(files, column, verbatim=verbatim)]
-
-
-COMMANDS = [exempt]
+    call.show(call.perform("exempt.list", list[Exemption], ended_too=ended_too), exemptions.listing)

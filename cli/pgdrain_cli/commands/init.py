@@ -68,7 +68,7 @@ def _as_json(name: str, one: Suggestion) -> dict[str, Any]:
         "estimated_rows": one.expired_rows,
         "freed_bytes": one.freed_bytes,
         "refusal": str(one.refusal) if one.refusal else None,
-        "notices": [n.as_json() for n in ([one.refusal] if one.refusal else one.warnings)],
+        "notices": [one.refusal] if one.refusal else one.warnings,
     }
 
 
@@ -123,6 +123,3 @@ def _script(result: dict[str, Any]) -> Iterator[str]:
     yield from result["grants"]
     for note in result["notes"]:
         yield from comment(note, "--")
-
-
-COMMANDS = [init]

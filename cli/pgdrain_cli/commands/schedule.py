@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 
 import click
 
+from pgdrain.control.schedules import Listed
 from pgdrain.cron import Cron, zone
 from pgdrain.operations.lookup import instant
+from pgdrain.operations.schedules import Backfilled
 from pgdrain_cli.invocation import Invocation, common_options, complete_name
 from pgdrain_cli.render import schedules
 
@@ -30,7 +32,7 @@ def list_all(call: Invocation) -> None:
     Example:
       pgdrain schedule list --json
     """
-    call.show(call.perform("schedule.list"), schedules.listing)
+    call.show(call.perform("schedule.list", list[Listed]), schedules.listing)
 
 
 @schedule.command()
@@ -43,7 +45,7 @@ def enable(call: Invocation, name: str) -> None:
     Example:
       pgdrain schedule enable weekly_digest
     """
-    call.show(call.perform("schedule.set_active", name=name, active=True), schedules.one)
+    call.show(call.perform("schedule.set_active", Listed, name=name, active=True), schedules.one)
 
 
 @schedule.command()
@@ -56,7 +58,7 @@ def disable(call: Invocation, name: str) -> None:
     Example:
       pgdrain schedule disable weekly_digest
     """
-    call.show(call.perform("schedule.set_active", name=name, active=False), schedules.one)
+    call.show(call.perform("schedule.set_active", Listed, name=name, active=False), schedules.one)
 
 
 @schedule.command()
@@ -71,7 +73,7 @@ def backfill(call: Invocation, name: str, since: str, until: str) -> None:
     Example:
       pgdrain schedule backfill weekly_digest --from 2026-01-01 --to 2026-02-01
     """
-    result = call.perform("schedule.backfill", name=name, since=since, until=until)
+    result = call.perform("schedule.backfill", Backfilled, name=name, since=since, until=until)
     call.show(result, schedules.backfilled)
 
 
@@ -96,6 +98,3 @@ def preview(
     call.show(
         [slot.isoformat() for slot in slots], lambda _: (f"{t:%a} {t.isoformat()}" for t in local)
     )
-
-
-COMMANDS = [schedule]

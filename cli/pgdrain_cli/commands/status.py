@@ -2,15 +2,19 @@
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TypeVar
 
 import click
 
+from pgdrain.control.states import WORKING
+from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument, Unreachable
+from pgdrain.operations.status import Overview
 from pgdrain_cli.invocation import Invocation, Render, common_options, complete_name
 from pgdrain_cli.render import overview, receipts
 
 _WATCH_SECONDS = 2
+T = TypeVar("T")
 
 
 @click.command()
@@ -28,26 +32,28 @@ def status(call: Invocation, run: str | None, watch: bool) -> None:
       pgdrain status old_matches --json
       pgdrain status 7 --stack pgdrain
     """
-    render: Render = overview.overview if run is None else receipts.receipt
     if watch and call.as_json and run is None:
         raise BadArgument("--watch without a RUN never ends, so it cannot print one JSON value.")
-    result = call.perform("status", run=run)
-    if watch:
-        result = _watch(call, result, render)
+    if run is None:
+        whole = call.perform("status", Overview)
+        whole = _watch(call, whole, overview.overview) if watch else whole
+        call.show(whole, overview.overview, 1 if whole.needs_a_person else 0)
+        return
+    one = call.perform("status", Receipt, run=run)
+    one = _watch(call, one, receipts.receipt) if watch else one
     # A run that ended badly did so even if its alarm has been cleared.
-    is_bad = result["needs_a_person"] if run is None else result["next_step"] or result["cleared"]
-    call.show(result, render, 1 if is_bad else 0)
+    call.show(one, receipts.receipt, 1 if one.next_step or one.cleared else 0)
 
 
-def _watch(call: Invocation, result: dict[str, Any], render: Render) -> dict[str, Any]:
+def _watch(call: Invocation, result: T, render: Render[T]) -> T:
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
-    run = str(result["run_id"]) if "run_id" in result else None
+    run = str(result.run_id) if isinstance(result, Receipt) else None
     console, note = Console(stderr=call.as_json), ""
     with suppress(KeyboardInterrupt), Live(console=console, transient=True) as live:
-        while run is None or result["state"] in ("running", "draining"):
+        while not isinstance(result, Receipt) or result.state in WORKING:
             frame = call.text(result, render) + note
             if console.is_interactive:
                 live.update(Text(frame), refresh=True)
@@ -55,10 +61,7 @@ def _watch(call: Invocation, result: dict[str, Any], render: Render) -> dict[str
                 click.echo(f"{frame}\n", err=call.as_json)
             time.sleep(_WATCH_SECONDS)
             try:
-                result, note = call.perform("status", run=run), ""
+                result, note = call.perform("status", type(result), run=run), ""
             except Unreachable:
                 note = "\n\nThe database cannot be reached. This is the last that it said."
     return result
-
-
-COMMANDS = [status]

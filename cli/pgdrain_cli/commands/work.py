@@ -9,17 +9,20 @@ from typing import Any
 import click
 
 from pgdrain.config import to_json
+from pgdrain.control.schedules import Listed
 from pgdrain.control.states import WORKING
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import PgdrainError, Refused, nearest
+from pgdrain.hosts.standalone import serving
 from pgdrain.notices import Code
-from pgdrain.operations.control import finish_archive
 from pgdrain.operations.lookup import only_a_schedule
 from pgdrain.operations.start import follow
-from pgdrain.runs.worker_context import WorkerContext
-from pgdrain.standalone import serving
-from pgdrain_cli.commands.setup import changes_in
+from pgdrain.tasks.drain import archiving
+from pgdrain_cli.commands.changes import changes_in
 from pgdrain_cli.invocation import Invocation, by_option, common_options, complete_name
-from pgdrain_cli.render import plans, receipts
+from pgdrain_cli.render import receipts
+from pgdrain_cli.render.changes import undeployed
 from pgdrain_cli.render.progress import progress_bar
 
 workers_option = click.option(
@@ -43,15 +46,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
 @_run_options
 @workers_option
 @common_options(instead_of_stack="Use `pgdrain start`, and the stack's workers run it.")
-def run(
-    call: Invocation,
-    name: str,
-    cutoff: str | None,
-    approve: bool,
-    ignore_window: bool,
-    by: str | None,
-    workers: int,
-) -> None:
+def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any) -> None:
     """Run a policy or job here and now, and print its receipt.
 
     Ctrl-C stops at the next commit. The same command then goes on from the checkpoints.
@@ -61,29 +56,19 @@ def run(
       pgdrain run old_matches
       pgdrain run old_matches --cutoff 2025-06-01T00:00:00Z --workers 4
     """
-    call.by = by
-    asked = {"name": name, "cutoff": cutoff, "approve": approve, "expected": _in_file(call, name)}
-    run_id = call.perform("start", **asked, resume_stalled=True, ignore_window=ignore_window)[
-        "run_id"
-    ]
-    receipt = work_here(call, run_id, name, workers)
-    if receipt["state"] in WORKING:
+    call.by, asked["expected"] = by, _in_file(call, name)
+    begun = call.perform("start", Receipt, name=name, resume_stalled=True, **asked)
+    receipt = work_here(call, begun.run_id, name, workers)
+    if receipt.state in WORKING:
         click.echo(f"Stopped at a commit. To go on: pgdrain run {name}", err=True)
-    is_clean = receipt["state"] == "complete" and not receipt["rows_blocked"]
+    is_clean = receipt.state == "complete" and not receipt.rows_blocked
     call.show(receipt, receipts.receipt, 0 if is_clean else 1)
 
 
 @click.command()
 @_run_options
 @common_options()
-def start(
-    call: Invocation,
-    name: str,
-    cutoff: str | None,
-    approve: bool,
-    ignore_window: bool,
-    by: str | None,
-) -> None:
+def start(call: Invocation, name: str, by: str | None, **asked: Any) -> None:
     """Create a run for the workers, and print its receipt.
 
     \b
@@ -94,32 +79,31 @@ def start(
     expected = _in_file(call, name) if call.has_config and not call.stack else None
     if call.stack and call.has_config:
         _warn_if_undeployed(call, name)
-    asked = {"name": name, "cutoff": cutoff, "approve": approve, "expected": expected}
-    receipt = call.perform("start", **asked, ignore_window=ignore_window)
-    call.show(receipt, receipts.receipt, 1 if receipt["next_step"] else 0)
+    receipt = call.perform("start", Receipt, name=name, expected=expected, **asked)
+    call.show(receipt, receipts.receipt, 1 if receipt.next_step else 0)
 
 
-def work_here(call: Invocation, run_id: int, name: str, workers: int) -> dict[str, Any]:
+def work_here(call: Invocation, run_id: int, name: str, workers: int) -> Receipt:
     """Works on one run until it stops or this process is told to. Returns its receipt."""
     context = until_signalled(call, run_id)
     with progress_bar(name) as show:
 
         def goes_on() -> bool:
             show(now := follow(call.db, run_id))
-            return now["state"] in WORKING
+            return now.state in WORKING
 
         serving.finish_run(call.db, workers, context, goes_on)
-    receipt: dict[str, Any] = call.perform("status", run=str(run_id))
-    if receipt["archive"] and receipt["state"] != "complete":
-        finish_archive(call.db, run_id, everything=True)
-        receipt = call.perform("status", run=str(run_id))
+    receipt = call.perform("status", Receipt, run=str(run_id))
+    if receipt.archive and receipt.state != "complete":
+        archiving.finish(call.db, run_id, everything=True)
+        receipt = call.perform("status", Receipt, run=str(run_id))
     return receipt
 
 
 def _warn_if_undeployed(call: Invocation, name: str) -> None:
     """The stack runs what was deployed, so a file that cannot be read stops nothing."""
     with suppress(Refused):
-        if said := call.text(changes_in(call, call.config(), name), plans.undeployed):
+        if said := call.text(changes_in(call, call.config(), name), undeployed):
             click.echo(said, err=True)
 
 
@@ -129,10 +113,10 @@ def _in_file(call: Invocation, name: str) -> dict[str, Any]:
         return to_json(spec)
     schedules = []
     with suppress(PgdrainError):  # The name is refused either way.
-        schedules = call.perform("schedule.list")
+        schedules = call.perform("schedule.list", list[Listed])
     for schedule in schedules:
-        if schedule["id"] == name and not schedule["from_config"]:
-            raise only_a_schedule(name, schedule["type"])
+        if schedule.id == name and not schedule.from_config:
+            raise only_a_schedule(name, schedule.type)
     hint = nearest(name, [*config.policies, *config.jobs]) or " Add it, and run `pgdrain apply`."
     raise Refused(f"{call.config_path} has no policy or job {name}.{hint}", code=Code.NOT_FOUND)
 
@@ -149,6 +133,3 @@ def until_signalled(call: Invocation, run_id: int | None = None) -> WorkerContex
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
     return context
-
-
-COMMANDS = [run, start]

@@ -6,7 +6,8 @@ from dataclasses import replace
 import click
 
 from pgdrain.errors import BadArgument
-from pgdrain.standalone import serving
+from pgdrain.hosts.standalone import serving
+from pgdrain.operations.status import Overview
 from pgdrain.store.schema import TooOld
 from pgdrain_cli.commands.work import until_signalled, workers_option
 from pgdrain_cli.invocation import Invocation, common_options
@@ -45,7 +46,7 @@ def worker(call: Invocation, workers: int, once: bool, listen: str | None) -> No
             click.echo(printable(line))
     elif listen is not None:
         # Imported here, because prometheus_client would slow the start of every command.
-        from pgdrain.standalone.listening import listening
+        from pgdrain.hosts.standalone.listening import listening
 
         with listening(listen) as exporter:
             context = replace(until_signalled(call), new_counters=exporter.new_counters)
@@ -60,7 +61,4 @@ def worker(call: Invocation, workers: int, once: bool, listen: str | None) -> No
     else:
         serving.serve(call.db, workers, until_signalled(call))
     if call.as_json:
-        call.show(call.perform("status"), lambda status: [])
-
-
-COMMANDS = [worker]
+        call.show(call.perform("status", Overview), lambda status: [])

@@ -2,54 +2,52 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
-from pgdrain_cli.render.text import COMMAND_SUFFIX, count, field, size, some, wrapped
+from pgdrain.operations.archive_check import Checked
+from pgdrain.operations.restore import Begun
+from pgdrain_cli.render.text import COMMAND_SUFFIX, count, field, fields, size, some, wrapped
 
 
-def first_steps(begun: dict[str, Any]) -> Iterator[str]:
-    policy = begun["policy"].removeprefix("restore:")
-    if begun["schedule_disabled"]:
+def first_steps(begun: Begun) -> Iterator[str]:
+    policy = begun.policy.removeprefix("restore:")
+    if begun.schedule_disabled:
         enable = shlex.join(["pgdrain", "schedule", "enable", policy]) + COMMAND_SUFFIX.get()
         yield from wrapped(
             f"Disabled the schedule of {policy}, so that it does not delete these rows again. "
             "Once you have corrected the policy, run:"
         )
         yield f"  {enable}"
-    for run_id in begun["cancelled_runs"]:
+    for run_id in begun.cancelled_runs:
         yield f"Cancelled run {run_id} of {policy}, which was not over."
-    if earlier := begun["earlier_runs"]:
+    if earlier := begun.earlier_runs:
         yield from wrapped(
             f"This restores only the latest run of {policy}. Earlier runs archived rows too, most "
             f"recently: {', '.join(map(str, earlier))}. Restore any of those by its number."
         )
-    if retyped := begun["retyped"]:
+    if retyped := begun.retyped:
         yield from wrapped(
             f"These columns have another type now, which may round or cut the values: "
             f"{', '.join(retyped)}. The archive keeps them as they were, and --into shows them."
         )
-    if begun["is_partial"]:
+    if begun.is_partial:
         yield from wrapped(
             "That run was not over, so this restores only the files that are listed so far."
         )
-    for one in begun["exempted"]:
+    for one in begun.exempted:
         yield from wrapped(
             f"Exempted the given keys by {one['column']} in {one['table']}, so that the rows stay. "
             "`pgdrain exempt remove` ends that. It ends by itself if the key is not found."
         )
 
 
-def checked(result: dict[str, Any]) -> Iterator[str]:
-    problems = [one["problem"] for one in result["problems"]]
+def checked(result: Checked) -> Iterator[str]:
+    problems = [one.problem for one in result.problems]
     verdict = "damaged" if problems else "intact"
-    yield f"The archive of run {result['run_id']} of {result['policy']}: {verdict}"
-    yield from field("location", result["location"])
-    is_open = result["state"] == "running"
-    yield from field(
-        "run", "not over when this manifest was written" if is_open else result["state"]
-    )
-    yield from field("files", f"{result['files']:,}, with {size(result['bytes'])}")
-    for place, (table, rows) in enumerate(result["rows"].items()):
-        yield from field("" if place else "holds", f"{count(rows, 'row')} of {table}")
+    yield f"The archive of run {result.run_id} of {result.policy}: {verdict}"
+    yield from field("location", result.location)
+    is_open = result.state == "running"
+    yield from field("run", "not over when this manifest was written" if is_open else result.state)
+    yield from field("files", f"{result.files:,}, with {size(result.bytes)}")
+    yield from fields("holds", (f"{count(n, 'row')} of {t}" for t, n in result.rows.items()))
     for problem in some(problems):
         yield from field("problem", problem)

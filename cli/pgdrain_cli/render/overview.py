@@ -1,9 +1,9 @@
 """Everything at a glance."""
 
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Any
 
+from pgdrain.engine.receipts import Summary
+from pgdrain.operations.status import Entry, Overview
 from pgdrain_cli.render.receipts import delays, pace
 from pgdrain_cli.render.text import advice, count, field, moment, size, span, table, wrapped
 
@@ -11,80 +11,77 @@ _SHORT = "%b %d %H:%M"
 _MOST_RUNS = 10
 
 
-def overview(status: dict[str, Any]) -> Iterator[str]:
+def overview(status: Overview) -> Iterator[str]:
     """The most urgent first, because --watch shows only what fits the screen."""
     yield from _heading(status)
-    yield from ["", "NEEDS A PERSON" if status["needs_a_person"] else "Nothing needs a person."]
-    for trouble in status["needs_a_person"]:
-        yield from wrapped(f"{trouble['subject']}: {trouble['problem']}", "", "  ")
-        if trouble["next_step"]:
-            yield from advice(trouble["next_step"])
-    if active := [run for run in status["runs"] if run["state"] in ("running", "draining")]:
+    yield from ["", "NEEDS A PERSON" if status.needs_a_person else "Nothing needs a person."]
+    for trouble in status.needs_a_person:
+        yield from wrapped(f"{trouble.subject}: {trouble.problem}", "", "  ")
+        yield from advice(trouble.next_step)
+    if active := [run for run in status.runs if run.state in ("running", "draining")]:
         yield from ["", "IN PROGRESS"]
         for run in active[:_MOST_RUNS]:
             yield from _progress(run)
         if active[_MOST_RUNS:]:
             yield "and more, which --json lists"
-    if policies := status["policies"]:
+    if policies := status.policies:
         rows = [[*_cells(entry), _behind(entry)] for entry in policies]
         yield from ["", *table([["POLICY", "LAST RUN", "AT", "NEXT RUN", "BEHIND"], *rows])]
-    if jobs := status["jobs"]:
+    if jobs := status.jobs:
         yield from ["", *table([["JOB", "LAST RUN", "AT", "NEXT RUN"], *map(_cells, jobs)])]
     if not policies and not jobs:
         yield from ["", "No policy or job is applied."]
 
 
-def _heading(status: dict[str, Any]) -> Iterator[str]:
-    tick, database = "no tick yet", status["database"]
-    if status["last_tick"]:
-        age = datetime.fromisoformat(status["now"]) - datetime.fromisoformat(status["last_tick"])
+def _heading(status: Overview) -> Iterator[str]:
+    tick, database = "no tick yet", status.database
+    if status.last_tick:
+        age = status.now - status.last_tick
         tick = f"last tick {span(max(age.total_seconds(), 0))} ago"
-    lag, wal = database["replica_lag_seconds"], database["slot_wal_bytes"]
+    lag, wal = database.replica_lag_seconds, database.slot_wal_bytes
     replicas, slots = (
         "unknown" if lag is None else span(lag),
         "unknown" if wal is None else size(wal),
     )
-    yield f"{moment(status['now'])} UTC, {tick}"
+    yield f"{moment(status.now)} UTC, {tick}"
     yield f"Replica lag {replicas}, WAL held by slots {slots}"
-    for signal, why in database["unknown"].items():
+    for signal, why in database.unknown.items():
         yield from wrapped(f"Unknown: {signal}. {why}", "", "  ")
-    if gone := database["gone_replicas"]:
+    if gone := database.gone_replicas:
         yield from wrapped(f"Not counted, for they have stopped reporting: {', '.join(gone)}")
-    if database["trouble"]:
-        yield from wrapped(f"Drains wait because {database['trouble']}.")
+    if database.trouble:
+        yield from wrapped(f"Drains wait because {database.trouble}.")
 
 
-def _cells(entry: dict[str, Any]) -> list[str]:
-    run = entry["last_run"]
-    upcoming = moment(entry["next_run_at"], _SHORT) if entry["schedule"] else "on request"
+def _cells(entry: Entry) -> list[str]:
+    run = entry.last_run
+    upcoming = moment(entry.next_run_at, _SHORT) if entry.schedule else "on request"
     return [
-        entry["name"],
-        f"{run['run_id']} {run['state']}" if run else "never",
-        moment(run and run["started_at"], _SHORT),
-        upcoming if entry["enabled"] else "disabled",
+        entry.name,
+        f"{run.run_id} {run.state}" if run else "never",
+        moment(run.started_at if run else None, _SHORT),
+        upcoming if entry.enabled else "disabled",
     ]
 
 
-def _behind(entry: dict[str, Any]) -> str:
-    lag = entry["retention_lag_seconds"]
-    if entry["is_behind"]:
+def _behind(entry: Entry) -> str:
+    lag = entry.retention_lag_seconds
+    if entry.is_behind and lag is not None:
         return f"{span(lag)}, too far"
-    return span(lag) if entry["drained_to"] and lag is not None else "-"
+    return span(lag) if entry.drained_to and lag is not None else "-"
 
 
-def _progress(run: dict[str, Any]) -> Iterator[str]:
-    ranges = run["ranges"]
-    if run["planning"]:
+def _progress(run: Summary) -> Iterator[str]:
+    ranges = run.ranges
+    if run.planning:
         how = pace(run)
-    elif run["kind"] != "job":
-        how = f"{pace(run)} ({ranges['done']:,} of {count(ranges['total'], 'range')})"
+    elif run.verb:
+        how = f"{pace(run)} ({ranges.done:,} of {count(ranges.total, 'range')})"
     else:
-        idle = "waiting to retry" if run["last_error"] else "not started"
-        how = f"slot {moment(run['slot'])}, {'started' if ranges['leased'] else idle}"
-    yield from wrapped(
-        f"run {run['run_id']} of {run['schedule'] or run['policy']}: {how}", "", "  "
-    )
+        idle = "waiting to retry" if run.last_error else "not started"
+        how = f"slot {moment(run.slot)}, {'started' if ranges.leased else idle}"
+    yield from wrapped(f"{run.subject}: {how}", "", "  ")
     for label, text in delays(run):
         yield from field(label, text)
-    if run["last_error"]:
-        yield from field("error", run["last_error"])
+    if run.last_error:
+        yield from field("error", run.last_error)

@@ -3,27 +3,27 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
+from pgdrain.engine.receipts import Summary
 from pgdrain_cli.render.receipts import pace
 from pgdrain_cli.render.text import printable
 
-Show = Callable[[dict[str, Any]], None]
+Show = Callable[[Summary], None]
 
 
 @contextmanager
 def progress_bar(name: str) -> Iterator[Show]:
     """Takes a run's summary. Off a terminal it says only what the run waits on."""
     told: set[str] = set()
-    at_first: dict[str, Any] = {}
+    at_first: dict[str, str | None] = {}
 
-    def news(run: dict[str, Any]) -> Iterator[str]:
-        was_there = at_first.setdefault("error", run["last_error"]) == run["last_error"]
-        waiting = run["waiting_on"] and f"Waiting because {run['waiting_on']}."
-        slowed = run["slowed_by"] and f"Slowed because {run['slowed_by']}."
-        error = None if was_there else run["last_error"]
+    def news(run: Summary) -> Iterator[str]:
+        was_there = at_first.setdefault("error", run.last_error) == run.last_error
+        waiting = run.waiting_on and f"Waiting because {run.waiting_on}."
+        slowed = run.slowed_by and f"Slowed because {run.slowed_by}."
+        error = None if was_there else run.last_error
         failed = error and f"An attempt failed: {error}"
         for line in filter(None, (waiting, slowed, failed)):
             if (kind := "".join(c for c in line if not c.isdigit())) not in told:
@@ -45,10 +45,10 @@ def progress_bar(name: str) -> Iterator[Show]:
     ) as bar:
         task = bar.add_task("", total=1, name=name)
 
-        def show(run: dict[str, Any]) -> None:
+        def show(run: Summary) -> None:
             for line in news(run):
                 bar.console.out(line, highlight=False)
-            said = pace(run) if run["kind"] != "job" else run["state"]
-            bar.update(task, completed=run["progress"], description=said)
+            said = pace(run) if run.verb else run.state
+            bar.update(task, completed=run.progress, description=said)
 
         yield show

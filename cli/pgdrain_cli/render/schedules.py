@@ -1,38 +1,41 @@
 """What the `schedule` commands print."""
 
 from collections.abc import Iterator
-from typing import Any
+from datetime import datetime
 
+from pgdrain.control.schedules import Listed
+from pgdrain.operations.schedules import Backfilled
 from pgdrain_cli.render.text import count, moment, table, wrapped
 
 
-def listing(schedules: list[dict[str, Any]]) -> Iterator[str]:
+def listing(schedules: list[Listed]) -> Iterator[str]:
     if not schedules:
         yield "There are no schedules. Give a policy or job a `schedule`, and apply the config."
         return
-    rows = [[s["id"], s["cron_expression"][:24], s["timezone"][:24], _next(s)] for s in schedules]
+    rows = [[s.id, s.cron_expression[:24], s.timezone[:24], _next(s)] for s in schedules]
     yield from table([["SCHEDULE", "CRON", "ZONE", "NEXT RUN (UTC)"], *rows])
     for schedule in schedules:
-        if schedule["error"]:
-            yield from wrapped(f"{schedule['id']} is invalid: {schedule['error']}", "", "  ")
+        if schedule.error:
+            yield from wrapped(f"{schedule.id} is invalid: {schedule.error}", "", "  ")
 
 
-def one(schedule: dict[str, Any]) -> Iterator[str]:
+def one(schedule: Listed) -> Iterator[str]:
     return listing([schedule])
 
 
-def backfilled(result: dict[str, Any]) -> Iterator[str]:
+def backfilled(result: Backfilled) -> Iterator[str]:
     yield from wrapped(
-        f"Created {count(len(result['created']), 'run')} of {result['schedule']} for the workers. "
-        f"{count(len(result['already_ran']), 'slot')} had run already."
+        f"Created {count(len(result.created), 'run')} of {result.schedule} for the workers. "
+        f"{count(len(result.already_ran), 'slot')} had run already."
     )
 
 
-def _next(schedule: dict[str, Any]) -> str:
-    if not (schedule["is_active"] and schedule["enabled"]):
+def _next(schedule: Listed) -> str:
+    if not (schedule.is_active and schedule.enabled):
         return "disabled"
-    if schedule["error"]:
+    if schedule.error:
         return "invalid"
-    if schedule["next_run_at"] == "infinity":
+    if schedule.next_run_at == "infinity":
         return "never"
-    return moment(schedule["next_run_at"]) if schedule["next_run_at"] else "set at next tick"
+    at = schedule.next_run_at
+    return moment(datetime.fromisoformat(at)) if at else "set at next tick"

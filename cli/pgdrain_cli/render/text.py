@@ -2,16 +2,17 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any
+
+from pgdrain.engine.advice import Step
+from pgdrain.notices import Notice
 
 WIDTH = 80
 COMMAND_SUFFIX = ContextVar("COMMAND_SUFFIX", default="")
 EXACT = "%Y-%m-%d %H:%M:%S UTC"  # a form for `moment`
 _LABEL = 12
-_CONFIG_LINE = re.compile(r'\n(?=(?:children|unlink) = \[|where = ")')
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -21,8 +22,8 @@ def printable(text: str) -> str:
 
 
 def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
-    """Lines of config at the text's end stay whole, so that they can be copied."""
-    text, *config = _CONFIG_LINE.split(text)
+    """Only the first line is prose. Any others stay whole, so that they can be copied."""
+    text, *whole = text.split("\n")
     indent = " " * len(first) if rest is None else rest
     lines = textwrap.wrap(
         text,
@@ -32,7 +33,7 @@ def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
-    return [*lines, *(indent + line for line in config)]
+    return [*lines, *(indent + line for line in whole)]
 
 
 def field(label: str, text: str, sql: str | None = None) -> Iterator[str]:
@@ -42,17 +43,27 @@ def field(label: str, text: str, sql: str | None = None) -> Iterator[str]:
         yield " " * _LABEL + sql
 
 
-def notices(label: str, texts: Sequence[str], result: dict[str, Any]) -> Iterator[str]:
-    """`texts` are the result's notices in words."""
-    for text, notice in zip(texts, result["notices"], strict=True):
-        yield from field(label, text, notice["sql"])
+def fields(label: str, texts: Iterable[str]) -> Iterator[str]:
+    """Several paragraphs under one label."""
+    for place, text in enumerate(texts):
+        yield from field("" if place else label, text)
 
 
-def advice(step: dict[str, str]) -> Iterator[str]:
+def drawn(label: str, lines: Iterable[str]) -> Iterator[str]:
+    """The same for lines that must keep their shape, as a tree's do."""
+    return (f"  {'' if place else label:<{_LABEL - 2}}{line}" for place, line in enumerate(lines))
+
+
+def notices(label: str, some: Iterable[Notice]) -> Iterator[str]:
+    for notice in some:
+        yield from field(label, notice.text, notice.sql)
+
+
+def advice(step: Step) -> Iterator[str]:
     """The command is never broken across lines, so that it can be copied."""
     lines, command = (
-        list(field("next", step["advice"] + ":")),
-        step["command"] + COMMAND_SUFFIX.get(),
+        list(field("next", step.advice + ":")),
+        step.command + COMMAND_SUFFIX.get(),
     )
     if len(lines[-1]) + len(command) < WIDTH:
         yield from [*lines[:-1], f"{lines[-1]} {command}"]
@@ -84,10 +95,8 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def moment(iso: str | None, form: str = "%Y-%m-%d %H:%M") -> str:
-    if iso is None or "infinity" in iso:
-        return "-"
-    return datetime.fromisoformat(iso).astimezone(UTC).strftime(form)
+def moment(at: datetime | None, form: str = "%Y-%m-%d %H:%M") -> str:
+    return at.astimezone(UTC).strftime(form) if at else "-"
 
 
 def span(seconds: float) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from pgdrain.config import writing
 from pgdrain_cli.render.text import wrapped
 
 
@@ -15,19 +16,12 @@ def unwrapped_comment(text: str) -> str:
 
 
 def toml(value: str | bool | list[str]) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(map(toml, value))}]"
-    if isinstance(value, bool):
-        return str(value).lower()
-    if '"' in value and "'" not in value and value.isprintable():
-        return f"'{value}'"
-    plain = value.replace("\\", "\\\\").replace('"', '\\"')
-    return f'"{_escaped(plain, _toml_escape)}"'
+    return _escaped(writing.toml(value), _toml_escape)
 
 
 def folded(text: str, width: int = 90) -> list[str]:
     """The lines of a multi-line string after its opening, which TOML joins into the same text."""
-    plain = _escaped(text.replace("\\", "\\\\").replace('"', '\\"'), _toml_escape)
+    plain = toml(f"'{text}")[2:-1]  # The apostrophe asks for the form with escapes.
     lines = [""]
     for word in re.findall("[^ ]+ *", plain):
         if lines[-1] and len(lines[-1] + word) > width:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from pgdrain.config.models import MAX_RELATED
-from pgdrain.planning import ownership
+from pgdrain.tasks.drain.planning import ownership
 from pgdrain_cli.suggestions import evidence, times, words
 from pgdrain_cli.suggestions.catalog import ForeignKey
 from pgdrain_cli.suggestions.proposal import PassedOver, Proposal

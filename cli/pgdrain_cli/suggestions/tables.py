@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import NamedTuple
 
-from pgdrain.operations.plan import session_search_path
+from pgdrain.operations.lookup import session_search_path
 from pgdrain.store import Database
 from pgdrain_cli.suggestions import frameworks, judging, relatives, trial, words
 from pgdrain_cli.suggestions.proposal import PassedOver, Proposal

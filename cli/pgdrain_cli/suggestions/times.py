@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from enum import IntEnum, auto
 from itertools import pairwise
 
-from pgdrain.planning.boundary import PER_SECOND
+from pgdrain.tasks.drain.planning.boundary import PER_SECOND
 from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.sample import Sample
 from pgdrain_cli.suggestions.schema import NUMBERS, TEXTS, TIMES, Column, Table

@@ -7,8 +7,9 @@ from pgdrain.config import Policy, from_json
 from pgdrain.errors import Busy, Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.operations.plan import scope_now
-from pgdrain.planning import planner, review
 from pgdrain.store import Database
+from pgdrain.tasks.drain.planning import planner, review
+from pgdrain.tasks.drain.planning.survey import Survey
 from pgdrain_cli.suggestions.proposal import Proposal
 from pgdrain_cli.suggestions.relatives import Relatives
 from pgdrain_cli.suggestions.schema import Table
@@ -52,20 +53,24 @@ def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
     try:
         scope = scope_now(db, policy, path)._replace(schema=one.keys.get("schemas"))
         made = planner.plan(db, policy, scope, approved=True)
+        survey = planner.surveyed(db, policy, scope, made)
     except Busy as busy:
         return replace(one, refusal=Notice(Code.BUSY, f"It was not planned, because {busy.cause}."))
     except Refused as refusal:
         needs_grant = refusal.notice.code == Code.MISSING_PRIVILEGE
         return replace(one, refusal=refusal.notice, needs_grant=needs_grant)
-    warnings, freed = review.warnings(policy, made), _freed_bytes(one, made)
+    warnings, freed = (
+        survey.warnings + review.warnings(policy, made),
+        _freed_bytes(one, made, survey),
+    )
     return replace(one, warnings=warnings, expired_rows=made.expired_rows, freed_bytes=freed)
 
 
-def _freed_bytes(one: Suggestion, made: planner.Plan) -> int:
+def _freed_bytes(one: Suggestion, made: planner.Plan, survey: Survey) -> int:
     share = min(made.expired_rows / max(made.table_rows, 1), 1)
     freed = share * one.table.total_bytes
     for child in one.relatives.children:
-        counted = [n for k, n in made.survey.rows.items() if k.child == child.oid and n is not None]
+        counted = [n for k, n in survey.rows.items() if k.child == child.oid and n is not None]
         # Without a count, a child is taken to lose the same share as the policy's table.
         is_known = counted and child.rows_at_analyze
         own = min(max(counted) / child.rows_at_analyze, 1) if is_known else share

@@ -13,7 +13,7 @@ from typing import IO, NamedTuple
 
 from pgdrain.archive import stores
 from pgdrain.archive.manifest import Damaged, File
-from pgdrain.tables.shapes import Shape
+from pgdrain.rows.shapes import Shape
 
 _GZIP = 31  # zlib's wbits. Its header has no time, so the same rows give the same bytes.
 _PIECE = 2**20

@@ -12,9 +12,10 @@ import msgspec
 from msgspec import Meta
 
 from pgdrain.archive import stores
+from pgdrain.archive.store import Missing, Taken, sha256
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain.tables.shapes import Shape
+from pgdrain.rows.shapes import Shape
 
 FORMAT = 1  # Raise it with any change that an earlier reader would get wrong.
 NAME = "manifest.json"
@@ -90,7 +91,7 @@ def encoded(manifest: Manifest) -> bytes:
 
 def write_first(location: str, text: bytes, known: Container[str]) -> None:
     """It is also read back and replaced, so that no row is deleted where that cannot be done."""
-    with suppress(stores.Taken):  # An earlier try may have sent other bytes.
+    with suppress(Taken):  # An earlier try may have sent other bytes.
         stores.at(location).put(NAME, io.BytesIO(text))
     stores.at(location).replace(NAME, text, known)
 
@@ -99,14 +100,14 @@ def write_last(location: str, text: bytes, known: Container[str]) -> None:
     """It replaces only a manifest whose SHA-256 is `known`."""
     try:
         stores.at(location).replace(NAME, text, known)
-    except stores.Missing:
+    except Missing:
         stores.at(location).put(NAME, io.BytesIO(text))
 
 
 def require_known(location: str, known: Container[str]) -> None:
-    with suppress(stores.Missing):
-        if stores.sha256(stores.at(location).read(NAME)) not in known:
-            raise stores.Taken(f"{location}/{NAME}")
+    with suppress(Missing):
+        if sha256(stores.at(location).read(NAME)) not in known:
+            raise Taken(f"{location}/{NAME}")
 
 
 def read(location: str) -> Manifest:

@@ -10,10 +10,9 @@ import socket
 from contextlib import suppress
 from tempfile import TemporaryFile
 
-from pgdrain.archive import stores
-from pgdrain.archive.stores import StoreError
-from pgdrain.config.stored import Unreadable, stored_policy
-from pgdrain.control import archives, definitions, settings
+from pgdrain.archive import archives, stores
+from pgdrain.archive.store import StoreError
+from pgdrain.control import definitions, settings
 from pgdrain.errors import Refused
 from pgdrain.store import Database, Transaction
 
@@ -30,19 +29,16 @@ def route(tx: Transaction) -> str:
 def new_location(tx: Transaction, old: str) -> str:
     """It lies under the policy's present `archive`, which a copy may have changed."""
     root, policy, name = old.rsplit("/", 2)
-    for one in definitions.listing(tx):
-        with suppress(Unreadable, Refused):
-            if (one.name, one.kind) == (policy, "policy") and (
-                present := stored_policy(one.spec).archive
-            ):
-                root = stores.resolved(present, settings.get(tx).folder)
+    applied = definitions.policies(tx, "archive").get(policy)
+    with suppress(Refused):
+        if applied and (present := applied[0].archive):
+            root = stores.resolved(present, settings.get(tx).folder)
     return f"{root}/{policy}/{name.rpartition('-')[0]}-{secrets.token_hex(4)}"
 
 
 def bring_files(db: Database, held: archives.Claim, lease: float) -> None:
     """Copies the files that lie in a folder which the run has left, while the lease lasts."""
-    with db.transaction() as tx:
-        left = archives.files_left(tx, held.run_id)
+    left = db.once(archives.files_left, held.run_id)
     for path, folder in left:
         with TemporaryFile() as copy:
             try:

@@ -16,7 +16,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
-from pgdrain.archive.stores import Missing, Store, StoreError, Taken, sha256
+from pgdrain.archive.store import Missing, Store, StoreError, Taken, sha256
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

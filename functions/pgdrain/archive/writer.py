@@ -15,13 +15,13 @@ from typing import IO
 
 import msgspec
 
-from pgdrain.archive import files, manifest, owners, stores
-from pgdrain.archive.stores import StoreError, Taken
+from pgdrain.archive import archives, files, manifest, owners, spool, stores
+from pgdrain.archive.store import StoreError, Taken, sha256
 from pgdrain.config import Limits
-from pgdrain.control import archives, ranges, runs, spool
+from pgdrain.control import ranges, runs
 from pgdrain.errors import Unreachable
+from pgdrain.rows.shapes import Shape
 from pgdrain.store import Database, Transaction
-from pgdrain.tables.shapes import Shape
 
 log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 32 * 2**20
@@ -46,12 +46,11 @@ def open_archive(db: Database, run_id: int) -> StoreError | None:
             location = owners.new_location(tx, location)
             archives.move(tx, run_id, location, owners.route(tx))
         text = _first_manifest(tx, run_id, location)
-        known = archives.add_manifest(tx, run_id, stores.sha256([text]))
+        known = archives.add_manifest(tx, run_id, sha256([text]))
     try:
         manifest.write_first(location, text, known)
     except StoreError as error:
-        with db.transaction() as tx:
-            now = archives.find(tx, run_id)
+        now = db.once(archives.find, run_id)
         # If this took long, another worker may have opened the archive, and even finished it.
         return None if now and now.opened_at else _note(db, run_id, error)
     with db.transaction() as tx:
@@ -94,7 +93,7 @@ def _in_own_folder(db: Database, held: archives.Claim, limits: Limits) -> archiv
         text = _first_manifest(tx, held.run_id, location)
     if location.rpartition("/")[0] == held.location.rpartition("/")[0]:
         _require_here(held.location)
-    manifest.write_first(location, text, [digest := stores.sha256([text])])
+    manifest.write_first(location, text, [digest := sha256([text])])
     with db.transaction(synchronous_commit="on") as tx:
         if not archives.renew(tx, held.run_id, held.token, limits.lease.seconds):
             return None
@@ -128,7 +127,7 @@ def _write_out(db: Database, held: archives.Claim, limits: Limits, everything: b
             return False
         if held.ending:
             text = manifest.encoded(manifest_of(tx, run_id, held.location, held.ending))
-            known = archives.add_manifest(tx, run_id, stores.sha256([text]))
+            known = archives.add_manifest(tx, run_id, sha256([text]))
     if text:
         manifest.write_last(held.location, text, known)
     with db.transaction() as tx:
@@ -248,8 +247,7 @@ def _note(db: Database, run_id: int, error: StoreError) -> StoreError:
     if isinstance(error, Taken):
         error = StoreError(f"{error} {owners.way_out(run_id)}")
     log.warning("archive not written", extra={"run_id": run_id, "error": str(error)})
-    with db.transaction() as tx:
-        archives.note_error(tx, run_id, str(error))
+    db.once(archives.note_error, run_id, str(error))
     return error
 
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
@@ -29,6 +29,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 class Scheduled(Section, frozen=True, kw_only=True):
     """What policies and jobs share."""
 
+    kind: ClassVar[str]  # of its runs
     schedule: str | None = None
     timezone: str = "UTC"
     enabled: bool = True
@@ -61,6 +62,8 @@ class Constant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Policy(Scheduled, frozen=True, kw_only=True):
+    kind = "policy"
+
     table: Text
     column: Text | None = None
     keep: Duration
@@ -93,6 +96,13 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     def patterns(self) -> tuple[str, ...]:
         """Those of `schemas`, however it is written."""
         return (self.schemas,) if isinstance(self.schemas, str) else self.schemas or ()
+
+    def covers(self, schema: str) -> bool:
+        return any(matches(pattern, schema) for pattern in self.patterns)
+
+    @property
+    def child_tables(self) -> list[str]:
+        return [one if isinstance(one, str) else one.table for one in self.children]
 
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from super().faults()
@@ -162,6 +172,8 @@ KEYS_THAT_KEEP_THE_LAG = {
 
 
 class JobSpec(Scheduled, frozen=True, kw_only=True):
+    kind = "job"
+
     sql: Text | None = None
     handler: Text | None = None
     payload: dict[str, Any] = msgspec.field(default_factory=dict)
@@ -207,34 +219,20 @@ class Limits(Section, frozen=True):
             yield "history", "must be at least 1 day."
 
 
-class Join(msgspec.Struct, frozen=True):
-    """A child's `on`, with both tables as schema and name. It comes from the applied policy."""
-
-    table: tuple[str, str]
-    parent: tuple[str, str]
-    on: str
-
-
-class Restore(Section, frozen=True, kw_only=True):
-    """What a restore's run keeps in place of a policy. It is not a section of the file."""
-
-    policy: str
-    sources: tuple[str, ...]  # runs' folders, the newest first
-    into: str | None = None
-    keys: tuple[tuple[str, ...], ...] = ()
-    joins: tuple[Join, ...] = ()
-    schema: str | None = None  # only the rows that the policy took in this schema
-    pace: Literal["gentle", "normal", "fast"] = "normal"
-    max_attempts: Count = 5
-    deadline: Duration = Duration("7 days")
-
-
 class Config(msgspec.Struct, frozen=True):
     policies: dict[str, Policy] = msgspec.field(default_factory=dict)
     jobs: dict[str, JobSpec] = msgspec.field(default_factory=dict)
     database: Limits = Limits()
     aws: Aws = Aws()
     folder: Path | None = None  # Where the file lies; handlers are looked up from there.
+
+    @property
+    def definitions(self) -> dict[str, Scheduled]:
+        return {**self.policies, **self.jobs}
+
+
+def matches(pattern: str, schema: str) -> bool:
+    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), schema, re.DOTALL))
 
 
 def to_json(section: Section) -> dict[str, Any]:

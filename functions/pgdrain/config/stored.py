@@ -4,13 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pgdrain.config.models import (
-    JobSpec,
-    Limits,
-    Policy,
-    Restore,
-    from_json,
-)
+from pgdrain.config.models import Limits, Policy, from_json
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 
@@ -26,7 +20,7 @@ class Unreadable(Refused):
 def read_stored(kind: type[S], stored: Any, what: str, cure: str = "run `pgdrain apply`") -> S:
     """`what` names it for people, as in "stored policy"."""
     keys = stored.keys() if isinstance(stored, dict) else set()
-    if unknown := sorted(keys - set(kind.__struct_fields__)):
+    if unknown := sorted(keys - set(kind.__struct_encode_fields__)):
         raise Unreadable(
             f"The {what} has {', '.join(unknown)[:200]}, which this pgdrain does not know, so it "
             f"does not act on it. To mend that, {cure}."
@@ -45,16 +39,8 @@ def stored_plan(kind: type[S], plan: Any) -> S:
     return read_stored(kind, plan, "run's plan", "start a new run")
 
 
-def stored_spec(kind: str, spec: Any) -> Policy | JobSpec:
-    return stored_policy(spec) if kind == "policy" else read_stored(JobSpec, spec, "stored job")
-
-
 def stored_policy(spec: Any) -> Policy:
     return read_stored(Policy, spec, "stored policy")
-
-
-def stored_restore(spec: Any) -> Restore:
-    return read_stored(Restore, spec, "stored restore", "start a new restore")
 
 
 def stored_limits(limits: Any) -> Limits:

@@ -1,30 +1,15 @@
 """The functions of the control schema in which a batch runs. Migration 0003 explains each."""
 
-from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from pgdrain.control.tally import Tally
 from pgdrain.store import Json, Transaction, query
 
 TOO_MANY_ROWS = "PD001"  # The SQLSTATE with which a batch undoes itself. Its detail is the count.
 FAMILIES_TOO_LARGE = "PD003"
 SHARED_CHILD = "PD004"
-OWN, UNLINKED = "own", "unlinked"  # In a tally, every other key is the name of a listed table.
-
-
-class Counts(NamedTuple):
-    """The rows that one statement has changed."""
-
-    own: int = 0  # of the policy's table
-    others: Mapping[str, int] = {}
-
-    @property
-    def total(self) -> int:
-        return self.own + sum(self.others.values())
-
-
-NOTHING = Counts()
 
 
 class Outcome(StrEnum):
@@ -63,14 +48,14 @@ class Ran(NamedTuple):
     waiter_seconds: float | None
 
     @property
-    def total(self) -> int:
-        return Counts(self.deleted, self.others).total
+    def tally(self) -> Tally:
+        return Tally(self.deleted, self.others)
 
 
 class Standing(NamedTuple):
     position: Json
     checkpoint_at: datetime | None
-    rows_deleted: int
+    rows: int
 
 
 class Tried(NamedTuple):
@@ -87,11 +72,6 @@ class Writes(NamedTuple):
     deleted: int
     updated: int
     is_counted: bool  # False without track_counts, or if it may have been truncated
-
-
-class Version(NamedTuple):
-    oid: int
-    version: str | None
 
 
 @query
@@ -141,7 +121,7 @@ def writes(tx: Transaction, oids: list[int] | None) -> list[Writes]:
 
 
 @query
-def table_versions(tx: Transaction, oids: list[int]) -> list[Version]: ...
+def table_versions(tx: Transaction, oids: list[int]) -> list[tuple[int, str | None]]: ...
 @query
 def family_version(tx: Transaction, relids: list[int]) -> str | None: ...
 @query

@@ -11,7 +11,7 @@ select * from pgdrain.batch(
     has_triggers => %(has_triggers)s, max_lock_wait => %(max_lock_wait)s, within => %(within)s)
 
 -- name: standing
-select coalesce(checkpoint, lo) as position, checkpoint_at, rows_deleted from pgdrain.ranges
+select coalesce(checkpoint, lo) as position, checkpoint_at, rows_deleted as rows from pgdrain.ranges
 where id = %(id)s and token = %(token)s and state = 'leased'
 
 -- name: try_each

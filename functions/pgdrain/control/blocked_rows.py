@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from pgdrain.store import Json, Transaction, query
 
 # A lock timeout, a deadlock, and a row that moved to another partition under the DELETE.
@@ -15,8 +17,12 @@ class Totals(NamedTuple):
 
 class Blocked(NamedTuple):
     id: int
-    relid: int
     key: list[str]
+
+
+class Listed(msgspec.Struct):
+    table: str | None
+    key: dict[str, str]
     error_class: str | None
     reason: str
 
@@ -45,4 +51,4 @@ def forget_passed(tx: Transaction, run_id: int, relid: int, lowest: int, start: 
 @query
 def forget_table(tx: Transaction, run_id: int, relid: int) -> None: ...
 @query
-def first(tx: Transaction, run_id: int, most: int) -> list[Blocked]: ...
+def first(tx: Transaction, run_id: int, most: int) -> list[Listed]: ...

@@ -34,5 +34,11 @@ where run_id = %(run_id)s and relid = %(relid)s and id >= %(lowest)s and id < %(
 delete from pgdrain.blocked_rows where run_id = %(run_id)s and relid = %(relid)s
 
 -- name: first
-select * from pgdrain.blocked_rows
-where run_id = %(run_id)s order by id limit %(most)s
+-- The table's plan has the names of its key's columns. Without one, they are numbered.
+select plan ->> 'label' as "table", error_class, reason,
+       (select json_object_agg(coalesce(plan #>> array['key', (n - 1)::text, 'name'], n::text), value order by n)
+        from jsonb_array_elements_text(key) with ordinality as each (value, n)) as key
+from (select * from pgdrain.blocked_rows where run_id = %(run_id)s order by id limit %(most)s) b
+left join lateral (select plan from pgdrain.leaves where (run_id, relid) = (b.run_id, b.relid)
+                   order by id desc limit 1) latest on true
+order by id

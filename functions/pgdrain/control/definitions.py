@@ -1,15 +1,17 @@
 """The policies and jobs of the config, as they were last applied."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from pgdrain.control.states import Kind
+from pgdrain.config import Policy
+from pgdrain.config.stored import Unreadable, stored_policy
 from pgdrain.store import Json, Transaction, query
 
 
 class Definition(NamedTuple):
     name: str
-    kind: Kind
+    kind: str
     spec: Json
     enabled: bool
     search_path: str
@@ -19,7 +21,7 @@ class Definition(NamedTuple):
 
 class WithSchedule(NamedTuple):
     name: str
-    kind: Kind
+    kind: str
     spec: Json
     enabled: bool
     drained_to: datetime | None
@@ -29,6 +31,15 @@ class WithSchedule(NamedTuple):
     due_at: datetime | None  # the same, however far ahead
 
 
+def policies(tx: Transaction, key: str = "table") -> dict[str, tuple[Policy, str]]:
+    """Those that use this key, each with its search path. One that is damaged is left out."""
+    found = {}
+    for one in with_key(tx, key):
+        with suppress(Unreadable):
+            found[one.name] = stored_policy(one.spec), one.search_path
+    return found
+
+
 @query
 def lock(tx: Transaction, name: str) -> Definition | None: ...
 @query
@@ -36,14 +47,14 @@ def lock_all(tx: Transaction) -> list[Definition]: ...
 @query
 def listing(tx: Transaction) -> list[Definition]: ...
 @query
-def with_children(tx: Transaction) -> list[Definition]: ...
+def with_key(tx: Transaction, key: str) -> list[Definition]: ...
 @query
 def with_schedules(tx: Transaction) -> list[WithSchedule]: ...
 @query
 def matches(tx: Transaction, name: str, spec: Json) -> bool: ...
 @query
 def put(
-    tx: Transaction, name: str, kind: Kind, spec: Json, search_path: str, same_rows: bool
+    tx: Transaction, name: str, kind: str, spec: Json, search_path: str, same_rows: bool
 ) -> None: ...
 @query
 def remove(tx: Transaction, name: str) -> None: ...

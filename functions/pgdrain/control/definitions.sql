@@ -17,8 +17,8 @@ order by d.kind desc, d.name
 -- name: listing
 select * from pgdrain.definitions
 
--- name: with_children
-select * from pgdrain.definitions where kind = 'policy' and spec ? 'children' order by name
+-- name: with_key
+select * from pgdrain.definitions where spec ? %(key)s order by name
 
 -- name: matches
 select from pgdrain.definitions where name = %(name)s and spec = %(spec)s

@@ -3,14 +3,16 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from pgdrain.control.states import Kind, RunState
+import msgspec
+
+from pgdrain.control.states import RunState
 from pgdrain.store import Transaction, query
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct):
     run_id: int
     name: str
-    kind: Kind
+    kind: str
     schedule: str | None
     state: RunState
     table: str | None

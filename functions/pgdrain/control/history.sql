@@ -30,7 +30,7 @@ order by r.id desc
 
 -- name: furthest_complete
 with complete as not materialized (
-    select * from pgdrain.runs where lane = %(name)s and kind = 'policy' and state = 'complete'
+    select * from pgdrain.runs where lane = %(name)s and cutoff is not null and state = 'complete'
 )
 select id, cutoff, slot, first_xid,
        exists (select from pgdrain.definitions

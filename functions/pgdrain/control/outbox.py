@@ -1,15 +1,27 @@
 """Which ranges and plans need a message, and which have been sent one."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pgdrain.control.states import Kind
+import msgspec
+
 from pgdrain.store import Json, Transaction, query
+
+Id = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+NO_RANGE = 0  # A message with this range asks for its run's plan, or for its chores.
+
+
+class Message(msgspec.Struct, frozen=True):
+    """What the queue carries. It only names a range: all authority is in the control tables."""
+
+    range_id: Id
+    run_id: Id
+    publication: Id  # counts the times that the range was sent, so that an old message is stale
 
 
 class Demand(NamedTuple):
     id: int
-    kind: Kind
+    in_batches: bool
     queued: int
     pending: int
     claimed_lately: int

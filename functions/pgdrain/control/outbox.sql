@@ -1,13 +1,13 @@
 -- name: demand
-select r.id, r.kind,
+select r.id, r.in_batches,
        count(*) filter (where g.state = 'queued') as queued,
        count(*) filter (where g.state = 'pending') as pending,
        count(*) filter (where g.leased_at > pgdrain.now() - make_interval(secs => %(seconds)s))
            as claimed_lately
 from pgdrain.working_runs r join pgdrain.ranges g on g.run_id = r.id
 where coalesce(r.wait_until <= pgdrain.now(), true)
-  and case r.kind when 'job' then g.available_at <= pgdrain.now() else not %(jobs_only)s end
-group by r.id, r.kind
+  and case when r.in_batches then not %(jobs_only)s else g.available_at <= pgdrain.now() end
+group by r.id, r.in_batches
 order by r.id
 
 -- name: queue
@@ -25,7 +25,7 @@ select g.id as range_id, g.run_id, g.publication, r.name as policy,
        least(greatest(r.deadline_at, 'epoch'), '9999-01-01') as deadline, g.lo, g.hi
 from pgdrain.runs r join pgdrain.ranges g on g.run_id = r.id
 where not r.is_over and g.state in ('queued', 'quarantined') and g.sent_at is null
-order by row_number() over (partition by r.id order by g.id), r.kind, r.id
+order by row_number() over (partition by r.id order by g.id), r.in_batches, r.id
 
 -- name: mark_sent
 update pgdrain.ranges set sent_at = pgdrain.now()

@@ -8,6 +8,7 @@ from pgdrain.store import Json, Transaction, query
 
 class Claim(NamedTuple):
     id: int  # of the run
+    kind: str
     spec: Json
     cutoff: datetime
     has_sane_cutoff: bool

@@ -13,7 +13,7 @@ where d.name = r.name and r.id = (
       and exists (select from pgdrain.working_runs where id = u.id)
       and exists (select from pgdrain.definitions where name = u.name)
     order by u.plan_progress_at nulls first, u.id limit 1 for no key update skip locked)
-returning r.id, r.spec, r.cutoff, r.slot, r.search_path,
+returning r.id, r.kind, r.spec, r.cutoff, r.slot, r.search_path,
           pgdrain.seconds_since(greatest(r.plan_progress_at, r.resumed_at)) as idle_seconds,
           d.approved, r.planner_token as token,
           r.cutoff between '0100-01-01' and least(r.created_at, pgdrain.now()) as has_sane_cutoff,

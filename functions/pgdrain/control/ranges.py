@@ -1,12 +1,14 @@
-"""A run's ranges. What a worker does to the range that it holds is in claims.py."""
+"""A run's ranges. What a worker does to the range that it holds is in leases.py."""
 
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import psycopg
 
-from pgdrain.control.states import Kind, RangeState
+from pgdrain.control.states import RangeState
+from pgdrain.control.tally import Tally
 from pgdrain.store import Database, Json, Transaction, query
 
 
@@ -37,33 +39,37 @@ class Totals(NamedTuple):
     worked_at: datetime | None
 
 
-class InError(NamedTuple):
+class InError(msgspec.Struct):
     range_id: int
     state: RangeState
-    lo: Json
-    hi: Json
-    checkpoint: Json
+    lo: Any
+    hi: Any
+    checkpoint: Any
     attempts: int
     error_class: str | None
     error: str
-    table: Json
+    table: Any
     walk: str | None
-    columns: Json
+    columns: Any
 
 
 class InFlight(NamedTuple):
     id: int
     run_id: int
     lane: str
-    kind: Kind
+    in_batches: bool
     alive: bool
     seconds: float  # until its lease runs out
+
+
+def tally(tx: Transaction, run_id: int) -> Tally:
+    return Tally.of(counts(tx, run_id))
 
 
 def wait_for_batches(db: Database, run_ids: list[int] | None) -> None:
     """Returns once every batch that is in flight now has ended."""
     with db.transaction() as tx:
-        waiting = [row.id for row in in_flight(tx, run_ids) if row.kind != "job"]
+        waiting = [row.id for row in in_flight(tx, run_ids) if row.in_batches]
     while waiting:
         with suppress(psycopg.errors.LockNotAvailable), db.transaction() as tx:
             wait_for_batch(tx, waiting[-1])
@@ -96,8 +102,9 @@ def reopen(tx: Transaction, run_id: int, id: int | None) -> list[int]:
 @query
 def totals(tx: Transaction, run_id: int) -> Totals: ...
 @query
-def other_rows(tx: Transaction, run_id: int) -> dict[str, int]:
-    """The rows deleted from each listed table, and those unlinked."""
+def counts(tx: Transaction, run_id: int) -> dict[str, int]: ...
+@query
+def add(tx: Transaction, run_id: int, bounds: Json) -> None: ...
 
 
 @query

@@ -1,3 +1,8 @@
+-- name: add
+insert into pgdrain.ranges (run_id, lo, hi)
+select %(run_id)s, ends -> 0, ends -> 1
+from jsonb_array_elements(%(bounds)s) with ordinality as each (ends, n) order by n
+
 -- name: add_retries
 insert into pgdrain.ranges (run_id, leaf_id, retry, lo, available_at)
 select run_id,
@@ -55,9 +60,10 @@ select count(*) as total,
        count(*) filter (where lease_expires_at > pgdrain.now()) as alive
 from pgdrain.ranges where run_id = %(run_id)s
 
--- name: other_rows
+-- name: counts
 select coalesce(jsonb_object_agg(key, n), '{}') as counts
-from (select key, sum(value::bigint) as n from pgdrain.ranges, jsonb_each(other_rows)
+from (select key, sum(value::bigint) as n
+      from pgdrain.ranges, jsonb_each(other_rows || jsonb_build_object('own', rows_deleted))
       where run_id = %(run_id)s group by key) each_table
 
 -- name: freed_in_retry
@@ -73,7 +79,7 @@ where g.run_id = %(run_id)s and g.state <> 'done' and g.error is not null
 order by g.state <> 'quarantined', g.id limit %(most)s
 
 -- name: in_flight
-select g.id, g.run_id, r.lane, r.kind, g.lease_expires_at > pgdrain.now() as alive,
+select g.id, g.run_id, r.lane, r.in_batches, g.lease_expires_at > pgdrain.now() as alive,
        -pgdrain.seconds_since(g.lease_expires_at) as seconds
 from pgdrain.ranges g join pgdrain.runs r on r.id = g.run_id
 where g.state = 'leased' and (%(run_ids)s::bigint[] is null or r.id = any(%(run_ids)s))

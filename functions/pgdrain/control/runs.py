@@ -1,16 +1,19 @@
-"""Reads runs, and changes what is not their state. For that, see pgdrain.runs.states."""
+"""Reads runs, and changes what is not their state. For that, see engine/states.py."""
 
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from pgdrain.control.states import Kind, RunState
+import msgspec
+
+from pgdrain.control.states import RunState
 from pgdrain.store import Json, Transaction, query
 
 
 class Run(NamedTuple):
     id: int
     name: str
-    kind: Kind
+    kind: str
+    in_batches: bool
     schedule_id: str | None
     lane: str  # its schedule's id, or else its name. `overlap` compares the runs of one lane.
     slot: datetime
@@ -49,7 +52,7 @@ class Run(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    kind: Kind
+    in_batches: bool
     slot: datetime
     last_slot: datetime
     reason: str
@@ -58,10 +61,10 @@ class Skipped(NamedTuple):
 class Unsettled(NamedTuple):
     id: int
     name: str
-    kind: Kind
+    cutoff: datetime | None
 
 
-class Unfinished(NamedTuple):
+class Unfinished(msgspec.Struct):
     run_id: int
     name: str
     state: RunState

@@ -1,6 +1,6 @@
 -- name: find
 select *, pgdrain.now() as now,
-       case when kind = 'policy' and not is_over
+       case when cutoff is not null and not is_over
             then pgdrain.held_back_by(id, name, holds_back is not null) end as held_back_by
 from pgdrain.runs where id = %(id)s
 
@@ -16,11 +16,11 @@ select coalesce(
     (select max(id) from pgdrain.runs where lane = %(lane)s)) as id
 
 -- name: last_skipped
-select kind, slot, last_slot, reason from pgdrain.runs
+select in_batches, slot, last_slot, reason from pgdrain.runs
 where lane = %(lane)s and state = 'skipped' order by id desc limit 1
 
 -- name: unfinished_ids
-select id from pgdrain.runs where not is_over order by in_line, kind desc, id limit %(most)s
+select id from pgdrain.runs where not is_over order by in_line, in_batches desc, id limit %(most)s
 
 -- name: unfinished_by_name
 select id as run_id, name, state from pgdrain.runs
@@ -42,7 +42,7 @@ select least(%(slot)s - %(keep)s::interval, pgdrain.now() - %(keep)s::interval) 
 -- name: slot_has_run
 select from pgdrain.runs
 where schedule_id = %(schedule_id)s and slot = %(slot)s
-  and state <> 'skipped' and not (kind = 'job' and state = 'failed')
+  and state <> 'skipped' and (in_batches or state <> 'failed')
 
 -- name: slots_to_redo
 -- Slots that failed or were skipped. They need not match the cron expression, which may have
@@ -59,7 +59,7 @@ where r.id = %(id)s
 -- name: jobs_failed_since
 select r.id, r.lane, r.state, coalesce(r.reason, g.error) as error
 from pgdrain.runs r join pgdrain.ranges g on g.run_id = r.id
-where r.kind = 'job' and (not r.is_over or (r.needs_person and r.finished_at >= %(since)s))
+where not r.in_batches and (not r.is_over or (r.needs_person and r.finished_at >= %(since)s))
   and g.leased_at >= %(since)s and g.state not in ('done', 'leased')
   and coalesce(r.reason, g.error) is not null
 order by r.id
@@ -78,7 +78,7 @@ where lane = %(lane)s and needs_person and id <= %(id)s and state = %(state)s
 -- A complete drain makes up for all earlier ones. A job's run makes up only for its own slot.
 update pgdrain.runs set needs_person = false
 where lane = %(lane)s and needs_person and id < %(id)s
-  and (kind = 'policy' or schedule_id is null or slot = %(slot)s)
+  and (cutoff is not null or schedule_id is null or slot = %(slot)s)
 
 -- name: dismiss_all
 update pgdrain.runs set needs_person = false where name = %(name)s and needs_person
@@ -111,13 +111,13 @@ with old as (
     where (select count(*) from ranges) < 20000
       and id in (select id from pgdrain.runs where id = any(array(select id from old))
                  for update skip locked)
-    returning case when kind = 'job' and state <> 'skipped' then slot end as slot
+    returning case when not in_batches and state <> 'skipped' then slot end as slot
 )
 update pgdrain.settings set trimmed_to = greatest(trimmed_to, (select max(slot) from runs))
 where exists (select from runs where slot is not null)
 
 -- name: unsettled
-select id, name, kind from pgdrain.runs r
+select id, name, cutoff from pgdrain.runs r
 where not is_over and state in ('running', 'draining') and planned_at is not null
   and id = coalesce(%(run_id)s, id)
   and not exists (select from pgdrain.ranges

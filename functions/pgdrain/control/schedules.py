@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from pgdrain.store import Json, Transaction, query
 
 
@@ -23,7 +25,7 @@ class Schedule(NamedTuple):
     now: datetime
 
 
-class Listed(NamedTuple):
+class Listed(msgspec.Struct):
     id: str
     type: str
     cron_expression: str
@@ -33,7 +35,7 @@ class Listed(NamedTuple):
     from_config: bool
     error: str | None
     last_run_at: datetime | None
-    next_run_at: Json  # text, because it may be "infinity"
+    next_run_at: str | None  # It may be "infinity".
     id_is_taken: bool
 
 

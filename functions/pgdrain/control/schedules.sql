@@ -65,7 +65,7 @@ select s.id, s.type, s.cron_expression,
            as last_run_at,
        to_json(case when s.next_run_at < 'epoch' then 'epoch'
                     when s.next_run_at > '9999-01-01' then 'infinity'
-                    else s.next_run_at end) as next_run_at,
+                    else s.next_run_at end) #>> '{}' as next_run_at,
        exists (select from pgdrain.definitions where name = s.id and name <> s.type) as id_is_taken
 from pgdrain.cron_schedules s
 left join pgdrain.definitions d on d.name = s.type

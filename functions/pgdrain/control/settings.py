@@ -1,8 +1,11 @@
 """The one row of pgdrain.settings."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
+from pgdrain.config import Limits
+from pgdrain.config.stored import Unreadable, stored_limits
 from pgdrain.store import Json, Transaction, query
 
 
@@ -17,11 +20,16 @@ class Settings(NamedTuple):
     deadlock_timeout_ms: int  # the server's
     now: datetime
 
+    @property
+    def limits_or_defaults(self) -> Limits:
+        """For work that is safe under any limits, and so must not stop for damaged ones."""
+        with suppress(Unreadable):
+            return stored_limits(self.limits)
+        return Limits()
+
 
 @query
 def get(tx: Transaction) -> Settings: ...
-@query
-def limits(tx: Transaction) -> Json: ...
 @query
 def apply(tx: Transaction, limits: Json, folder: str | None) -> None: ...
 @query

@@ -5,10 +5,6 @@ select limits, folder, paused_at, ticked_at, tick_seconds, tick_faults, trimmed_
        pgdrain.now() as now
 from pgdrain.settings
 
--- name: limits
--- Unlike `get`, this works before an older control schema has been migrated.
-select limits from pgdrain.settings
-
 -- name: apply
 update pgdrain.settings set limits = %(limits)s, folder = %(folder)s
 

@@ -1,9 +1,6 @@
-"""The values of the columns `kind` and `state`."""
+"""The states of a run and of a range."""
 
 from enum import StrEnum, auto
-from typing import Literal
-
-Kind = Literal["policy", "job", "restore"]
 
 
 class RunState(StrEnum):

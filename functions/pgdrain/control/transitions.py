@@ -1,4 +1,4 @@
-"""The statements that write a run's state. Only pgdrain.runs.states may call them."""
+"""The statements that write a run's state. Only engine/states.py may call them."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class Overdue(NamedTuple):
 def create(
     tx: Transaction,
     name: str,
+    in_batches: bool,
     schedule_id: str | None,
     slot: datetime,
     cutoff: datetime | None,
@@ -35,11 +36,23 @@ def create(
 ) -> int | None: ...
 @query
 def record_skipped(
-    tx: Transaction, name: str, schedule_id: str, slot: datetime, last_slot: datetime, reason: str
+    tx: Transaction,
+    name: str,
+    in_batches: bool,
+    schedule_id: str,
+    slot: datetime,
+    last_slot: datetime,
+    reason: str,
 ) -> None: ...
 @query
-def create_restore(
-    tx: Transaction, name: str, spec: Json, search_path: str, target: Json, estimated_rows: int
+def create_planned(
+    tx: Transaction,
+    kind: str,
+    name: str,
+    spec: Json,
+    search_path: str,
+    target: Json,
+    estimated_rows: int,
 ) -> int: ...
 @query
 def move(

@@ -6,37 +6,37 @@ with line as (
         where lane = coalesce(%(schedule_id)s, %(name)s) and not is_over and state <> 'stalled'
     ) as waits
 ), created as (
-    insert into pgdrain.runs (name, kind, schedule_id, slot, state, spec, search_path, payload,
+    insert into pgdrain.runs (name, kind, in_batches, schedule_id, slot, state, spec, search_path, payload,
                               cutoff, full_cutoff, in_line, stopped_at, planned_at, deadline_at)
-    select name, kind, %(schedule_id)s, %(slot)s, 'running', spec, search_path,
+    select name, kind, %(in_batches)s, %(schedule_id)s, %(slot)s, 'running', spec, search_path,
            coalesce((select payload from pgdrain.cron_schedules where id = %(schedule_id)s),
                     spec -> 'payload'),
            %(cutoff)s, %(full_cutoff)s, line.waits,
            case when line.waits or (select paused_at is not null from pgdrain.settings)
                 then pgdrain.now() end,
-           case when kind = 'job' then pgdrain.now() end,
+           case when not %(in_batches)s then pgdrain.now() end,
            pgdrain.now() + pgdrain.duration(spec, 'deadline')
     from pgdrain.definitions, line where name = %(name)s
-    on conflict (schedule_id, slot) where state <> 'skipped' and not (kind = 'job' and state = 'failed')
+    on conflict (schedule_id, slot) where state <> 'skipped' and (in_batches or state <> 'failed')
     do nothing
-    returning id, kind
+    returning id
 ), only_range as (
-    insert into pgdrain.ranges (run_id) select id from created where kind = 'job'
+    insert into pgdrain.ranges (run_id) select id from created where not %(in_batches)s
 )
 select id from created
 
 -- name: record_skipped
-insert into pgdrain.runs (name, kind, schedule_id, slot, last_slot, state, reason, spec,
+insert into pgdrain.runs (name, kind, in_batches, schedule_id, slot, last_slot, state, reason, spec,
                           search_path, cutoff, deadline_at, finished_at)
-select name, kind, %(schedule_id)s, %(slot)s, %(last_slot)s, 'skipped', %(reason)s, '{}',
+select name, kind, %(in_batches)s, %(schedule_id)s, %(slot)s, %(last_slot)s, 'skipped', %(reason)s, '{}',
        search_path, %(slot)s::timestamptz - pgdrain.duration(spec, 'keep'),
        pgdrain.now(), pgdrain.now()
 from pgdrain.definitions where name = %(name)s
 
--- name: create_restore
+-- name: create_planned
 insert into pgdrain.runs (name, kind, slot, state, spec, search_path, target, estimated_rows,
                           planned_at, stopped_at, deadline_at)
-select %(name)s, 'restore', pgdrain.now(), 'running', %(spec)s, %(search_path)s, %(target)s,
+select %(name)s, %(kind)s, pgdrain.now(), 'running', %(spec)s, %(search_path)s, %(target)s,
        %(estimated_rows)s, pgdrain.now(),
        case when paused_at is not null then pgdrain.now() end,
        pgdrain.now() + pgdrain.duration(%(spec)s, 'deadline')
@@ -77,7 +77,7 @@ where id in (
           state in ('held', 'paused', 'stalled') or in_line
           or coalesce(opens_at > pgdrain.now(), false)
           or (select paused_at is not null from pgdrain.settings)
-          or (kind = 'policy'
+          or (cutoff is not null
               and pgdrain.held_back_by(id, name, holds_back is not null) is not null))
     for no key update skip locked)
 

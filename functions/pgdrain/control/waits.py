@@ -5,22 +5,18 @@ from typing import NamedTuple
 from pgdrain.store import Json, Transaction, query
 
 
-class Waiting(NamedTuple):
-    may_work: bool
-    waiting_on: str | None  # what `status` shows. It stays until a batch has got through.
-
-
-class Drain(NamedTuple):
+class Working(NamedTuple):
     id: int
+    kind: str
     spec: Json
 
 
 @query
-def of_run(tx: Transaction, id: int) -> Waiting: ...
+def may_work(tx: Transaction, id: int) -> bool: ...
 @query
 def wait(tx: Transaction, id: int, waiting_on: str, seconds: float) -> None: ...
 @query
-def working_drains(tx: Transaction) -> list[Drain]: ...
+def working_in_batches(tx: Transaction) -> list[Working]: ...
 @query
 def wait_all(tx: Transaction, ids: list[int], waiting_on: str, seconds: float) -> None:
     """For the tick, so it skips any run that is locked."""

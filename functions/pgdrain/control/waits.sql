@@ -1,8 +1,5 @@
--- name: of_run
-select exists (select from pgdrain.working_runs where id = r.id
-               and coalesce(wait_until <= pgdrain.now(), true)) as may_work,
-       waiting_on
-from pgdrain.runs r where id = %(id)s
+-- name: may_work
+select from pgdrain.working_runs where id = %(id)s and coalesce(wait_until <= pgdrain.now(), true)
 
 -- name: wait
 update pgdrain.runs
@@ -10,8 +7,8 @@ set waiting_on = %(waiting_on)s,
     wait_until = greatest(wait_until, pgdrain.now() + make_interval(secs => %(seconds)s))
 where id = %(id)s and not is_over
 
--- name: working_drains
-select id, spec from pgdrain.working_runs where kind = 'policy'
+-- name: working_in_batches
+select id, kind, spec from pgdrain.working_runs where in_batches
 
 -- name: wait_all
 update pgdrain.runs

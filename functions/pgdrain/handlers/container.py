@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from aws_lambda_powertools import Logger
 
-from pgdrain.aws import credentials
+from pgdrain.hosts.aws import credentials
 from pgdrain.store import Database
 
 # The other modules' loggers are its children, so they too write JSON.

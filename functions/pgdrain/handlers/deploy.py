@@ -9,11 +9,11 @@ from typing import Any
 import psycopg
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from pgdrain.aws import cloudformation
 from pgdrain.config import Config, from_json
 from pgdrain.errors import PgdrainError, Refused, Unreachable
 from pgdrain.handlers.container import database, logger
-from pgdrain.operations import explain
+from pgdrain.hosts.aws import cloudformation
+from pgdrain.operations import explain, plain
 from pgdrain.operations.apply import apply
 from pgdrain.store import Database, schema
 
@@ -38,7 +38,7 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
         with _interrupted_after(seconds), database() as db:
             _refuse_a_newer_schema(db)
             config = from_json(Config, json.loads(event["ResourceProperties"]["Config"]))
-            logger.info("applied", extra=apply(db, config, check_unchanged=False))
+            logger.info("applied", extra=plain(apply(db, config, check_unchanged=False)))
     except KeyboardInterrupt:
         return (
             "Applying the config ran out of time. End any transaction that holds a lock on "

@@ -7,11 +7,11 @@ from typing import Any
 import psycopg
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from pgdrain.aws import metrics, queue
+from pgdrain.engine.scheduler.tick import tick
 from pgdrain.errors import PgdrainError, Unreachable
 from pgdrain.handlers.container import database, logger
-from pgdrain.runs.metrics import Snapshot, read
-from pgdrain.scheduler.tick import tick
+from pgdrain.hosts.aws import metrics, queue
+from pgdrain.snapshot import Snapshot, read
 from pgdrain.store import Database, schema
 
 
@@ -41,5 +41,4 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, float]:
 
 
 def _read(db: Database) -> Snapshot:
-    with db.transaction() as tx:
-        return read(tx)
+    return db.once(read)

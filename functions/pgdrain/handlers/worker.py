@@ -16,13 +16,13 @@ from aws_lambda_powertools.utilities.batch.types import PartialItemFailureRespon
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from pgdrain.aws import metrics, queue
-from pgdrain.control.messages import Message
+from pgdrain.control.outbox import Message
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Quarantined, Worker
 from pgdrain.errors import PgdrainError
 from pgdrain.handlers.container import database, logger
-from pgdrain.runs.worker_context import WorkerContext
+from pgdrain.hosts.aws import metrics, queue
 from pgdrain.store import schema
-from pgdrain.worker.worker import Quarantined, Worker
 
 _DEPLOY_SECONDS = 120  # The time allowed between a deploy's migration and its new worker.
 

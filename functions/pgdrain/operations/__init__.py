@@ -1,52 +1,30 @@
-"""What an operator can ask for. Each takes and returns plain JSON, so that a command gives the
-same result whether it runs here or in the deployed stack."""
+"""What an operator can ask for. Each takes plain JSON and returns a typed value that can
+travel as JSON, so that a command gives the same result here as through the deployed stack."""
 
 import json
-from collections.abc import Callable
 from datetime import UTC, datetime
+from pkgutil import resolve_name
 from typing import Any
 
+import msgspec
 import psycopg
 
 from pgdrain.errors import PgdrainError, Refused
 from pgdrain.notices import Code
-from pgdrain.operations import (
-    archive_check,
-    changes,
-    control,
-    exemptions,
-    history,
-    plan,
-    restore,
-    schedules,
-    start,
-    status,
-    verify,
-    version,
-)
 from pgdrain.store import Database, brief
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "version": version.version,
-    "plan": plan.plan,
-    "start": start.start,
-    "status": status.status,
-    "changes": changes.changes,
-    "verify": verify.verify,
-    "history": history.history,
-    "pause": control.pause,
-    "resume": control.resume,
-    "cancel": control.cancel,
-    "approve": control.approve,
-    "replay": control.replay,
-    "restore": restore.restore,
-    "archive.check": archive_check.check,
-    "exempt.add": exemptions.add,
-    "exempt.remove": exemptions.remove,
-    "exempt.list": exemptions.list_all,
-    "schedule.list": schedules.list_all,
-    "schedule.set_active": schedules.set_active,
-    "schedule.backfill": schedules.backfill,
+# Each function's module is imported when it is first asked for.
+OPERATIONS = {
+    **{name: f"{name}:{name}" for name in ("version", "plan", "start", "status", "changes")},
+    **{name: f"{name}:{name}" for name in ("verify", "history", "restore")},
+    **{name: f"control:{name}" for name in ("pause", "resume", "cancel", "approve", "replay")},
+    "archive.check": "archive_check:check",
+    "exempt.add": "exemptions:add",
+    "exempt.remove": "exemptions:remove",
+    "exempt.list": "exemptions:list_all",
+    "schedule.list": "schedules:list_all",
+    "schedule.set_active": "schedules:set_active",
+    "schedule.backfill": "schedules:backfill",
 }
 _RECORD_WHO = ("start", "approve", "schedule.backfill")
 
@@ -59,10 +37,15 @@ def perform(db: Database, operation: str, arguments: dict[str, Any], by: str | N
         said = f"This pgdrain has no operation {operation}. Deploy the version you run."
         raise Refused(said, code=Code.WRONG_VERSION)
     try:
-        result = OPERATIONS[operation](db, **arguments)
+        return plain(resolve_name(f"{__name__}.{OPERATIONS[operation]}")(db, **arguments))
     except psycopg.Error as error:
         raise explain(error) from error
-    return json.loads(json.dumps(result, default=_instant))
+
+
+def plain(result: object) -> Any:
+    """As JSON has it."""
+    built = msgspec.to_builtins(result, builtin_types=[datetime], str_keys=True)
+    return json.loads(json.dumps(built, default=lambda at: at.astimezone(UTC).isoformat()))
 
 
 def explain(error: psycopg.Error) -> PgdrainError:
@@ -78,7 +61,3 @@ def explain(error: psycopg.Error) -> PgdrainError:
         )
     said = f"The database answered: {brief(error)} Mend that, and try again."
     return PgdrainError(said, code=Code.DATABASE_ERROR)
-
-
-def _instant(value: datetime) -> str:
-    return value.astimezone(UTC).isoformat()

@@ -3,62 +3,70 @@
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
+
 from pgdrain.config import Config, JobSpec, Policy, to_json
-from pgdrain.config.models import KEYS_THAT_KEEP_THE_LAG
-from pgdrain.config.stored import Unreadable, stored_spec
-from pgdrain.control import definitions, runs, schedules, settings
+from pgdrain.config.models import KEYS_THAT_KEEP_THE_LAG, Scheduled
+from pgdrain.control import definitions, ranges, runs, schedules, settings
 from pgdrain.control.definitions import Definition
-from pgdrain.control.states import Kind
 from pgdrain.cron import Cron
+from pgdrain.engine import settling, states
+from pgdrain.engine.faults import Faults
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.operations import exemptions, publications
-from pgdrain.operations.control import finish_archive, wait_for_batches
-from pgdrain.operations.plan import described, scope_now, session_search_path
-from pgdrain.planning import clashes, review
-from pgdrain.runs import settling, states
-from pgdrain.runs.faults import Faults
+from pgdrain.operations import differences, exemptions, publications
+from pgdrain.operations.control import wind_up
+from pgdrain.operations.differences import Difference, readable
+from pgdrain.operations.lookup import session_search_path
+from pgdrain.operations.plan import scope_now
 from pgdrain.store import Database, Json, Transaction, ledger, schema
+from pgdrain.tasks.drain.planning import clashes
+from pgdrain.tasks.drain.planning.description import describe
+from pgdrain.tasks.drain.task import is_a_policy
 
-Spec = Policy | JobSpec
 _SECONDS_FOR_SCHEMAS = 5  # of one policy. A deploy must not wait for thousands.
 
 
-def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> dict[str, Any]:
+class Applied(Struct):
+    added: list[str]
+    changed: list[str]
+    removed: list[str]
+    migrations: list[int]
+    cancelled_runs: list[int]
+    warnings: list[str]
+    notices: list[Notice]
+
+
+def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Applied:
     """A deploy passes `check_unchanged=False`, so that a rollback cannot be refused."""
     path = session_search_path(db)
     known = {} if check_unchanged else _accepted_before(db, config.policies)
     to_check = {n for n, p in config.policies.items() if p.enabled and known.get(n) != p}
     warnings = _preflight(db, config.policies, to_check, path)
     _settle(db)
-    wanted: dict[str, Spec] = {**config.policies, **config.jobs}
-    changes: dict[str, list[Any]] = {key: [] for key in ("added", "changed", "removed")}
-    cancelled: list[int] = []
     with db.transaction(lock_timeout="'30s'", statement_timeout="'10min'") as tx:
         migrated = publications.migrate(tx, config.database.allow_publications)
         warnings += publications.warnings(tx, config.database.allow_publications)
-        stored = {row.name: row for row in definitions.lock_all(tx)}
-        before = {name: row.spec for name, row in stored.items() if row.kind == "policy"}
+        stored = definitions.lock_all(tx)
+        before = {row.name: row.spec for row in stored if is_a_policy(row)}
         if before != _as_stored(config.policies):
             settings.note_replaced(tx, before)
-        for name in sorted(stored.keys() - wanted.keys()):
-            changes["removed"].append(name)
-            cancelled += _retire(tx, name, "It was removed from the config.")
-            definitions.remove(tx, name)
-        for name, spec in wanted.items():
-            old = stored.get(name)
-            if old is None or not is_same(tx, old, spec, path):
-                changes["changed" if old else "added"].append(name)
-                cancelled += _put(tx, name, spec, path, old)
+        found = differences.find(tx, stored, config.definitions, path)
+        cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
         warnings += exemptions.bring_up_to_date(tx)
-        _register_schedules(tx, wanted, stored)
-        schedules.retry_invalid(tx, changes["added"] + changes["changed"])
+        _register_schedules(tx, config.definitions, {row.name: row for row in stored})
+        schedules.retry_invalid(tx, [one.name for one in found if one.new])
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)
-    wait_for_batches(db, cancelled, and_jobs=False)
-    for run_id in cancelled if config.folder else []:  # A deploy leaves this to the workers.
-        finish_archive(db, run_id)
-    return (
-        changes | {"migrations": migrated, "cancelled_runs": cancelled} | review.in_words(warnings)
+    # A deploy leaves the archives to the workers.
+    (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
+    return Applied(
+        added=[one.name for one in found if not one.old],
+        changed=[one.name for one in found if one.old and one.new],
+        removed=[one.name for one in found if not one.new],
+        migrations=migrated,
+        cancelled_runs=cancelled,
+        warnings=list(map(str, warnings)),
+        notices=warnings,
     )
 
 
@@ -72,26 +80,11 @@ def _settle(db: Database) -> None:
         settling.settle(db, faults=Faults())
 
 
-def readable(definition: Definition) -> Spec | None:
-    with suppress(Unreadable):
-        return stored_spec(definition.kind, definition.spec)
-    return None
-
-
-def is_same(tx: Transaction, old: Definition, spec: Spec, path: str) -> bool:
-    if old.search_path != path or not (stored := readable(old)):
-        return False
-    if isinstance(spec, Policy):
-        return stored == spec
-    # Postgres compares payloads: to Python, 1 is true, and 1e300 changes on its way through jsonb.
-    return definitions.matches(tx, old.name, to_json(spec))
-
-
 def _as_stored(policies: dict[str, Policy]) -> dict[str, Json]:
     return {name: to_json(policy) for name, policy in policies.items()}
 
 
-def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Spec]:
+def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Scheduled]:
     with db.transaction() as tx:
         if not ledger.find(tx).has_ledger:
             return {}
@@ -113,8 +106,8 @@ def _preflight(
         try:
             scope = scope_now(db, policy, path)
             if name in checked:
-                found = described(db, policy, scope, others, True, _SECONDS_FOR_SCHEMAS)
-                warnings += [Notice(**one).about(name) for one in found["notices"]]
+                found = describe(db, name, policy, scope, others, True, _SECONDS_FOR_SCHEMAS)
+                warnings += [one.about(name) for one in found.notices]
             else:
                 clashes.require_none(db, policy, scope, others, _SECONDS_FOR_SCHEMAS)
         except Refused as refusal:
@@ -125,34 +118,32 @@ def _preflight(
     return warnings
 
 
-def _put(tx: Transaction, name: str, spec: Spec, path: str, old: Definition | None) -> list[int]:
+def _carry_out(tx: Transaction, change: Difference, path: str) -> list[int]:
     """Returns the runs that the change cancels."""
-    kind: Kind = "policy" if isinstance(spec, Policy) else "job"
-    before = readable(old) if old else None
-    same_rows = old is not None and old.search_path == path and _picks(before) == _picks(spec)
-    definitions.put(tx, name, kind, to_json(spec), path, same_rows)
-    if not spec.enabled:
-        return _retire(tx, name, "It was disabled in the config.")
-    if old and old.kind == kind == "job":
-        runs.follow_job(tx, name, to_json(spec), path)
-        new_zone = before is None or before.timezone != spec.timezone
-        schedules.restart_applications(tx, name, enabled_again=not old.enabled, new_zone=new_zone)
-        return []
-    return states.cancel_all(tx, name, "Its policy was changed.")
+    (name, old, new), before = change, change.before
+    if new:
+        same_rows = old is not None and old.search_path == path and _picks(before) == _picks(new)
+        definitions.put(tx, name, new.kind, to_json(new), path, same_rows)
+    else:
+        definitions.remove(tx, name)
+    if not (new and new.enabled):
+        runs.dismiss_all(tx, name)
+    if why := change.why_runs_end:
+        return states.cancel_all(tx, name, why)
+    assert old and new
+    runs.follow_job(tx, name, to_json(new), path)
+    new_zone = before is None or before.timezone != new.timezone
+    schedules.restart_applications(tx, name, enabled_again=not old.enabled, new_zone=new_zone)
+    return []
 
 
-def _picks(spec: Spec | None) -> dict[str, Any]:
+def _picks(spec: Scheduled | None) -> dict[str, Any]:
     stored = to_json(spec) if spec else {}
     return {key: value for key, value in stored.items() if key not in KEYS_THAT_KEEP_THE_LAG}
 
 
-def _retire(tx: Transaction, name: str, reason: str) -> list[int]:
-    runs.dismiss_all(tx, name)
-    return states.cancel_all(tx, name, reason)
-
-
 def _register_schedules(
-    tx: Transaction, wanted: dict[str, Spec], stored: dict[str, Definition]
+    tx: Transaction, wanted: dict[str, Scheduled], stored: dict[str, Definition]
 ) -> None:
     now, names = settings.get(tx).now, []
     for name, spec in wanted.items():

@@ -1,17 +1,35 @@
 """`archive check`: reads every file of a run against its manifest."""
 
 from tempfile import TemporaryFile
-from typing import Any
+
+from msgspec import Struct
 
 from pgdrain.archive import files
 from pgdrain.archive.manifest import Damaged
-from pgdrain.archive.stores import StoreError
+from pgdrain.archive.store import StoreError
 from pgdrain.errors import PgdrainError
 from pgdrain.operations import sources
 from pgdrain.store import Database
 
 
-def check(db: Database, run: str | None = None, source: str | None = None) -> dict[str, Any]:
+class Problem(Struct):
+    file: str
+    code: str
+    problem: str
+
+
+class Checked(Struct):
+    location: str
+    policy: str
+    run_id: int
+    state: str
+    files: int
+    bytes: int
+    rows: dict[str, int]
+    problems: list[Problem]
+
+
+def check(db: Database, run: str | None = None, source: str | None = None) -> Checked:
     try:
         if run is None and source is not None:  # This needs no database.
             location, manifest = sources.at(source)
@@ -29,14 +47,9 @@ def check(db: Database, run: str | None = None, source: str | None = None) -> di
                 members = files.fetch(location, file, copy)
                 files.check_rows(location, file, files.text_of(copy, members))
         except (Damaged, StoreError) as error:
-            problems.append({"file": file.path, "code": error.code, "problem": str(error)})
-    return {
-        "location": location,
-        "policy": manifest.policy,
-        "run_id": manifest.run_id,
-        "state": manifest.state,
-        "files": len(listed),
-        "bytes": sum(file.bytes for _, file in listed),
-        "rows": rows,
-        "problems": problems,
-    }
+            problems.append(Problem(file.path, error.code, str(error)))
+    about, size = (
+        (manifest.policy, manifest.run_id, manifest.state),
+        sum(f.bytes for _, f in listed),
+    )
+    return Checked(location, *about, len(listed), size, rows, problems)

@@ -3,17 +3,33 @@
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from pgdrain.config import JobSpec, Limits, Policy
+from pgdrain.config.models import Scheduled
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored, stored_limits
 from pgdrain.control import definitions, runs, settings
-from pgdrain.control.definitions import Definition
-from pgdrain.operations.apply import Spec, is_same, readable
-from pgdrain.operations.plan import session_search_path
+from pgdrain.control.runs import Unfinished
+from pgdrain.operations import differences
+from pgdrain.operations.differences import Difference
+from pgdrain.operations.lookup import session_search_path
 from pgdrain.store import Database, Transaction, ledger, schema
 
 Keys = dict[str, Any]
+
+
+class Change(Struct):
+    applied: Any
+    file: Any
+
+
+class Changes(Struct):
+    added: list[str]
+    changed: dict[str, dict[str, Change]]
+    removed: list[str]
+    database: dict[str, Change]
+    cancels: list[Unfinished]
 
 
 def changes(
@@ -22,9 +38,9 @@ def changes(
     jobs: dict[str, Keys],
     database: Keys,
     only: str | None = None,
-) -> dict[str, Any]:
+) -> Changes:
     """With `only`, it leaves out all that is not about this policy or job."""
-    wanted: dict[str, Spec] = {
+    wanted: dict[str, Scheduled] = {
         n: read_stored(Policy, keys, "policy") for n, keys in policies.items()
     }
     wanted |= {name: read_stored(JobSpec, keys, "job") for name, keys in jobs.items()}
@@ -35,52 +51,41 @@ def changes(
         if is_set_up:  # An older control schema stores its policies in another form.
             schema.require(tx)
         listed = definitions.listing(tx) if is_set_up else []
-        stored = {one.name: one for one in listed if only in (None, one.name)}
-        changed = {
-            name: _differences(old, wanted[name], path)
-            for name, old in stored.items()
-            if name in wanted and not is_same(tx, old, wanted[name], path)
-        }
-        removed = sorted(stored.keys() - wanted.keys())
-        ended = [*removed, *(name for name in changed if _ends_runs(stored[name], wanted[name]))]
-        cancelled = runs.unfinished_by_name(tx, ended) if ended else []
+        applied = [one for one in listed if only in (None, one.name)]
+        found = differences.find(tx, applied, wanted, path)
+        ended = [one.name for one in found if one.old and one.why_runs_end]
         limits = read_stored(Limits, database, "[database] section")
-        return {
-            "added": [name for name in wanted if name not in stored],
-            "changed": changed,
-            "removed": removed,
-            "database": _of_limits(tx, limits) if is_set_up and only is None else {},
-            "cancels": [one._asdict() for one in cancelled],
-        }
+        return Changes(
+            added=[one.name for one in found if not one.old],
+            changed={one.name: _keys(one, path) for one in found if one.old and one.new},
+            removed=[one.name for one in found if not one.new],
+            database=_of_limits(tx, limits) if is_set_up and only is None else {},
+            cancels=runs.unfinished_by_name(tx, ended) if ended else [],
+        )
 
 
-def _ends_runs(old: Definition, new: Spec) -> bool:
-    """A job's unfinished runs follow a change, unless it disables the job."""
-    return not (old.kind == "job" and isinstance(new, JobSpec) and new.enabled)
-
-
-def _differences(old: Definition, new: Spec, path: str) -> dict[str, Keys]:
+def _keys(one: Difference, path: str) -> dict[str, Change]:
     """Empty if the applied one cannot be read, or is of the other kind."""
-    before = readable(old)
-    found = _compared(before, new) if before and type(before) is type(new) else {}
-    if old.search_path != path:
-        found["search_path"] = {"applied": old.search_path, "file": path}
+    before, new = one.before, one.new
+    found = _compared(before, new) if before and new and type(before) is type(new) else {}
+    if one.old and one.old.search_path != path:
+        found["search_path"] = Change(one.old.search_path, path)
     return found
 
 
-def _of_limits(tx: Transaction, new: Limits) -> dict[str, Keys]:
+def _of_limits(tx: Transaction, new: Limits) -> dict[str, Change]:
     try:
-        return _compared(stored_limits(settings.limits(tx)), new)
+        return _compared(stored_limits(settings.get(tx).limits), new)
     except Unreadable:
         return {}
 
 
-def _compared(old: Section, new: Section) -> dict[str, Keys]:
+def _compared(old: Section, new: Section) -> dict[str, Change]:
     def plain(section: Section, key: str) -> Any:
         return msgspec.to_builtins(getattr(section, key), enc_hook=str)
 
     return {
-        key: {"applied": plain(old, key), "file": plain(new, key)}
+        key: Change(plain(old, key), plain(new, key))
         for key in new.__struct_fields__
         if getattr(old, key) != getattr(new, key)
     }

@@ -2,26 +2,45 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
 
-from pgdrain.archive import stores, writer
-from pgdrain.config import Limits
-from pgdrain.config.stored import Unreadable, stored_limits
-from pgdrain.control import archives, definitions, history, ranges, runs, settings
+from msgspec import UNSET, Struct, UnsetType
+
+from pgdrain.control import definitions, history, ranges, runs
 from pgdrain.control.runs import Run
 from pgdrain.control.states import RunState
+from pgdrain.engine import settling, states
+from pgdrain.engine.faults import Faults
+from pgdrain.engine.receipts import Receipt
+from pgdrain.engine.task import task_of
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.operations import advice
 from pgdrain.operations.lookup import control_tables, find_run
-from pgdrain.operations.receipt import receipt
-from pgdrain.runs import settling, states
-from pgdrain.runs.faults import Faults
+from pgdrain.operations.receipt import extended, receipt
 from pgdrain.store import Database, Transaction
+from pgdrain.tasks.drain import archiving
 
 
-def pause(db: Database, run: str | None = None, and_jobs: bool = True) -> dict[str, Any]:
+class InFlight(Struct):
+    run_id: int
+    name: str
+    seconds: float
+
+
+class AllPaused(Struct, omit_defaults=True):
+    paused: bool
+    jobs_in_flight: list[InFlight] = []
+
+
+class Changed(Receipt, kw_only=True):
+    """The receipt after one of these commands."""
+
+    jobs_in_flight: list[InFlight] | UnsetType = UNSET
+    dismissed: int | UnsetType = UNSET
+    reopened: int | UnsetType = UNSET
+
+
+def pause(db: Database, run: str | None = None, and_jobs: bool = True) -> AllPaused | Changed:
     """Without `run`, pauses everything, later runs included.
 
     Without `and_jobs`, it lists the jobs in flight instead of waiting for them.
@@ -29,38 +48,39 @@ def pause(db: Database, run: str | None = None, and_jobs: bool = True) -> dict[s
     if run is None:
         with control_tables(db) as tx:
             states.pause_all(tx, True)
-        return {"paused": True} | _come_to_rest(db, None, and_jobs)
+        return AllPaused(True, _come_to_rest(db, None, and_jobs))
     with _locked(db, run) as (tx, row):
         _require_not_over(row, "paused")
         states.move(tx, states.PAUSE, row.id)  # A held run stays held, and does not work either.
     in_flight = _come_to_rest(db, [row.id], and_jobs)
-    return settled_receipt(db, row.id) | in_flight
+    return extended(settled_receipt(db, row.id), Changed, jobs_in_flight=in_flight or UNSET)
 
 
-def _come_to_rest(db: Database, run_ids: list[int] | None, and_jobs: bool) -> dict[str, Any]:
-    wait_for_batches(db, run_ids, and_jobs=and_jobs)
-    with db.transaction() as tx:
-        leased = [] if and_jobs else ranges.in_flight(tx, run_ids)
-    jobs = [
-        {"run_id": row.run_id, "name": row.lane, "seconds": row.seconds}
-        for row in leased
-        if row.kind == "job" and row.alive
-    ]
-    return {"jobs_in_flight": jobs} if jobs else {}
+def _come_to_rest(db: Database, run_ids: list[int] | None, and_jobs: bool) -> list[InFlight]:
+    """Waits until nothing that began before the runs were stopped can still commit."""
+    ranges.wait_for_batches(db, run_ids)
+    while True:
+        with db.transaction() as tx:
+            jobs = [
+                one for one in ranges.in_flight(tx, run_ids) if one.alive and not one.in_batches
+            ]
+        if not (jobs and and_jobs):
+            return [InFlight(one.run_id, one.lane, one.seconds) for one in jobs]
+        time.sleep(0.1)
 
 
-def resume(db: Database, run: str | None = None) -> dict[str, Any]:
+def resume(db: Database, run: str | None = None) -> AllPaused | Receipt:
     if run is None:
         with control_tables(db) as tx:
             states.pause_all(tx, False)
-        return {"paused": False}
+        return AllPaused(False)
     with _locked(db, run) as (tx, row):
         _require_not_over(row, "resumed")
         states.move(tx, states.RESUME, row.id)
     return settled_receipt(db, row.id)
 
 
-def cancel(db: Database, run: str) -> dict[str, Any]:
+def cancel(db: Database, run: str) -> Changed:
     """For a run that failed or left blocked rows, says that a person has seen it."""
     with _locked(db, run) as (tx, row):
         dismissed = runs.dismiss(tx, row.id, row.lane, row.state)
@@ -68,12 +88,11 @@ def cancel(db: Database, run: str) -> dict[str, Any]:
             _require_not_over(row, "cancelled")
             reason = Notice(Code.CANCELLED, "An operator cancelled it.")
             states.move(tx, states.CANCEL, row.id, reason=reason)
-    wait_for_batches(db, [row.id], and_jobs=False)
-    finish_archive(db, row.id)
-    return settled_receipt(db, row.id) | {"dismissed": dismissed}
+    wind_up(db, [row.id])
+    return extended(settled_receipt(db, row.id), Changed, dismissed=dismissed)
 
 
-def approve(db: Database, run: str, by: str | None = None) -> dict[str, Any]:
+def approve(db: Database, run: str, by: str | None = None) -> Receipt:
     with _locked(db, run) as (tx, row):
         if row.state is not RunState.HELD:
             state = "over" if row.state is RunState.FAILED else row.state
@@ -91,45 +110,24 @@ def approve_locked(tx: Transaction, name: str, run_id: int, by: str | None) -> N
         states.move(tx, states.APPROVE, run_id)
 
 
-def replay(db: Database, run: str, range_id: int | None = None) -> dict[str, Any]:
+def replay(db: Database, run: str, range_id: int | None = None) -> Changed:
     with _locked(db, run) as (tx, row):
         _require_not_over(row, "replayed")
         if not (reopened := states.replay(tx, row.id, range_id)):
             which = "no quarantined range" + (f" {range_id}" if range_id is not None else "")
             said = f"Run {row.id} has {which}. `pgdrain status {row.id}` lists its ranges."
             raise Refused(said, code=Code.WRONG_STATE)
-    return settled_receipt(db, row.id) | {"reopened": reopened}
+    return extended(settled_receipt(db, row.id), Changed, reopened=reopened)
 
 
-def wait_for_batches(db: Database, run_ids: list[int] | None, *, and_jobs: bool = True) -> None:
-    """Returns once nothing that began before the runs were stopped can still commit."""
-    ranges.wait_for_batches(db, run_ids)
-    while and_jobs:
-        with db.transaction() as tx:
-            if not any(row.kind == "job" and row.alive for row in ranges.in_flight(tx, run_ids)):
-                return
-        time.sleep(0.1)
+def wind_up(db: Database, cancelled: list[int]) -> None:
+    """Waits for the last batches of these runs, and writes out what they have archived."""
+    ranges.wait_for_batches(db, cancelled)
+    for run_id in cancelled:
+        archiving.finish(db, run_id)
 
 
-def finish_archive(db: Database, run_id: int, *, everything: bool = False) -> None:
-    """Writes out what a run has spooled, if that can be done from here. Otherwise a worker does."""
-    with db.transaction() as tx:
-        archive, limits = archives.find(tx, run_id), Limits()
-        with suppress(Unreadable):
-            limits = stored_limits(settings.get(tx).limits)
-    if not (archive and archive.opened_at and stores.is_here(archive.location)):
-        return
-    stop_at = time.monotonic() + limits.lease.seconds + 1  # by when another writer is done or dead
-    while archive and not archive.is_closed and time.monotonic() < stop_at:
-        if writer.write(db, run_id, limits, everything=everything):
-            return
-        with db.transaction() as tx:
-            if (archive := archives.find(tx, run_id)) and archive.error:
-                return
-        time.sleep(0.1)
-
-
-def settled_receipt(db: Database, run_id: int) -> dict[str, Any]:
+def settled_receipt(db: Database, run_id: int) -> Receipt:
     settling.settle(db, run_id, Faults())
     return receipt(db, run_id)
 
@@ -146,15 +144,9 @@ def _locked(db: Database, run: str) -> Iterator[tuple[Transaction, Run]]:
 
 def _require_not_over(run: Run, verb: str) -> None:
     if run.is_over:
-        code, has_failed = Code.WRONG_STATE, run.state is RunState.FAILED
-        again = advice.step(code, "creates a new one", "start", run.name)
-        if run.kind == "restore":
-            again = advice.step(code, "does it again", "restore", run.id)
-        if run.kind == "job" and run.schedule_id and (has_failed or run.state is RunState.SKIPPED):
-            last = run.last_slot or run.slot
-            again = advice.backfill(code, "runs its slot", run.schedule_id, run.slot, last)
+        again, has_failed = task_of(run.kind).again(run), run.state is RunState.FAILED
         raise Refused(
             f"Run {run.id} {'has' if has_failed else 'is'} {run.state}, so it cannot be {verb}. "
-            f"`{again['command']}` {again['advice']}.",
-            code=code,
+            f"`{again.command}` {again.advice}.",
+            code=again.code,
         )

@@ -6,42 +6,69 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from itertools import takewhile
-from typing import Any, NamedTuple
 
+import msgspec
 import psycopg
+from msgspec import Struct
 from psycopg import sql
 
-from pgdrain.config import Policy
 from pgdrain.config.stored import stored_policy
-from pgdrain.control import definitions, exemptions, settings
+from pgdrain.control import definitions, settings
 from pgdrain.errors import Refused
-from pgdrain.operations.plan import session_search_path
-from pgdrain.planning import preflight, schemas
-from pgdrain.store import Database
+from pgdrain.notices import Notice
+from pgdrain.operations.lookup import session_search_path
+from pgdrain.rows.family.graph import Link, mentioned
+from pgdrain.rows.holds import exemptions, loading
+from pgdrain.rows.holds.reach import HELD, Reach
+from pgdrain.rows.schemas import Schemas
+from pgdrain.rows.scope import Scope
+from pgdrain.store import Database, Transaction, query
 from pgdrain.tables.catalog import FoundTable
-from pgdrain.tables.family.graph import Link, mentioned
-from pgdrain.tables.holds import loading, unkeyed
-from pgdrain.tables.holds.reach import HELD, Reach
-from pgdrain.tables.scope import Scope
+from pgdrain.tasks.drain.planning import preflight
 
 _SECONDS = 2  # for the rows, again for those below them, and again for the policies
 
 
-class _Met(NamedTuple):
-    value: str
-    rows: int
+class Column(msgspec.Struct, frozen=True):
+    table: str
+    column: str
 
 
-class _Rows(NamedTuple):
-    oid: int
-    rows: int
+@query
+def unkeyed_columns(tx: Transaction, reached: list[int], names: list[str]) -> list[Column]:
+    """Those with such a name, in the schemas of the reached tables."""
 
 
-def rows_covered(
-    db: Database, table: FoundTable, column_id: int, values: list[str]
-) -> dict[str, Any]:
-    """Both results are None if the rows cannot be counted quickly."""
+class Branch(Struct):
+    table: str
+    depth: int
+    columns: str | None
+    on: str | None
+    rows: int | None
+
+
+class Added(Struct):
+    table: str
+    column: str
+    added: int
+    already_exempt: int
+    until: datetime | None
+    only: bool
+    rows: int | None = None  # These two are None if the rows cannot be counted quickly.
+    unmatched: list[str] | None = None
+    tree: list[Branch] = []
+    not_reached: list[Column] = []
+    policies: list[str] | None = None  # None if not all could be checked
+    other_policies: list[str] = []
+    not_checked: list[str] = []
+    notices: list[Notice] = []
+
+
+def add_rows(
+    db: Database, result: Added, table: FoundTable, column_id: int, values: list[str]
+) -> None:
     query = sql.SQL(
         "SELECT given.value, count(*) AS rows FROM unnest({values}::text[]) given (value)"
         " JOIN {table} t ON t.{column}::{type} {equals} given.value::{type} GROUP BY 1"
@@ -55,12 +82,11 @@ def rows_covered(
             type=sql.SQL(one.type),
             equals=sql.SQL(one.equals),
         )
-        met = dict(tx.all(_Met, counting))
-        return {"rows": sum(met.values()), "unmatched": sorted(set(values) - met.keys())}
-    return {"rows": None, "unmatched": None}
+        met = dict(tx.all(tuple[str, int], counting))
+        result.rows, result.unmatched = sum(met.values()), sorted(set(values) - met.keys())
 
 
-def tree(db: Database, column_id: int) -> dict[str, Any]:
+def add_tree(db: Database, result: Added, column_id: int) -> None:
     """The tables that it flows down to, each once, and those that look as if it should."""
     path = session_search_path(db)
     with db.transaction(read_only=True) as tx:
@@ -70,7 +96,7 @@ def tree(db: Database, column_id: int) -> dict[str, Any]:
         members, rows = reach.ways.members, None
         counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
         with suppress(psycopg.Error), tx.limited(_SECONDS):
-            rows = dict(tx.all(_Rows, sql.SQL(f"{reach.closure(members)} {counting}")))
+            rows = dict(tx.all(tuple[int, int], sql.SQL(f"{reach.closure(members)} {counting}")))
         likely = [name for one in members.values() for name in _names_for(one.name)]
         likely += [one.column for some in reach.held.values() for one in some]
         links = [link for link in reach.ways.links if link.parent in reach.held]
@@ -80,20 +106,14 @@ def tree(db: Database, column_id: int) -> dict[str, Any]:
             child = members[link.child]
             columns = mentioned(child, link.on) if link.on else [one.child for one in link.pairs]
             known |= {(child.label, name) for name in columns}
-        unreached = [one for one in unkeyed.columns(tx, list(members), likely) if one not in known]
-    return {
-        "tree": [
-            {
-                "table": members[link.child].label,
-                "depth": depth,
-                "columns": link.key.columns if link.key else None,
-                "on": link.on,
-                "rows": None if rows is None else rows.get(link.child, 0),
-            }
-            for link, depth in _outline(reach)
-        ],
-        "not_reached": [one._asdict() for one in unreached],
-    }
+        found = unkeyed_columns(tx, list(members), likely)
+    result.not_reached = [one for one in found if (one.table, one.column) not in known]
+    for link, depth in _outline(reach):
+        way, count = (
+            link.key.columns if link.key else None,
+            None if rows is None else rows.get(link.child, 0),
+        )
+        result.tree.append(Branch(members[link.child].label, depth, way, link.on, count))
 
 
 def _outline(reach: Reach) -> Iterator[tuple[Link, int]]:
@@ -117,36 +137,27 @@ def _names_for(table: str) -> list[str]:
     return [f"{stem}_id" for stem in stems]
 
 
-def policies_bound(db: Database, column_id: int, schema: str) -> dict[str, Any]:
-    """`schema` is the exempt table's. `policies` is None if not all could be checked."""
+def add_policies(db: Database, result: Added, column_id: int, schema: str) -> None:
+    """`schema` is the exempt table's."""
     with db.transaction(read_only=True) as tx:
-        applied = [one for one in definitions.listing(tx) if one.kind == "policy"]
+        applied = definitions.with_key(tx, "table")
         now, stop_at = settings.get(tx).now, time.monotonic() + _SECONDS
     bound: list[str] = []
-    unbound: list[str] = []
-    refusals, unchecked = [], {one.name for one in applied}
+    result.not_checked = [one.name for one in applied]
     for one in takewhile(lambda _: time.monotonic() < stop_at, applied):
         try:
-            policy = stored_policy(one.spec)
-            scope = Scope(one.search_path, now, now, _likeliest_schema(db, policy, schema))
-            with db.transaction(read_only=True, snapshot_after=None, **scope.settings()) as tx:
+            # Under `schemas`, that one. For a table that all of them share, any will do.
+            covered = Schemas(db, policy := stored_policy(one.spec)).names
+            own = schema if schema in covered else covered[0] or None
+            scope = Scope(one.search_path, now, now, own)
+            with db.transaction(read_only=True, **scope.settings()) as tx:
                 found = preflight.check(tx, policy, scope).holds.in_force()
         except Refused as refusal:
-            refusals += [replace(refusal.notice, policy=one.name)] if one.enabled else []
+            result.notices += [replace(refusal.notice, policy=one.name)] if one.enabled else []
         except psycopg.Error:
             break
         else:
-            (bound if any(each.id == column_id for each in found) else unbound).append(one.name)
-        unchecked.remove(one.name)
-    return {
-        "policies": sorted(bound) if len(bound + unbound) == len(applied) else None,
-        "other_policies": sorted(unbound),
-        "not_checked": sorted(unchecked),
-        "notices": [notice.as_json() for notice in refusals],
-    }
-
-
-def _likeliest_schema(db: Database, policy: Policy, own: str) -> str | None:
-    """Under `schemas`, the exempt table's own. For a table that all of them share, any will do."""
-    covered = [one.schema for one in schemas.find(db, policy)] if policy.schemas else []
-    return own if own in covered else next(iter(covered), None)
+            is_bound = any(each.id == column_id for each in found)
+            (bound if is_bound else result.other_policies).append(one.name)
+        result.not_checked.remove(one.name)
+    result.policies = bound if len(bound + result.other_policies) == len(applied) else None

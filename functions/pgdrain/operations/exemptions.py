@@ -4,27 +4,51 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import NamedTuple
 
 import psycopg
+from msgspec import Struct
+from msgspec.structs import asdict
 from psycopg import sql
 
-from pgdrain.control import exempt_ways, exemptions, settings
+from pgdrain.control import ranges, settings
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.operations import exemption_reach as reach
-from pgdrain.operations.control import wait_for_batches
-from pgdrain.operations.lookup import control_tables, instant
-from pgdrain.operations.plan import session_search_path
+from pgdrain.operations.lookup import control_tables, instant, session_search_path
+from pgdrain.rows.family.joins import quoted
+from pgdrain.rows.holds import exempt_ways, exemptions, losses
+from pgdrain.rows.holds import values as exempt
+from pgdrain.rows.target import cast
 from pgdrain.store import Database, Transaction, brief, schema
 from pgdrain.tables import catalog, names
-from pgdrain.tables.family.joins import quoted
-from pgdrain.tables.holds import losses
-from pgdrain.tables.holds import values as exempt
-from pgdrain.tables.target import cast
 
 MOST_VALUES = 1_000_000  # of one column
 MOST_BYTES = 1000  # of a value, a reason or a name
+
+
+class Removed(Struct):
+    table: str
+    column: str
+    no_longer_reaches: list[str] = []
+    removed: int = 0
+    reasons: list[str] = []
+    also_from: list[str] = []
+
+
+class Covered(Struct):
+    table: str
+    column: str
+    is_stale: bool
+
+
+class Exemption(exemptions.Listed):
+    """`table` and `column` are as it was placed. `covers` has those that it holds for now."""
+
+    covers: list[Covered]
+    cut_off: list[str]
+    given_up: list[exempt_ways.GivenUp]
 
 
 class _Match(NamedTuple):
@@ -42,7 +66,7 @@ def add(
     until: str | None = None,
     only: bool = False,
     rest_of_key: dict[str, list[str]] | None = None,
-) -> dict[str, Any]:
+) -> reach.Added:
     """`rest_of_key` has further columns, each with one value for each of `values`."""
     _check_texts(values, {"--reason": reason, "--by": by})
     if not values:
@@ -77,18 +101,12 @@ def add(
         _require_comparable(tx, id, read[0])
         losses.follow(tx, [id])
         exemptions.raise_version(tx)
-    wait_for_batches(db, None, and_jobs=False)
-    return {
-        "table": found.label,
-        "column": own.name,
-        "added": added,
-        "already_exempt": len(read) - added,
-        "until": ends,
-        "only": only,
-        **reach.rows_covered(db, found, id, read),
-        **reach.tree(db, id),
-        **reach.policies_bound(db, id, found.schema),
-    }
+    ranges.wait_for_batches(db, None)
+    result = reach.Added(found.label, own.name, added, len(read) - added, ends, only)
+    reach.add_rows(db, result, found, id, read)
+    reach.add_tree(db, result, id)
+    reach.add_policies(db, result, id, found.schema)
+    return result
 
 
 def remove(
@@ -100,7 +118,7 @@ def remove(
     reason: str | None = None,
     placed_for: str | None = None,
     stale: bool = False,
-) -> dict[str, Any]:
+) -> Removed:
     """Without `values`, all of the column's. With `stale`, only those whose column is gone."""
     _check_texts(values or [], {"--reason": reason, "--by": by, "--placed-for": placed_for})
     with _changing(db) as tx:
@@ -108,11 +126,7 @@ def remove(
         losses.follow(tx, exemptions.on_tables(tx, [oid] if oid else []))
         tx.set(search_path="pg_catalog")
         columns, now = _columns(tx, oid, label, column), exemptions.in_force(tx)
-        found: dict[str, Any] = {
-            "table": label,
-            "column": columns[0].name if columns else column,
-            "no_longer_reaches": [],
-        }
+        found = Removed(label, columns[0].name if columns else column)
         if stale:
             given_up = [
                 table for one in columns for table in losses.accept(tx, one.id, by.strip(), reason)
@@ -125,11 +139,11 @@ def remove(
                 exemptions.forget_table(tx, id, oid, label)
                 exempt_ways.note_given_up(tx, id, [label], by.strip(), reason)
             columns = [one for one in columns if one.id in gone - kept]
-            found["no_longer_reaches"] = sorted({*given_up, *[label] * bool(kept)})
-            if found["no_longer_reaches"] and not any(
+            found.no_longer_reaches = sorted({*given_up, *[label] * bool(kept)})
+            if found.no_longer_reaches and not any(
                 exemptions.count_in_force(tx, c.id) for c in columns
             ):
-                return found | {"removed": 0, "reasons": [], "also_from": []}
+                return found
         equals = {one.id: one.equals for one in now if one.is_intact}
         matches = [
             match
@@ -148,28 +162,23 @@ def remove(
             )
         ended = exemptions.remove(tx, [match.id for match in matches], by.strip(), reason)
     others = {one.label for one in now if one.id in {c.id for c in columns}} - {label}
-    reasons = list(dict.fromkeys(ended))
-    return found | {"removed": len(ended), "reasons": reasons, "also_from": sorted(others)}
+    found.removed, found.reasons = len(ended), list(dict.fromkeys(ended))
+    found.also_from = sorted(others)
+    return found
 
 
-def list_all(db: Database, ended_too: bool = False) -> list[dict[str, Any]]:
-    """`table` and `column` are as it was placed. `covers` has the columns that it holds for now."""
-    covers = defaultdict(list)
+def list_all(db: Database, ended_too: bool = False) -> list[Exemption]:
+    covers, listed = defaultdict(list), []
     with control_tables(db, read_only=True) as tx:
         for one in exemptions.in_force(tx):
-            place = {"table": one.label, "column": one.column, "is_stale": not one.is_intact}
-            covers[one.id].append(place)
-        listed = [row._asdict() for row in exemptions.listing(tx, ended_too)]
-        ids = {row["column_id"] for row in listed}
-        cut_off = {id: losses.cut_off(tx, id) for id in ids & covers.keys()}
-        given_up = {id: exempt_ways.given_up(tx, id) for id in ids}
-    for row in listed:
-        id = row.pop("column_id")
-        row["covers"] = covers[id] if row["in_force"] else []
-        row["cut_off"] = cut_off.get(id, []) if row["in_force"] else []
-        since, until = row["added_at"], row["removed_at"] or row["until"]
-        own = (one for one in given_up[id] if since <= one.at <= (until or one.at))
-        row["given_up"] = [one._asdict() for one in own]
+            covers[one.id].append(Covered(one.label, one.column, not one.is_intact))
+        cut_off = {id: losses.cut_off(tx, id) for id in covers}
+        given_up = cache(partial(exempt_ways.given_up, tx))
+        for row in exemptions.listing(tx, ended_too):
+            id, until = row.column_id, row.removed_at or row.until
+            own = [one for one in given_up(id) if row.added_at <= one.at <= (until or one.at)]
+            places, lost = (covers[id], cut_off.get(id, [])) if row.in_force else ([], [])
+            listed.append(Exemption(**asdict(row), covers=places, cut_off=lost, given_up=own))
     return listed
 
 

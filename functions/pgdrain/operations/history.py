@@ -1,6 +1,6 @@
 """`history`: past runs, a page at a time. It only reads."""
 
-from typing import Any
+from msgspec import Struct
 
 from pgdrain.control import definitions, schedules
 from pgdrain.control import history as record
@@ -10,13 +10,18 @@ from pgdrain.store import Database
 PAGE = 2000
 
 
+class Page(Struct):
+    runs: list[record.Entry]
+    before: int | None
+
+
 def history(
     db: Database,
     name: str | None = None,
     since: str | None = None,
     before: int | None = None,
     most: int = PAGE,
-) -> dict[str, Any]:
+) -> Page:
     """The newest first. If there are more, `before` in the result asks for the next page."""
     earliest, most = None if since is None else instant(since, "--since"), min(most, PAGE)
     with control_tables(db, read_only=True) as tx:
@@ -25,7 +30,4 @@ def history(
             is_applied = any(one.name == name for one in definitions.listing(tx))
             if not (is_applied or schedules.find(tx, name)):
                 raise unknown(tx, name)
-    return {
-        "runs": [entry._asdict() for entry in found[:most]],
-        "before": found[most - 1].run_id if found[most:] else None,
-    }
+    return Page(found[:most], found[most - 1].run_id if found[most:] else None)

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+from pgdrain.config import Duration
 from pgdrain.control import definitions, runs, schedules
-from pgdrain.errors import Refused, nearest
+from pgdrain.errors import BadArgument, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.store import Database, Transaction, schema
+from pgdrain.tables import catalog
 
 
 @contextmanager
@@ -71,3 +73,18 @@ def unknown(tx: Transaction, name: str) -> Refused:
         f"No policy or job named {name} has been applied.{hint or ' Run `pgdrain apply` first.'}",
         code=Code.NOT_APPLIED,
     )
+
+
+def choose_cutoff(asked: str | None, latest: datetime, keep: Duration) -> datetime:
+    chosen = latest if asked is None else instant(asked, "--cutoff")
+    if chosen > latest:
+        raise BadArgument(
+            f'--cutoff {asked} takes in rows that keep = "{keep}" protects. Give '
+            f"{latest:%Y-%m-%dT%H:%M:%SZ} or earlier, or leave it out."
+        )
+    return chosen
+
+
+def session_search_path(db: Database) -> str:
+    with db.transaction(read_only=True, search_path=None) as tx:
+        return catalog.search_path(tx)

@@ -1,8 +1,8 @@
 """Keeps pgdrain's own tables out of a publication that nobody has allowed to take them."""
 
-import json
 from collections.abc import Iterator, Sequence
 
+from pgdrain.config.writing import toml
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.store import Transaction, schema
@@ -21,7 +21,7 @@ def migrate(tx: Transaction, allowed: Sequence[str] = ()) -> list[int]:
 def warnings(tx: Transaction, allowed: Sequence[str]) -> Iterator[Notice]:
     if not (names := [one for one in publications.of_control_schema(tx) if one not in allowed]):
         return
-    line = f"allow_publications = {json.dumps([*allowed, *names], ensure_ascii=False)}"
+    line = f"allow_publications = {toml([*allowed, *names])}"
     yield Notice(
         Code.PUBLICATION,
         f"Every table of the schema pgdrain falls under the publication {' and '.join(names)}. A "

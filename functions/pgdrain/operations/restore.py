@@ -5,33 +5,48 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
+from pgdrain.archive import archives
 from pgdrain.archive.manifest import RUNNING, Table
-from pgdrain.archive.stores import Missing, StoreError
+from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Policy, to_json
-from pgdrain.config.models import Child, Join, Restore
-from pgdrain.config.stored import stored_restore
-from pgdrain.control import archives, definitions, history, restores, runs, schedules, settings
+from pgdrain.config.models import Child
+from pgdrain.control import definitions, history, runs, schedules, settings
+from pgdrain.engine import states
+from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code, first_few
 from pgdrain.operations import control, exemptions, publications, sources
-from pgdrain.operations.lookup import find_run
-from pgdrain.operations.plan import session_search_path
+from pgdrain.operations.lookup import find_run, session_search_path
+from pgdrain.operations.receipt import extended
 from pgdrain.operations.sources import Source
-from pgdrain.restoring.destination import CannotRestore
-from pgdrain.restoring.plan import Plan
-from pgdrain.restoring.preflight import prepare
-from pgdrain.runs import states
+from pgdrain.rows.family.joins import quoted
+from pgdrain.rows.scope import search_path
 from pgdrain.store import Database, Transaction, ledger, schema
 from pgdrain.tables import names
-from pgdrain.tables.family.joins import quoted
-from pgdrain.tables.scope import search_path
+from pgdrain.tasks.drain.task import is_a_policy
+from pgdrain.tasks.restore import restores
+from pgdrain.tasks.restore.destination import CannotRestore
+from pgdrain.tasks.restore.plan import Join, Plan, Restore
+from pgdrain.tasks.restore.preflight import prepare
+from pgdrain.tasks.restore.task import KIND, asked_of
 
 MOST_KEYS = 1000
 _MOST_NAMED = 5
+
+
+class Begun(Receipt, kw_only=True):
+    """With what was done before the run was created."""
+
+    schedule_disabled: bool
+    cancelled_runs: list[int]
+    earlier_runs: list[int]
+    exempted: list[dict[str, str]]
+    retyped: list[str]
+    is_partial: bool
 
 
 def restore(
@@ -43,7 +58,7 @@ def restore(
     pace: Literal["gentle", "normal", "fast"] | None = None,
     by: str = "pgdrain",
     only_schema: str | None = None,
-) -> dict[str, Any]:
+) -> Begun:
     """`run` may also be the id of a restore, which then goes on or is done again."""
     if earlier := _earlier_restore(db, run):
         found = [sources.find(db, None, place)[0] for place in earlier.sources]
@@ -73,20 +88,26 @@ def restore(
             pace=pace or (policy.pace if policy else "normal"),
         )
         spec, retyped = prepare(tx, spec, plan)
-    done: dict[str, Any] = {"schedule_disabled": False, "retyped": retyped}
-    done |= {name: [] for name in ("cancelled_runs", "earlier_runs", "exempted")}
+    exempted, earlier_runs, (is_disabled, cancelled) = [], [], (False, list[int]())
     if wanted and into is None:
-        done["exempted"] = _exempt(db, spec, policy, plan.tables, by)
+        exempted = _exempt(db, spec, policy, plan.tables, by)
     elif into is None:
-        done |= _stop_policy(db, name)
+        is_disabled, cancelled = _stop_policy(db, name)
         found = [sources.finished(db, one) for one in found]  # It may have archived more meanwhile.
         plan = _plan(found, only_schema)
         with db.transaction() as tx:
             others = [id for id in archives.with_rows(tx, name) if id < found[0].manifest.run_id]
-        done["earlier_runs"] = others[:_MOST_NAMED] if run == name else []
-    done["is_partial"] = not wanted and found[0].manifest.state == RUNNING
-    run_id = _run_for(db, spec, plan, path, began, by)
-    return control.settled_receipt(db, run_id) | done
+        earlier_runs = others[:_MOST_NAMED] if run == name else []
+    return extended(
+        control.settled_receipt(db, _run_for(db, spec, plan, path, began, by)),
+        Begun,
+        schedule_disabled=is_disabled,
+        cancelled_runs=cancelled,
+        earlier_runs=earlier_runs,
+        exempted=exempted,
+        retyped=retyped,
+        is_partial=not wanted and found[0].manifest.state == RUNNING,
+    )
 
 
 @contextmanager
@@ -97,10 +118,8 @@ def _stopping_anyway(db: Database, run: str | None) -> Iterator[None]:
     except StoreError as error:
         if run is None or isinstance(error, Missing):
             raise
-        with db.transaction() as tx:
-            name = find_run(tx, run).name if run.isdigit() else run
-        done = _stop_policy(db, name)
-        if not (done.get("schedule_disabled") or done.get("cancelled_runs")):
+        name = db.once(find_run, run).name if run.isdigit() else run
+        if not any(_stop_policy(db, name)):
             raise
         raise StoreError(
             f"{error} Nothing is restored yet. So that {name} deletes no more, any unfinished run "
@@ -113,8 +132,7 @@ def _earlier_restore(db: Database, run: str | None) -> Restore | None:
         return None
     with db.transaction() as tx:
         schema.require(tx)
-        found = runs.find(tx, int(run))
-    return stored_restore(found.spec) if found and found.kind == "restore" else None
+        return asked_of(tx, int(run))
 
 
 def _with_schema(found: list[Source], name: str) -> list[Source]:
@@ -189,7 +207,7 @@ def _exempt(
             rest = dict(zip(key, map(list, zip(*keys, strict=True)), strict=True))
             place = quoted(*names_), quoted(column), rest.pop(column)
             added = exemptions.add(db, *place, _reason(spec), by, only=True, rest_of_key=rest)
-            done.append({"table": added["table"], "column": column})
+            done.append({"table": added.table, "column": column})
     return done
 
 
@@ -197,20 +215,18 @@ def _reason(spec: Restore) -> str:
     return f"Restored from the archive of {spec.policy}"
 
 
-def _stop_policy(db: Database, name: str) -> dict[str, Any]:
-    """Otherwise it would delete the rows again."""
+def _stop_policy(db: Database, name: str) -> tuple[bool, list[int]]:
+    """So that it does not delete the rows again. Returns whether it was active, and its runs."""
     with db.transaction() as tx:
         definition, schedule = definitions.lock(tx, name), schedules.find(tx, name)
-        if not (definition and definition.kind == "policy"):
-            return {}
+        if not (definition and is_a_policy(definition)):
+            return False, []
         is_active = bool(schedule and schedule.is_active and schedule.type == name)
         if is_active:
             schedules.set_active(tx, name, False)
         cancelled = states.cancel_all(tx, name, "Its rows are being restored.", Code.CANCELLED)
-    control.wait_for_batches(db, cancelled, and_jobs=False)
-    for run_id in cancelled:
-        control.finish_archive(db, run_id)
-    return {"schedule_disabled": is_active, "cancelled_runs": cancelled}
+    control.wind_up(db, cancelled)
+    return is_active, cancelled
 
 
 def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime, by: str) -> int:
@@ -230,7 +246,7 @@ def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime
         )
         own = tuple((id, key) for id, key in each if key in asked)
         plan = msgspec.structs.replace(plan, exemptions=own)
-        run_id = states.create_restore(tx, name, stored, path, plan, rows or 0)
+        bounds = plan.bounds(by_key=bool(spec.keys))
+        run_id = states.create_planned(tx, KIND, name, spec, bounds, plan, rows or 0, path)
         history.note_started(tx, [run_id], by)
-        restores.add_ranges(tx, run_id, plan.bounds(by_key=bool(spec.keys)))
     return run_id

@@ -1,26 +1,40 @@
 """`schedule list`, `enable`, `disable` and `backfill`."""
 
 import itertools
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
+
+from msgspec import Struct
 
 from pgdrain.control import definitions, history, runs, schedules, settings
+from pgdrain.engine import clocks, settling, states
+from pgdrain.engine.faults import Faults
+from pgdrain.engine.rules import Rules
+from pgdrain.engine.scheduler import slots
+from pgdrain.engine.task import task_of
 from pgdrain.errors import BadArgument, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import control_tables, instant
-from pgdrain.runs import clocks, settling, states
-from pgdrain.runs.faults import Faults
-from pgdrain.scheduler import slots
 from pgdrain.store import Database, Transaction
 
 
-def list_all(db: Database) -> list[dict[str, Any]]:
+class Created(Struct):
+    run_id: int
+    slot: datetime
+
+
+class Backfilled(Struct):
+    schedule: str
+    created: list[Created]
+    already_ran: list[datetime]
+
+
+def list_all(db: Database) -> list[schedules.Listed]:
     with control_tables(db, read_only=True) as tx:
         by_name = {row.name: row for row in definitions.listing(tx)}
         return [_shown(row, by_name.get(row.type)) for row in schedules.listing(tx)]
 
 
-def set_active(db: Database, name: str, active: bool) -> dict[str, Any]:
+def set_active(db: Database, name: str, active: bool) -> schedules.Listed:
     with control_tables(db) as tx:
         schedule = _find(tx, name)
         if active and not schedule.enabled:
@@ -37,9 +51,7 @@ def set_active(db: Database, name: str, active: bool) -> dict[str, Any]:
         return _shown(_find(tx, name), definition)
 
 
-def backfill(
-    db: Database, name: str, since: str, until: str, by: str | None = None
-) -> dict[str, Any]:
+def backfill(db: Database, name: str, since: str, until: str, by: str | None = None) -> Backfilled:
     """Creates a run for each slot from `since` to `until`, both included, that has not run."""
     first, last = instant(since, "--from"), instant(until, "--to")
     with control_tables(db) as tx:
@@ -50,7 +62,7 @@ def backfill(
         definition = definitions.lock(tx, schedule.type)
         cron, system = slots.cron_of(schedule, definition), settings.get(tx)
         assert definition is not None  # `cron_of` refuses a schedule that has none.
-        if definition.kind != "job":
+        if task_of(definition.kind).in_batches:
             raise BadArgument(
                 f"{name} is a policy, and one run covers all earlier slots. Use `start`."
             )
@@ -70,26 +82,24 @@ def backfill(
         wanted = sorted({*wanted, *runs.slots_to_redo(tx, name, first, last)})
         if len(wanted) > slots.MOST_SLOTS:
             raise BadArgument(f"That is over {slots.MOST_SLOTS:,} slots. Backfill them in parts.")
-        in_line = slots.overlap_of(definition) != "allow"
+        in_line = Rules.of(definition.spec).overlap != "allow"
         made = {
             s: states.create(tx, definition, s, schedule_id=name, in_line=in_line) for s in wanted
         }
         history.note_started(tx, list(filter(None, made.values())), by)
-    return {
-        "schedule": name,
-        "created": [{"run_id": run_id, "slot": slot} for slot, run_id in made.items() if run_id],
-        "already_ran": [slot for slot, run_id in made.items() if not run_id],
-    }
+    created = [Created(run_id, slot) for slot, run_id in made.items() if run_id]
+    return Backfilled(name, created, [slot for slot, run_id in made.items() if not run_id])
 
 
-def _shown(schedule: schedules.Listed, definition: definitions.Definition | None) -> dict[str, Any]:
-    shown = {key: value for key, value in schedule._asdict().items() if key != "id_is_taken"}
+def _shown(
+    schedule: schedules.Listed, definition: definitions.Definition | None
+) -> schedules.Listed:
     if schedule.next_run_at is None or definition is None:  # No tick has checked it as it is now.
         try:
             slots.cron_of(schedule, definition)
         except Refused as refusal:
-            shown["error"] = str(refusal)
-    return shown
+            schedule.error = str(refusal)
+    return schedule
 
 
 def _find(tx: Transaction, name: str) -> schedules.Listed:

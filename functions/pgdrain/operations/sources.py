@@ -4,17 +4,16 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from pgdrain.archive import manifest, owners, stores, writer
+from pgdrain.archive import archives, manifest, owners, stores, writer
 from pgdrain.archive.manifest import Damaged, Manifest
-from pgdrain.archive.stores import Missing, StoreError
+from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Policy, location
-from pgdrain.config.stored import Unreadable, stored_policy
-from pgdrain.control import archives, definitions, runs, settings
+from pgdrain.control import definitions, runs, settings
 from pgdrain.errors import BadArgument, BadConfig, Refused
 from pgdrain.notices import Code
-from pgdrain.operations.control import finish_archive
 from pgdrain.operations.lookup import control_tables, find_run
 from pgdrain.store import Database, Transaction, ledger, schema
+from pgdrain.tasks.drain import archiving
 
 
 class Source(NamedTuple):
@@ -54,17 +53,12 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
 
 def finished(db: Database, source: Source) -> Source:
     """The same archive, with whatever this database still had in its spool."""
-    with db.transaction() as tx:
-        is_ours = _is_recorded(tx, source)
+    is_ours = db.once(_is_recorded, source)
     return _of_run(db, source.manifest.run_id) if is_ours else source
 
 
 def applied_policy(tx: Transaction, name: str) -> Policy | None:
-    for one in definitions.listing(tx):
-        with suppress(Unreadable):
-            if (one.name, one.kind) == (name, "policy"):
-                return stored_policy(one.spec)
-    return None
+    return next((one for n, (one, _) in definitions.policies(tx).items() if n == name), None)
 
 
 def at(place: str) -> Source:
@@ -104,7 +98,7 @@ def _against_record(db: Database, source: Source) -> Source:
 
 
 def _of_run(db: Database, run_id: int) -> Source:
-    finish_archive(db, run_id, everything=True)
+    archiving.finish(db, run_id, everything=True)
     with db.transaction() as tx:
         archive, is_over = archives.find(tx, run_id), runs.get(tx, run_id).is_over
     if not (archive and archive.opened_at):
@@ -113,8 +107,7 @@ def _of_run(db: Database, run_id: int) -> Source:
     if not archive.is_closed and (archive.error or is_over):
         why = archive.error or "A worker that can reach it must finish it. Then try again."
         raise StoreError(f"The archive of run {run_id} is not whole yet. {why}")
-    with db.transaction() as tx:
-        recorded = writer.manifest_of(tx, run_id, archive.location, None)
+    recorded = db.once(writer.manifest_of, run_id, archive.location, None)
     if not is_over:  # Its manifest lists the files only at its end.
         return Source(archive.location, recorded)
     found = manifest.read(archive.location)

@@ -1,32 +1,27 @@
 """`start`, and the first half of `run`: finds or creates the run to work on."""
 
-from contextlib import suppress
 from typing import Any
 
-from pgdrain.archive import writer
 from pgdrain.config import to_json
-from pgdrain.config.stored import stored_policy, stored_spec
-from pgdrain.control import history, planning, ranges, restores, runs, settings
+from pgdrain.control import history, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import RunState
-from pgdrain.errors import Busy, PgdrainError, Refused
-from pgdrain.gates import Closed
-from pgdrain.gates import stored as stored_gate
-from pgdrain.gates.window import closed_at
+from pgdrain.engine import clocks, settling, states
+from pgdrain.engine.faults import Faults
+from pgdrain.engine.gates import stored as stored_gate
+from pgdrain.engine.gates.window import closed_at
+from pgdrain.engine.receipts import Receipt, Summary
+from pgdrain.engine.rules import Rules
+from pgdrain.engine.task import task_of
+from pgdrain.errors import BadArgument, PgdrainError, Refused
 from pgdrain.notices import Code
 from pgdrain.operations import control
-from pgdrain.operations.lookup import control_tables, instant, lock_definition
-from pgdrain.operations.plan import choose_cutoff
+from pgdrain.operations.lookup import choose_cutoff, control_tables, instant, lock_definition
 from pgdrain.operations.receipt import summary
-from pgdrain.planning import planner, schemas
-from pgdrain.planning.progress import Interrupted, TimeLimited
-from pgdrain.runs import clocks, plans, settling, states
-from pgdrain.runs.faults import Faults
-from pgdrain.scheduler.slots import overlap_of
+from pgdrain.rows.scope import Scope
 from pgdrain.store import Database, Transaction
-from pgdrain.tables.scope import Scope
-
-_PLANNING_SECONDS = 10  # What is not planned by then is left to the workers.
+from pgdrain.tasks.drain import archiving
+from pgdrain.tasks.restore import restores
 
 
 def start(
@@ -38,24 +33,24 @@ def start(
     resume_stalled: bool = False,
     ignore_window: bool = False,
     by: str | None = None,
-) -> dict[str, Any]:
+) -> Receipt:
     """`expected` is the file's version of the policy or job, which must be the applied one.
 
     `resume_stalled` is set by `pgdrain run`, which is also refused outside the policy's window.
     """
     with control_tables(db) as tx:
         definition = lock_definition(tx, name)
-        _check(definition, expected, cutoff)
+        _check(tx, definition, expected, cutoff)
         clocks.require_agreement(tx)
-        if definition.kind == "policy" and (
-            back := restores.whole_one(tx, restores.name_for(name))
-        ):
+        if back := restores.whole_one(tx, restores.name_for(name)):
             raise Refused(
                 f"Run {back} is restoring rows of {name}, and this run could delete them again. "
                 f"Let it finish, or run `pgdrain cancel {back}`.",
                 code=Code.WRONG_STATE,
             )
-        closed = None if ignore_window else _closed_window(tx, definition)
+        closed = (
+            None if ignore_window else closed_at(Rules.of(definition.spec), settings.get(tx).now)
+        )
     if closed and resume_stalled:
         raise Refused(
             f"{name} may not run now, because {closed.why}. `pgdrain start {name}` creates a run "
@@ -68,19 +63,19 @@ def start(
     if run_id is None:
         run_id = _create(db, definition, cutoff, approve, by)
         if resume_stalled:
-            _require_writable_archive(db, run_id)
+            archiving.require_writable(db, run_id)
     if approve:
         with db.transaction() as tx:
             control.approve_locked(tx, lock_definition(tx, name).name, run_id, by)
     with db.transaction() as tx:
         if ignore_window:
             states.ignore_window(tx, run_id)
-        elif closed and stored_policy(runs.get(tx, run_id).spec).window:
+        elif closed and runs.get(tx, run_id).sets("window"):
             stored_gate.make_wait(tx, [run_id], closed)
     return control.settled_receipt(db, run_id)
 
 
-def follow(db: Database, run_id: int) -> dict[str, Any]:
+def follow(db: Database, run_id: int) -> Summary:
     """Settles the run, in place of a tick, and returns its summary. `pgdrain run` repeats this."""
     settling.settle(db, run_id)
     with db.transaction() as tx:
@@ -90,9 +85,11 @@ def follow(db: Database, run_id: int) -> dict[str, Any]:
         return summary(tx, run_id)
 
 
-def _check(definition: Definition, expected: dict[str, Any] | None, cutoff: str | None) -> None:
-    name = definition.name
-    applied = to_json(stored_spec(definition.kind, definition.spec))
+def _check(
+    tx: Transaction, definition: Definition, expected: dict[str, Any] | None, cutoff: str | None
+) -> None:
+    name, task = definition.name, task_of(definition.kind)
+    applied = to_json(task.read(definition.spec))
     if expected and (keys := [k for k in expected | applied if expected.get(k) != applied.get(k)]):
         raise Refused(
             f"{name} in the config differs from the applied one, in {', '.join(keys)}. "
@@ -102,37 +99,17 @@ def _check(definition: Definition, expected: dict[str, Any] | None, cutoff: str 
     if not definition.enabled:
         said = f"{name} is disabled. Set enabled = true, and apply the config."
         raise Refused(said, code=Code.DISABLED, config="enabled = true")
-    if cutoff is not None and definition.kind == "job":
-        said = f"{name} is a job, which has no cutoff. Leave --cutoff out."
-        raise Refused(said, code=Code.BAD_ARGUMENT)
-
-
-def _require_writable_archive(db: Database, run_id: int) -> None:
-    """For `pgdrain run`, whose own process writes it. Other runs wait until a worker can."""
-    with db.transaction() as tx:
-        run = runs.get(tx, run_id)
-        has_archive = run.sets("archive") and run.planned_at
-        if not (has_archive and ranges.totals(tx, run_id).total):
-            return
-    if error := writer.open_archive(db, run_id):
-        with db.transaction() as tx:
-            is_gone = runs.discard(tx, run_id)
-        if is_gone:
-            raise Refused(f"archive: {error} Nothing was deleted.", code=error.code)
-
-
-def _closed_window(tx: Transaction, definition: Definition) -> Closed | None:
-    if definition.kind == "job" or not (policy := stored_policy(definition.spec)).window:
-        return None
-    return closed_at(policy, settings.get(tx).now)
+    if cutoff is not None and not task.cutoff(tx, definition.spec, settings.get(tx).now):
+        raise BadArgument(f"{name} is a {task.noun}, which has no cutoff. Leave --cutoff out.")
 
 
 def _unfinished(
     tx: Transaction, definition: Definition, cutoff: str | None, stalled: bool
 ) -> int | None:
     """The run to go on with, if there is one."""
-    run_id = runs.unfinished_id(tx, definition.name, stalled and definition.kind == "policy")
-    if run_id is None or overlap_of(definition) != "skip":
+    stalled = stalled and task_of(definition.kind).in_batches
+    run_id = runs.unfinished_id(tx, definition.name, stalled)
+    if run_id is None or Rules.of(definition.spec).overlap != "skip":
         return None
     run = runs.get(tx, run_id)
     if cutoff is not None and run.cutoff and instant(cutoff, "--cutoff") != run.cutoff:
@@ -152,37 +129,24 @@ def _unfinished(
 def _create(
     db: Database, definition: Definition, cutoff: str | None, approve: bool, by: str | None
 ) -> int:
+    task, save = task_of(definition.kind), None
     with db.transaction() as tx:
         slot = settings.get(tx).now
-        chosen = states.latest_cutoff(tx, definition, slot)
-    made, progress, has_schemas = None, TimeLimited(_PLANNING_SECONDS), False
-    if chosen:  # Planned before it is created, so that a refusal leaves nothing behind.
-        policy = stored_policy(definition.spec)
-        chosen, has_schemas = choose_cutoff(cutoff, chosen, policy), bool(policy.schemas)
-        approved, scope = (
-            approve or definition.approved,
-            Scope(definition.search_path, chosen, slot),
-        )
-        with suppress(Busy, Interrupted):  # A tick or a worker plans the rest.
-            if policy.schemas:
-                schemas.require_one_to_pass(db, policy, scope, progress)
-            else:
-                made = planner.plan(db, policy, scope, approved=approved, progress=progress)
+        chosen = task.cutoff(tx, definition.spec, slot)
+    if chosen:
+        chosen = choose_cutoff(cutoff, chosen, task.read(definition.spec).keep)
+        scope = Scope(definition.search_path, chosen, slot)
+        save = task.prepare(db, definition, scope, approve or definition.approved)
     with db.transaction() as tx:
         if lock_definition(tx, definition.name).applied_at != definition.applied_at:
             said = f"{definition.name} was applied anew just now. Try again."
             raise Refused(said, code=Code.CONFIG_CHANGED)
         if raced := _unfinished(tx, definition, cutoff, stalled=False):
             return raced
-        in_line = overlap_of(definition) == "queue"
+        in_line = Rules.of(definition.spec).overlap == "queue"
         run_id = states.create(tx, definition, slot, cutoff=chosen, in_line=in_line)
         assert run_id is not None  # Only a schedule's slot can be taken.
         history.note_started(tx, [run_id], by)
-        if made:
-            plans.save(tx, run_id, policy, made)
-        elif progress.results and not has_schemas:
-            planning.save_results(tx, run_id, progress.target, progress.results, progress.tables)
-        claim = planning.claim(tx, run_id, 2 * _PLANNING_SECONDS) if has_schemas else None
-    if claim:  # Each schema's plan is stored with the run, so the run comes first.
-        plans.work(db, claim, progress.has_time)
+        if save:
+            save(tx, run_id)
     return run_id

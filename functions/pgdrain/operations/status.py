@@ -1,68 +1,86 @@
 """`status`: one run's receipt, or everything at a glance. It only reads."""
 
-from contextlib import suppress
-from dataclasses import asdict
-from typing import Any
+from datetime import datetime
 
-from pgdrain.config import Limits
-from pgdrain.config.stored import Unreadable, stored_limits
+from msgspec import Struct
+
+from pgdrain import snapshot as metrics
 from pgdrain.control import definitions, runs, settings
+from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.monitoring import health, monitor
 from pgdrain.operations import troubles
 from pgdrain.operations.lookup import control_tables, find_run
 from pgdrain.operations.receipt import receipt, summary
-from pgdrain.runs import metrics
+from pgdrain.signals import Metric
 from pgdrain.store import Database, Transaction
+from pgdrain.tasks.drain.task import is_a_policy
 
 
-def status(db: Database, run: str | None = None) -> dict[str, Any]:
+class Entry(Struct):
+    """A policy or a job."""
+
+    name: str
+    kind: str
+    enabled: bool
+    schedule: str | None
+    next_run_at: datetime | None
+    last_run: Summary | None
+    drained_to: datetime | None
+    retention_lag_seconds: float | None
+    max_behind_seconds: float | None
+    is_behind: bool
+
+
+class Overview(Struct):
+    now: datetime
+    paused: bool
+    last_tick: datetime | None
+    policies: list[Entry]
+    jobs: list[Entry]
+    runs: list[Summary]
+    database: health.Health
+    metrics: dict[Metric, int | float]
+    needs_a_person: list[troubles.Trouble]
+
+
+def status(db: Database, run: str | None = None) -> Receipt | Overview:
     with control_tables(db, read_only=True) as tx:
         found = find_run(tx, run) if run is not None else None
     if found:
         return receipt(db, found.id)
-    database = _database(db)
+    with db.transaction(read_only=True) as tx:
+        unknown, limits = monitor.unknown_signals(tx), settings.get(tx).limits_or_defaults
+    database = health.check(db, limits)
+    database.unknown.update(unknown)
     with db.transaction(read_only=True) as tx:
         system, snapshot = settings.get(tx), metrics.read(tx)
         applied = definitions.with_schedules(tx)
-        entries = [_entry(tx, row, snapshot) for row in applied]
         unfinished = [summary(tx, id) for id in runs.unfinished_ids(tx, troubles.MOST_LISTED)]
-        return {
-            "now": system.now,
-            "paused": system.paused_at is not None,
-            "last_tick": system.ticked_at,
-            "policies": [entry for entry in entries if entry["kind"] == "policy"],
-            "jobs": [entry for entry in entries if entry["kind"] == "job"],
-            "runs": [one for one in unfinished if not one["finished_at"]],
-            "database": database,
-            "metrics": snapshot.values,
-            "needs_a_person": troubles.find(tx, system, snapshot, applied, unfinished),
-        }
+        return Overview(
+            now=system.now,
+            paused=system.paused_at is not None,
+            last_tick=system.ticked_at,
+            policies=[_entry(tx, row, snapshot) for row in applied if is_a_policy(row)],
+            jobs=[_entry(tx, row, snapshot) for row in applied if not is_a_policy(row)],
+            runs=[one for one in unfinished if not one.finished_at],
+            database=database,
+            metrics=snapshot.values,
+            needs_a_person=troubles.find(tx, system, snapshot, applied, unfinished),
+        )
 
 
-def _database(db: Database) -> dict[str, Any]:
-    limits = Limits()
-    with db.transaction(read_only=True) as tx:
-        unknown = monitor.unknown_signals(tx)
-        with suppress(Unreadable):
-            limits = stored_limits(settings.get(tx).limits)
-    found = health.check(db, limits)
-    return asdict(found) | {"unknown": found.unknown | unknown}
-
-
-def _entry(
-    tx: Transaction, row: definitions.WithSchedule, snapshot: metrics.Snapshot
-) -> dict[str, Any]:
+def _entry(tx: Transaction, row: definitions.WithSchedule, snapshot: metrics.Snapshot) -> Entry:
     is_on = row.enabled and row.is_active is not False
     latest = runs.latest_id(tx, row.name)
-    return {
-        "name": row.name,
-        "kind": row.kind,
-        "enabled": is_on,
-        "schedule": row.cron_expression,
-        "next_run_at": row.next_run_at if is_on else None,
-        "last_run": summary(tx, latest) if latest else None,
-        "drained_to": row.drained_to,
-        "retention_lag_seconds": snapshot.retention_lags.get(row.name),
-        "max_behind_seconds": snapshot.max_behind.get(row.name),
-        "is_behind": row.name in snapshot.behind,
-    }
+    return Entry(
+        name=row.name,
+        kind=row.kind,
+        enabled=is_on,
+        schedule=row.cron_expression,
+        next_run_at=row.next_run_at if is_on else None,
+        last_run=summary(tx, latest) if latest else None,
+        drained_to=row.drained_to,
+        retention_lag_seconds=snapshot.retention_lags.get(row.name),
+        max_behind_seconds=snapshot.max_behind.get(row.name),
+        is_behind=row.name in snapshot.behind,
+    )

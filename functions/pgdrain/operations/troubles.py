@@ -1,36 +1,49 @@
 """What `status` lists as needing a person."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
-from typing import Any
+
+import msgspec
+from msgspec import Struct
 
 from pgdrain.config import Duration
-from pgdrain.config.stored import Unreadable, stored_spec
+from pgdrain.config.stored import Unreadable
 from pgdrain.control import definitions, runs, schedules
 from pgdrain.control.definitions import WithSchedule
 from pgdrain.control.settings import Settings
 from pgdrain.control.states import RunState
 from pgdrain.cron import Cron
+from pgdrain.engine import clocks
+from pgdrain.engine.advice import Step, backfill, keep_ticking, step
+from pgdrain.engine.receipts import Summary
+from pgdrain.engine.scheduler import slots
+from pgdrain.engine.scheduler.tick import CLOCKS
+from pgdrain.engine.task import task_of
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain.operations.advice import Step, backfill, finish_archive, keep_ticking, step
+from pgdrain.operations.differences import readable
 from pgdrain.operations.receipt import QUIET, is_ticking, summary
-from pgdrain.runs import clocks
-from pgdrain.runs.metrics import Snapshot
-from pgdrain.scheduler import slots
-from pgdrain.scheduler.tick import CLOCKS
 from pgdrain.signals import STUCK_SECONDS
+from pgdrain.snapshot import Snapshot
 from pgdrain.store import Transaction
+from pgdrain.tasks.drain.archiving import HOW_TO_FINISH
 
 MOST_LISTED = 100
 _OVERDUE_SECONDS = 600
+_ABANDONED = "The process that worked on it has died, and nothing ticks."
 _SLOW_SHARE = 0.75  # of a run's deadline, as for the stack's slow-drain alarm
 
-Summary = dict[str, Any]  # of a run
-Trouble = dict[str, Any]
+_behind = partial(step, Code.BEHIND)
+
+
+class Trouble(Struct):
+    code: str
+    subject: str
+    problem: str
+    next_step: Step
 
 
 def find(
@@ -45,7 +58,11 @@ def find(
     return [
         *_of_the_system(tx, system, snapshot),
         *islice(_of_definitions(applied, system.now), MOST_LISTED),
-        *(_abandoned(run) for run in unfinished if run["abandoned"]),
+        *(
+            _trouble(r.subject, _ABANDONED, r.next_step)
+            for r in unfinished
+            if r.abandoned and r.next_step
+        ),
         *islice(_of_late_runs(tx, system, snapshot), MOST_LISTED),
         *_of_stopped_runs(tx, snapshot),
         *islice(_of_archives(snapshot), MOST_LISTED),
@@ -55,12 +72,7 @@ def find(
 
 
 def _trouble(subject: str, problem: str, next_step: Step) -> Trouble:
-    return {
-        "code": next_step["code"],
-        "subject": subject,
-        "problem": problem,
-        "next_step": next_step,
-    }
+    return Trouble(next_step.code, subject, problem, next_step)
 
 
 def _of_the_clocks(problem: str) -> Trouble:
@@ -94,7 +106,7 @@ def _of_definitions(applied: list[WithSchedule], now: datetime) -> Iterator[Trou
     for row in applied:
         subject = f"{row.kind} {row.name}"
         try:
-            spec = stored_spec(row.kind, row.spec)
+            spec = task_of(row.kind).read(row.spec)
         except Unreadable as error:
             cure = step(Code.UNREADABLE, "To store it anew from the config", "apply")
             yield _trouble(subject, str(error), cure)
@@ -117,58 +129,47 @@ def _far_ahead(row: WithSchedule) -> Trouble:
     )
 
 
-def _abandoned(run: Summary) -> Trouble:
-    problem = "The process that worked on it has died, and nothing ticks."
-    return _trouble(_subject(run), problem, run["next_step"])
-
-
 def _of_late_runs(tx: Transaction, system: Settings, snapshot: Snapshot) -> Iterator[Trouble]:
     for age in snapshot.ages:
         if age.checkpoint > STUCK_SECONDS:
             run, code = summary(tx, age.id), Code.NO_CHECKPOINT
             problem = f"It has made no checkpoint for {age.checkpoint // 60:,.0f} minutes"
-            if (cause := run["waiting_on"] or run["slowed_by"]) and not run["unattended"]:
+            if (cause := run.waiting_on or run.slowed_by) and not run.unattended:
                 problem += f", because {cause}"
                 cure = step(code, "Mend that, and it goes on. To make it wait", "pause", age.id)
             else:
                 cure = step(code, "Check the workers' log or, without AWS, run", "worker", "--once")
-            yield _trouble(_subject(run), f"{problem}.", cure)
+            yield _trouble(run.subject, f"{problem}.", cure)
         elif not is_ticking(system) and _is_forgotten(run := summary(tx, age.id)):
-            problem = f"Nothing ticks or works on it, after {run['seconds'] // 60:,.0f} minutes."
-            yield _trouble(_subject(run), problem, keep_ticking(Code.RUN_UNATTENDED))
+            problem = f"Nothing ticks or works on it, after {run.seconds // 60:,.0f} minutes."
+            yield _trouble(run.subject, problem, keep_ticking(Code.RUN_UNATTENDED))
         elif age.deadline_seconds and age.oldest_range > _SLOW_SHARE * age.deadline_seconds:
             yield _trouble(
-                _subject(summary(tx, age.id)),
+                summary(tx, age.id).subject,
                 f"It has used over {_SLOW_SHARE:.0%} of its deadline of {age.deadline}.",
                 step(Code.SLOW_DRAIN, "Give it more workers, or give it up with", "cancel", age.id),
             )
 
 
 def _is_forgotten(run: Summary) -> bool:
-    return bool(
-        run["unattended"] and not run["abandoned"] and run["seconds"] > QUIET.total_seconds()
-    )
-
-
-def _subject(run: Summary) -> str:
-    return f"run {run['run_id']} of {run['schedule'] or run['policy']}"
+    return bool(run.unattended and not run.abandoned and run.seconds > QUIET.total_seconds())
 
 
 def _of_stopped_runs(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:
     for row in snapshot.runs[:MOST_LISTED]:
         run = summary(tx, row.id)
-        if not run["next_step"]:  # Someone has dealt with it since the snapshot.
+        if not run.next_step:  # Someone has dealt with it since the snapshot.
             continue
-        if run["state"] is RunState.COMPLETE:
-            rows = "row" if run["rows_blocked"] == 1 else "rows"
-            problem = f"It left {run['rows_blocked']:,} blocked {rows}, and its receipt says why."
-        elif run["state"] is RunState.FAILED:
-            problem = f"It has failed. {run['reason']}"
-        elif run["state"] in (RunState.HELD, RunState.PAUSED):
-            problem = f"It is {run['state']}. {run['reason'] or ''}".strip()
+        if run.state is RunState.COMPLETE:
+            rows = "row" if run.rows_blocked == 1 else "rows"
+            problem = f"It left {run.rows_blocked:,} blocked {rows}, and its receipt says why."
+        elif run.state is RunState.FAILED:
+            problem = f"It has failed. {run.reason}"
+        elif run.state in (RunState.HELD, RunState.PAUSED):
+            problem = f"It is {run.state}. {run.reason or ''}".strip()
         else:
-            problem = f"{run['ranges']['quarantined']} quarantined: {run['last_error']}"
-        yield _trouble(_subject(run), problem, run["next_step"])
+            problem = f"{run.ranges.quarantined} quarantined: {run.last_error}"
+        yield _trouble(run.subject, problem, run.next_step)
 
 
 def _of_archives(snapshot: Snapshot) -> Iterator[Trouble]:
@@ -178,7 +179,7 @@ def _of_archives(snapshot: Snapshot) -> Iterator[Trouble]:
             one.pending_bytes
         )
         yield _trouble(
-            f"the archive of run {one.run_id} of {one.name}", cause + safe, finish_archive()
+            f"the archive of run {one.run_id} of {one.name}", cause + safe, HOW_TO_FINISH
         )
 
 
@@ -191,7 +192,7 @@ def _of_schedules(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:
         except Refused as refusal:
             errors[row.id] = str(refusal)
     for schedule, error in errors.items():
-        if schedule in by_name and not _is_readable(by_name[schedule]):
+        if schedule in by_name and not readable(by_name[schedule]):
             continue  # Its row is fine, and its policy or job is listed.
         if error:
             cure = step(Code.SCHEDULE_INVALID, "Mend the row, or", "schedule", "disable", schedule)
@@ -203,7 +204,7 @@ def _of_schedules(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:
 def _skipped(tx: Transaction, schedule: str) -> Trouble:
     skipped, code = runs.last_skipped(tx, schedule), Code.SCHEDULE_SKIPPED
     problem = f"Its latest slot was skipped. {skipped.reason if skipped else ''}".strip()
-    if skipped and skipped.kind == "job":
+    if skipped and not skipped.in_batches:
         advice = "This clears once a run completes. To run what was skipped"
         cure = backfill(code, advice, schedule, skipped.slot, skipped.last_slot)
     else:
@@ -216,12 +217,12 @@ def _of_policies_behind(
 ) -> Iterator[Trouble]:
     for row in applied:
         if seconds := snapshot.behind.get(row.name):
-            cause, advice, *words = _why_behind(tx, system, row)
+            cause, cure = _why_behind(tx, system, row)
             yield _trouble(
                 f"policy {row.name}",
                 f"It is {_rounded(seconds)} behind, and max_behind is "
                 f"{_rounded(snapshot.max_behind[row.name])}. {cause}",
-                step(Code.BEHIND, advice, *words),
+                cure,
             )
 
 
@@ -231,49 +232,43 @@ def _rounded(seconds: float) -> Duration:
     return Duration(f"{round(min(seconds, most) * 1000 / unit) * unit} ms")
 
 
-def _why_behind(tx: Transaction, system: Settings, row: WithSchedule) -> tuple[str, ...]:
-    """The likeliest cause, the advice, and the words of the next command."""
+def _why_behind(tx: Transaction, system: Settings, row: WithSchedule) -> tuple[str, Step]:
+    """The likeliest cause, and its cure."""
     name, latest = row.name, runs.latest_id(tx, row.name)
-    if not _is_readable(row):
-        return "It cannot be read.", "To store it anew from the config", "apply"
+    if not readable(row):
+        return "It cannot be read.", _behind("To store it anew from the config", "apply")
     if system.paused_at:
-        return "Everything is paused.", "To go on", "resume", "--all"
+        return "Everything is paused.", _behind("To go on", "resume", "--all")
     if run_id := runs.unfinished_id(tx, name, or_stalled=True):
         return _why_unfinished(runs.get(tx, run_id), summary(tx, run_id))
     if row.is_active is False:
         advice = "To catch up at the next slot"
-        return "Its schedule is disabled.", advice, "schedule", "enable", name
+        return "Its schedule is disabled.", _behind(advice, "schedule", "enable", name)
     if row.cron_expression is None:
-        return "It has no schedule.", "To catch up", "start", name
+        return "It has no schedule.", _behind("To catch up", "start", name)
     if not is_ticking(system):
         advice = "Check the trigger's log or, without AWS, keep this running"
-        return "Nothing ticks, so its slots do not run.", advice, "worker"
+        return "Nothing ticks, so its slots do not run.", _behind(advice, "worker")
     last = runs.get(tx, latest) if latest else None
     if last and last.state in (RunState.FAILED, RunState.CANCELLED):
         ended = "failed" if last.state is RunState.FAILED else "was cancelled"
-        return f"Run {last.id} {ended}. {last.reason}", "To catch up", "start", name
-    return "No recent slot has had a complete run.", "To catch up", "start", name
+        return f"Run {last.id} {ended}. {last.reason}", _behind("To catch up", "start", name)
+    return "No recent slot has had a complete run.", _behind("To catch up", "start", name)
 
 
-def _why_unfinished(run: runs.Run, shown: Summary) -> tuple[str, ...]:
-    if cure := shown["next_step"]:
-        state = "abandoned" if shown["abandoned"] else shown["state"]
-        return f"Run {run.id} is {state}.", cure["advice"], *shlex.split(cure["command"])[1:]
-    if shown["unattended"]:
+def _why_unfinished(run: runs.Run, shown: Summary) -> tuple[str, Step]:
+    if cure := shown.next_step:
+        state = "abandoned" if shown.abandoned else shown.state
+        return f"Run {run.id} is {state}.", msgspec.structs.replace(cure, code=Code.BEHIND)
+    if shown.unattended:
         advice = "Check the workers' log or, without AWS, keep this running"
-        return f"Nothing works on run {run.id}.", advice, "worker"
+        return f"Nothing works on run {run.id}.", _behind(advice, "worker")
     if run.opens_at:
         cause = f"Run {run.id} has had to wait for its window, which may be too short."
-        return cause, "Widen `window` or raise `max_behind` in the config, then", "apply"
-    if waiting := shown["waiting_on"]:
+        return cause, _behind("Widen `window` or raise `max_behind` in the config, then", "apply")
+    if waiting := shown.waiting_on:
         cause = f"Run {run.id} waits because {waiting}."
-        return cause, "Mend that, and it goes on. See", "status", str(run.id)
-    return f"Run {run.id} is still working.", "For its rate and time left", "status", str(run.id)
-
-
-def _is_readable(definition: definitions.Definition | WithSchedule) -> bool:
-    try:
-        stored_spec(definition.kind, definition.spec)
-    except Unreadable:
-        return False
-    return True
+        return cause, _behind("Mend that, and it goes on. See", "status", str(run.id))
+    return f"Run {run.id} is still working.", _behind(
+        "For its rate and time left", "status", str(run.id)
+    )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -37,6 +37,8 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 15_000,
 }
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Database:
@@ -96,6 +98,13 @@ class Database:
                     tx.end(failed=True)
                 raise
             tx.end(failed=False)
+
+    def once(
+        self, work: Callable[Concatenate[Transaction, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Calls one query, or another function, in a transaction of its own."""
+        with self.transaction() as tx:
+            return work(tx, *args, **kwargs)
 
     @contextmanager
     def job_transaction(self, **settings: str | None) -> Iterator[Transaction]:

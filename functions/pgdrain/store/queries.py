@@ -11,7 +11,7 @@ parameters. The return type says how the result is read:
     T           the first row, which must exist
     bool, int   if the SQL has no result columns: whether, or how many, rows it found or changed
 
-T is a named tuple of columns, or the type of the only column.
+T is a named tuple or a struct of columns, a plain tuple, or the type of the only column.
 """
 
 import inspect

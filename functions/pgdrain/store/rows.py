@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from enum import EnumType
 from functools import cache
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, cast, get_origin, get_type_hints
 
 import psycopg
 from psycopg.abc import Buffer
@@ -37,7 +37,9 @@ def cursor(connection: psycopg.Connection[Any]) -> Cursor:
 
 
 def read(result: Cursor, kind: type[T]) -> list[T]:
-    """A named tuple takes the columns that it names. Any other type takes the first column."""
+    """A named tuple or struct takes the columns that it names, and any other type the first."""
+    if get_origin(kind) is tuple:
+        return [cast(T, tuple(row.values())) for row in result.fetchall()]
     if not (fields := fields_of(kind)):
         return [next(iter(row.values())) for row in result.fetchall()]
     return [
@@ -47,7 +49,7 @@ def read(result: Cursor, kind: type[T]) -> list[T]:
 
 
 def fields_of(kind: Any) -> list[tuple[str, Any]]:
-    return _fields(kind) if hasattr(kind, "_fields") else []
+    return _fields(kind) if hasattr(kind, "__match_args__") else []
 
 
 @cache

@@ -7,7 +7,7 @@ from psycopg import sql
 
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain.store import ledger, lockout
+from pgdrain.store import ledger
 from pgdrain.store.database import brief
 from pgdrain.store.transaction import Transaction
 from pgdrain.store.versions import MIGRATIONS, VERSION
@@ -32,7 +32,7 @@ def migrate(tx: Transaction) -> list[int]:
             ledger.create(tx)
         missing = list(range(_version(tx) + 1, VERSION + 1))
         if missing and found.has_ledger:
-            lockout.take(tx)
+            ledger.lock_all(tx)
         for version in missing:
             ledger.record(tx, version)
             file = files("pgdrain.store").joinpath("migrations", MIGRATIONS[version - 1])

@@ -1,1 +1,1 @@
-"""The user's tables: what the catalog says, which rows have expired, and the ways to walk them."""
+"""What Postgres's catalog says about the user's tables."""

@@ -16,17 +16,27 @@ class FoundTable(NamedTuple):
     role: str
     may_use_schema: bool
     row_security: bool
+    whole: int  # itself or, for a partition, the table at the top
+    privileges: list[str]  # of SELECT and DELETE, those that the role has
 
-
-class TableName(NamedTuple):
-    name: str
-    label: str
+    def grants(self, lacking: str) -> list[str]:
+        """The statements that give the role these privileges, and the use of the schema."""
+        usage = [f"GRANT USAGE ON SCHEMA {self.schema_label} TO {self.role};"]
+        own = [f"GRANT {lacking} ON {self.label} TO {self.role};"]
+        return usage * (not self.may_use_schema) + own * bool(lacking)
 
 
 class FoundColumn(NamedTuple):
     name: str
     number: int
     type_oid: int
+    type: str  # with its schema, whatever the search path
+    modifier: int
+    generated: bool
+    declared: str  # the type with its modifier, as SQL
+    is_required: bool  # an INSERT must give it a value
+    may_insert: bool
+    is_array: bool
 
 
 class Member(NamedTuple):
@@ -78,14 +88,9 @@ class Size(NamedTuple):
 
 
 class File(NamedTuple):
+    label: str
     oid: int
     filenode: int
-    bytes: int  # with its TOAST table's
-    database: str
-
-
-class ChildFile(NamedTuple):
-    label: str
     bytes: int  # with its TOAST table's
     live_rows: int  # by the statistics, which a crash or a failover resets
     analyzed_rows: int  # at the last vacuum or analyze
@@ -117,9 +122,7 @@ def cutoff(tx: Transaction, keep: str) -> datetime: ...
 @query
 def find_table(tx: Transaction, schema: str | None, name: str) -> FoundTable | None: ...
 @query
-def has_privileges(tx: Transaction, oid: int, privileges: list[str]) -> bool: ...
-@query
-def table_names(tx: Transaction) -> list[TableName]: ...
+def table_names(tx: Transaction) -> list[tuple[str, str]]: ...
 @query
 def schemas_with(tx: Transaction, like: list[str], names: list[str]) -> list[Matched]:
     """The schemas that match a LIKE pattern and have a table, or a view, with one of the names."""
@@ -149,15 +152,11 @@ def partition(tx: Transaction, oid: int, column: str) -> Partition: ...
 @query
 def sizes(tx: Transaction, oids: list[int]) -> list[Size]: ...
 @query
-def files(tx: Transaction, oids: list[int], locked: list[int]) -> list[File]:
-    """Leaves out the tables that are gone or `locked`."""
-
-
-@query
-def child_files(
-    tx: Transaction, labels: list[str], first_xid: str, locked: list[int]
-) -> list[ChildFile]:
-    """Leaves out the tables that are gone, `locked`, or rewritten or altered since `first_xid`."""
+def files(
+    tx: Transaction, oids: list[int], labels: list[str], first_xid: str, locked: list[int]
+) -> list[File]:
+    """Of those tables that are not `locked`. One that is given by its label is also left out if it
+    was rewritten or altered since `first_xid`."""
 
 
 @query

@@ -15,7 +15,10 @@ select c.oid::bigint, n.nspname as schema, c.relname as name, c.relkind as kind,
        format('%%I.%%I', n.nspname, c.relname) as label, quote_ident(n.nspname) as schema_label,
        quote_ident(current_user) as role,
        has_schema_privilege(n.oid, 'usage') as may_use_schema,
-       row_security_active(c.oid) as row_security
+       row_security_active(c.oid) as row_security,
+       coalesce(pg_partition_root(c.oid), c.oid)::oid::bigint as whole,
+       array(select one from unnest('{SELECT,DELETE}'::text[]) one where has_table_privilege(c.oid, one))
+           as privileges
 from unnest(case when %(schema)s::text is null then current_schemas(true)
                  else array[%(schema)s::text::name] end) with ordinality as path (name, place)
 join pg_namespace n on n.nspname = path.name,
@@ -23,10 +26,6 @@ join pg_namespace n on n.nspname = path.name,
 lateral (select * from pg_class where relname = %(name)s::text::name and relnamespace = n.oid
          offset 0) c
 order by place limit 1
-
--- name: has_privileges
-select bool_and(has_table_privilege(%(oid)s::oid, privilege))
-from unnest(%(privileges)s::text[]) privilege
 
 -- name: table_names
 select c.relname as name, format('%%I.%%I', n.nspname, c.relname) as label
@@ -60,8 +59,16 @@ with recursive chain (oid, base) as (
 select format_type(oid, -1) as name from chain where base = 0
 
 -- name: columns
-select attname as name, attnum as number, atttypid::bigint as type_oid from pg_attribute
-where attrelid = %(oid)s::oid and attnum > 0 and not attisdropped order by attnum
+select attname as name, attnum as number, atttypid::bigint as type_oid,
+       atttypmod as modifier, attgenerated <> '' as generated,
+       case when n.nspname = 'pg_catalog' then format_type(t.oid, -1)
+            else format('%%I.%%I', n.nspname, t.typname) end as type,
+       format_type(t.oid, atttypmod) as declared,
+       attnotnull and not atthasdef and attidentity = '' and t.typdefault is null as is_required,
+       has_column_privilege(attrelid, attnum, 'insert') as may_insert, t.typcategory = 'A' as is_array
+from pg_attribute join pg_type t on t.oid = atttypid join pg_namespace n on n.oid = t.typnamespace
+where attrelid = %(oid)s::oid and attnum > 0 and not attisdropped
+order by attnum
 
 -- name: members
 -- pg_partition_tree() would lock every partition, and thousands overflow the lock table.
@@ -170,20 +177,16 @@ select oid::bigint, coalesce(pg_relation_size(oid), 0) / page_bytes as pages, pa
 from unnest(%(oids)s::oid[]) oid, cast(current_setting('block_size') as int) page_bytes
 
 -- name: files
-select oid::bigint, relfilenode::bigint as filenode, coalesce(pg_table_size(oid), 0) as bytes,
-       current_database() as database
-from unnest(%(oids)s::oid[]) with ordinality as given (oid, place) join pg_class using (oid)
-where oid <> all(%(locked)s::oid[]) order by place
-
--- name: child_files
-select label, coalesce(pg_table_size(c.oid), 0) as bytes,
+select label, c.oid::bigint, relfilenode::bigint as filenode, coalesce(pg_table_size(c.oid), 0) as bytes,
        pg_stat_get_live_tuples(c.oid) as live_rows, c.reltuples::bigint as analyzed_rows,
        exists (select from pg_index where indrelid = c.oid and indisprimary) as has_key,
        current_database() as database
 from pg_class c
 join pg_namespace n on n.oid = c.relnamespace, format('%%I.%%I', n.nspname, c.relname) label
-where label = any(%(labels)s::text[]) and c.oid <> all(%(locked)s::oid[])
-  and age(c.xmin) > age(xid(%(first_xid)s::xid8))
+where (c.oid = any(%(oids)s::oid[])
+       or label = any(%(labels)s::text[]) and age(c.xmin) > age(xid(%(first_xid)s::xid8)))
+  and c.oid <> all(%(locked)s::oid[])
+order by c.oid
 
 -- name: indexed_terms
 select distinct pg_get_indexdef(indexrelid, position, false) as term

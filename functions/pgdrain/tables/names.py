@@ -31,7 +31,7 @@ def find_table(
             code=Code.BAD_TABLE,
         )
     if not found:
-        known = {row.name: row.label for row in catalog.table_names(tx)}
+        known = dict(catalog.table_names(tx))
         close = closest(written.rpartition(".")[2].strip('" '), known)
         hint = f" Did you mean {known[close]}?" if close else ""
         raise Refused(

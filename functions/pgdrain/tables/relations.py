@@ -43,11 +43,6 @@ class Placed(NamedTuple):
     name: str
 
 
-class Extent(NamedTuple):
-    pages: int
-    rows: int  # by the statistics, or a guess where there are none
-
-
 class FallsThrough(NamedTuple):
     name: str
     shared: str  # what the name means here, with its schema
@@ -83,17 +78,15 @@ def large_object_columns(tx: Transaction, oids: list[int]) -> list[LargeObjects]
 
 
 @query
-def tree(tx: Transaction, oid: int) -> list[int]:
-    """The table, with its partitions and inheritance children."""
-
-
-@query
 def among_or_above(tx: Transaction, oids: list[int], names: list[str]) -> list[Placed]:
     """Of these tables and their ancestors, those with one of the names."""
 
 
 @query
-def extent(tx: Transaction, oids: list[int]) -> Extent: ...
+def extent(tx: Transaction, oids: list[int]) -> tuple[int, int]:
+    """Their pages, and their rows by the statistics or by a guess."""
+
+
 @query
 def falling_through(
     tx: Transaction, schema: str, names: list[str], like: list[str]

@@ -24,12 +24,6 @@ where attrelid = any(%(oids)s::oid[]) and attnum > 0 and not attisdropped
   and (attislocal or attrelid = (%(oids)s::oid[])[1]) and (holds_oids or is_managed)
 order by 1, attnum
 
--- name: tree
-with recursive tree (oid) as (
-    select %(oid)s::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid
-)
-select oid::bigint from tree
-
 -- name: among_or_above
 with recursive line (oid) as (
     select unnest(%(oids)s::oid[])

@@ -1,15 +1,27 @@
+-- Kinds of run -----------------------------------------------------------------------------------
+-- The engine knows no kind of run by its name. It asks only whether a run goes in batches.
+alter table pgdrain.runs add in_batches boolean not null default true;
+update pgdrain.runs set in_batches = false where kind = 'job';
+
+drop index pgdrain.one_run_for_each_slot, pgdrain.runs_of_ready_jobs, pgdrain.runs_with_ranges;
+create unique index one_run_for_each_slot on pgdrain.runs (schedule_id, slot)
+    where state <> 'skipped' and (in_batches or state <> 'failed');
+create index runs_of_ready_jobs on pgdrain.runs (id)
+    where not in_batches and not is_over and not in_line and state in ('running', 'draining');
+create index runs_in_batches on pgdrain.runs (id) where in_batches and not is_over;
+
 -- Old code ---------------------------------------------------------------------------------------
 -- Code does no work on a control schema that is newer than it knows. Each command and each claim
 -- checks that. This view checks it for every batch too, because a worker goes from one range to
 -- the next without a new check.
 create or replace view pgdrain.working_runs as
-select id, kind, spec, wait_until, resumed_at, planned_at
+select id, kind, spec, wait_until, resumed_at, planned_at, in_batches
 from pgdrain.runs r
 where not is_over and state in ('running', 'draining') and not in_line
   and (stopped_at is not null or deadline_at > pgdrain.now())
   and (select paused_at is null from pgdrain.settings)
   and (select max(needs_version) <= pgdrain.code_version() from pgdrain.migrations)
-  and (kind = 'job' or pgdrain.held_back_by(id, name, holds_back is not null) is null);
+  and (cutoff is null or pgdrain.held_back_by(id, name, holds_back is not null) is null);
 
 drop trigger guard on pgdrain.runs;
 drop function pgdrain.guard_definition, pgdrain.guard_new_run, pgdrain.follow_definition,
@@ -38,8 +50,3 @@ create function pgdrain.worker_now() returns timestamptz language sql stable as 
     select coalesce(nullif(pg_catalog.current_setting('pgdrain.worker_now', true), '')::timestamptz,
                     pgdrain.now())
 $$;
-
-create or replace view pgdrain.exempt_values as
-select id, column_id, value from pgdrain.exemptions
-where removed_at is null
-  and coalesce(until > (select least(pgdrain.now(), pgdrain.worker_now())), true);

@@ -1,0 +1,33 @@
+"""`check`."""
+
+import click
+
+from pgdrain.tasks.drain.config_warnings import config_warnings
+from pgdrain_cli.invocation import Invocation, common_options
+from pgdrain_cli.render.text import count, notices
+
+
+@click.command()
+@common_options(instead_of_stack="It reads only the file.")
+def check(call: Invocation) -> None:
+    """Validate the config without a database, as in CI.
+
+    It cannot tell whether the tables, the columns and the SQL fit. `plan` does that.
+
+    \b
+    Example:
+      pgdrain check --config pgdrain.toml
+    """
+    config = call.config()
+    found = [
+        one.about(n) for n, policy in config.policies.items() for one in config_warnings(policy)
+    ]
+    policies, jobs = len(config.policies), count(len(config.jobs), "job")
+    has = f"{policies:,} {'policy' if policies == 1 else 'policies'} and {jobs}"
+    lines = [f"{call.config_path} is valid. It has {has}.", *notices("warning", found)]
+    result = {
+        "config": str(call.config_path),
+        "policies": [*config.policies],
+        "jobs": [*config.jobs],
+    }
+    call.show(result | {"warnings": list(map(str, found)), "notices": found}, lambda _: lines)

@@ -1,0 +1,141 @@
+"""Each run's archive: where it lies, what has been written, and the lease on writing more."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from pgdrain.store import Json, Transaction, query
+
+
+class Archive(NamedTuple):
+    location: str
+    opened_at: datetime | None
+    is_drained: bool
+    is_closed: bool
+    files: int
+    bytes: int
+    pending_bytes: int
+    error: str | None
+
+
+class Claim(NamedTuple):
+    run_id: int
+    token: int
+    location: str
+    ending: str | None
+    is_own: bool  # This database made the folder.
+    manifests: list[str]
+
+
+class Locked(NamedTuple):
+    location: str
+    is_open: bool
+    is_own: bool
+
+
+class Folder(NamedTuple):
+    run_id: int
+    started_at: datetime
+    name: str
+
+
+class File(NamedTuple):
+    path: str
+    segment: int
+    shape: Json
+    rows: int
+    bytes: int
+    sha256: str
+
+
+class Unfinished(NamedTuple):
+    """It cannot be written, or its run is over and nothing is writing it."""
+
+    run_id: int
+    name: str
+    pending_bytes: int
+    error: str | None
+
+
+@query
+def create(tx: Transaction, run_id: int, root: str, under: str) -> None:
+    """The folder gets its final name when it is opened."""
+
+
+@query
+def find(tx: Transaction, run_id: int) -> Archive | None: ...
+@query
+def with_rows(tx: Transaction, name: str) -> list[int]:
+    """The policy's runs that have archived anything, the latest first."""
+
+
+@query
+def lock(tx: Transaction, run_id: int, route: str) -> Locked | None: ...
+@query
+def lock_at(tx: Transaction, run_id: int, location: str) -> bool:
+    """False if the run's folder is now another."""
+
+
+@query
+def move(tx: Transaction, run_id: int, location: str, route: str) -> None:
+    """Gives the run a new folder, which this database owns. Its files so far are yet to follow."""
+
+
+@query
+def files_left(tx: Transaction, run_id: int) -> list[tuple[str, str]]: ...
+@query
+def note_brought(tx: Transaction, run_id: int, path: str) -> None: ...
+@query
+def folders(tx: Transaction) -> list[Folder]: ...
+@query
+def folders_since(tx: Transaction) -> datetime:
+    """Every run that this database has begun since then is among its `folders`."""
+
+
+@query
+def add_manifest(tx: Transaction, run_id: int, sha256: str) -> list[str]:
+    """Notes a manifest that is about to be sent. Returns all that were sent to the folder."""
+
+
+@query
+def note_opened(tx: Transaction, run_id: int, location: str) -> bool: ...
+@query
+def doubt_manifest(tx: Transaction, run_id: int) -> None:
+    """Has it written again, because a writer that lost its lease may have replaced a later one."""
+
+
+@query
+def origins(tx: Transaction) -> list[str]: ...
+
+
+@query
+def note_error(tx: Transaction, run_id: int, error: str) -> None: ...
+@query
+def due(tx: Transaction, segment_bytes: int) -> list[int]: ...
+@query
+def any_ends(tx: Transaction) -> bool:
+    """Whether one has yet to be finished, and nothing has kept it from that."""
+
+
+@query
+def claim(tx: Transaction, run_id: int, lease: float, route: str) -> Claim | None: ...
+@query
+def renew(tx: Transaction, run_id: int, token: int, lease: float) -> bool: ...
+@query
+def note_manifest(tx: Transaction, run_id: int, token: int, ending: str | None) -> bool: ...
+@query
+def release(tx: Transaction, run_id: int, token: int) -> None: ...
+@query
+def set_drained(tx: Transaction, run_id: int, drained: bool) -> None: ...
+@query
+def close_if_complete(tx: Transaction, run_id: int) -> bool:
+    """True if every row is written out, and the manifest says that the run is complete."""
+
+
+@query
+def add_files(tx: Transaction, run_id: int, files: Json) -> None: ...
+@query
+def files(tx: Transaction, run_id: int) -> list[File]: ...
+@query
+def backlog(tx: Transaction, root: str) -> tuple[int, str | None]: ...
+@query
+def unfinished(tx: Transaction) -> list[Unfinished]: ...

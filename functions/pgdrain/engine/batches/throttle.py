@@ -1,0 +1,93 @@
+"""For leased work: decides between batches whether to go on, sleep or hand the range back."""
+
+import math
+import time
+
+from pgdrain.control import leases, planning, waits
+from pgdrain.engine.batches.pace import Pacer
+from pgdrain.engine.batches.sizing import TARGET_SECONDS, BatchSize
+from pgdrain.engine.context import Turn
+from pgdrain.engine.endings import LeaseLost, Wait
+from pgdrain.engine.gates import Gates
+from pgdrain.engine.gates import stored as stored_gate
+from pgdrain.engine.rules import Rules
+from pgdrain.store import call, commit_each
+
+TURN_SECONDS = 60  # After this long, a range gives way to others that wait.
+_SECONDS_WITHOUT_A_TURN = 0.1
+
+
+class Throttle(Pacer):
+    def __init__(self, turn: Turn, rules: Rules, size: BatchSize, table: int = 0) -> None:
+        super().__init__(turn.db, rules, size, turn.last_look, table)
+        self._lease, self._limits, self._context = turn.lease, turn.limits, turn.context
+        self._rate = rules.max_rows_per_second
+        self._started = self._renewed_at = time.monotonic()
+        self._is_first, self._has_booked = True, False
+        self._booked = self._changed = 0
+
+    def before_batch(self, expected_rows: int) -> None:
+        if self._rate and expected_rows and not self._has_booked:
+            self._has_booked = True
+            # Before the first batch, `expected_rows` is the rows that it will read. In a sparse
+            # table it deletes far fewer, so booking them all would keep other workers idle.
+            expected_rows = min(expected_rows, math.ceil(self._rate * TARGET_SECONDS))
+        self._require_leave()
+        self._sleep(max(self._book(expected_rows), self._rest))
+        self._is_first, self._rest = False, 0
+
+    def after_batch(self, changed: int, seconds: float) -> None:
+        super().after_batch(changed, seconds)
+        self._changed = changed
+
+    def missed_its_turn(self) -> None:
+        self._rest, self.size.in_a_trip = _SECONDS_WITHOUT_A_TURN, 1
+
+    def finish(self) -> None:
+        self._book(0)
+        self._context.stopping.wait(min(self._rest, 1))
+
+    def _book(self, rows: int) -> float:
+        """Books time at the rate that all workers share. Returns the seconds until it begins."""
+        if not self._rate:
+            return 0
+        correction, self._booked, self._changed = self._changed - self._booked, rows, 0
+        booking = call(
+            waits.book_time, self._lease.run_id, correction / self._rate, rows / self._rate
+        )
+        with self.db.transaction(synchronous_commit="off") as tx:
+            return commit_each(tx, [booking])[0]
+
+    def _sleep(self, seconds: float) -> None:
+        wake_at, step = time.monotonic() + seconds, min(1, self._lease.seconds / 3)
+        while (left := wake_at - time.monotonic()) > 0:
+            self._context.stopping.wait(min(left, step))
+            self._require_leave()
+            if time.monotonic() > self._renewed_at + step:
+                self._renewed_at = time.monotonic()
+                with self.db.transaction() as tx:
+                    if not self._lease.renew(tx):
+                        raise LeaseLost
+                    stored_gate.require_open(tx, self._lease.run_id)
+
+    def _require_leave(self) -> None:
+        """Raises `Wait` if there is a reason to hand the range back."""
+        longest_batch, lease = 2 * self._limits.statement_timeout.seconds, self._lease
+        if self._context.stopping.is_set():
+            raise Wait("the worker is stopping")
+        if self._context.seconds_left() < longest_batch + 2:
+            raise Wait("the worker's time is short")
+        if not self._look():
+            return
+        if closed := Gates(self.db, self._limits).first_closed(lease.kind, lease.spec):
+            raise Wait(closed.why, closed.seconds, True, True, closed.is_scheduled)
+        if not self._is_first and self._context.only_run is None and self._other_work_waits():
+            raise Wait("other work waits")
+
+    def _other_work_waits(self) -> bool:
+        with self.db.transaction() as tx:
+            if leases.next_job(tx, self._context.seconds_left() - self._lease.seconds):
+                return True
+            return time.monotonic() > self._started + TURN_SECONDS and (
+                leases.others_wait(tx, self._lease.run_id) or planning.any_waits(tx)
+            )

@@ -1,0 +1,57 @@
+"""What the process that hosts a worker tells it, and what the worker reports back."""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pgdrain.config import Limits
+from pgdrain.control.leases import Lease
+from pgdrain.control.settings import Settings
+from pgdrain.monitoring.activity import Activity
+from pgdrain.store import Database
+
+# A worker claims a job only if it has this much time left on top of the job's timeout.
+SPARE_SECONDS = 10
+
+
+@dataclass
+class Counters:
+    rows_deleted: int = 0
+    rows_scrubbed: int = 0
+    ranges_done: int = 0
+    lock_waits: int = 0
+    longest_batch_seconds: float = 0
+    on_batch: Callable[[float], None] = lambda seconds: None
+
+
+@dataclass(frozen=True)
+class WorkerContext:
+    stopping: threading.Event = field(default_factory=threading.Event)
+    seconds_left: Callable[[], float] = lambda: math.inf
+    only_run: int | None = None  # `pgdrain run` serves one run, and gives way to no other
+    folder: Path | None = None  # where this machine keeps the jobs' handlers
+    # Each worker asks once for each policy or job, so only one thread writes to the result.
+    new_counters: Callable[[str], Counters] = lambda name: Counters()
+
+
+@dataclass
+class LastLook:
+    """At the gates and the server. A worker keeps it from one range of a run to the next."""
+
+    at: float = -math.inf
+    seen: Activity = field(default_factory=lambda: Activity(True, []))
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What a worker hands to a task, with the lease on one range."""
+
+    db: Database
+    lease: Lease
+    context: WorkerContext
+    settings: Settings
+    limits: Limits
+    counters: Counters
+    last_look: LastLook

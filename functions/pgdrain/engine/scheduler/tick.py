@@ -1,0 +1,136 @@
+"""The tick. It is short, safe to repeat and safe to overlap."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+
+from pgdrain.config import Limits
+from pgdrain.config.stored import Unreadable, stored_limits
+from pgdrain.control import planning, runs, settings, waits
+from pgdrain.engine import clocks, settling, states
+from pgdrain.engine.faults import Fault, Faults
+from pgdrain.engine.gates import Gates
+from pgdrain.engine.gates import stored as stored_gate
+from pgdrain.engine.planning import make_plan
+from pgdrain.engine.scheduler import publishing, recovery, slots
+from pgdrain.errors import Unreachable
+from pgdrain.store import Database, Transaction, call, commit_each, schema
+
+log = logging.getLogger(__name__)
+PLANNING_SECONDS = 3.0  # What is not planned by then is left to the workers.
+CLOCKS = "the clocks"  # The subject of the fault that they disagree.
+
+
+def tick(
+    db: Database,
+    send: publishing.Send | None = None,
+    *,
+    workers: int = 4,
+    seconds: float = 60,
+    planning_seconds: float = PLANNING_SECONDS,
+    faults: Faults | None = None,
+) -> bool:
+    """Without `send`, ranges stay pending, for workers that claim from the control tables.
+
+    Returns False if there was no run to see to, and no schedule due.
+    Every step is tried. If a whole step failed, its error is raised at the end.
+    While the two clocks disagree, no step is tried, because each one goes by the time.
+    """
+    with db.transaction() as tx:
+        schema.require(tx)
+        disagreement = clocks.disagreement(tx)
+    faults = faults or Faults()
+
+    def publish(*, jobs_only: bool) -> None:
+        if send:
+            publishing.publish(db, send, workers, seconds, jobs_only=jobs_only)
+
+    steps: list[tuple[str, Callable[[], None]]] = [
+        # Settle before claiming slots. A finished run that still looks active would make its next
+        # slot count as an overlap.
+        ("settling runs", lambda: settling.settle(db, faults=faults)),
+        ("claiming slots", lambda: slots.claim_due(db, faults, seconds)),
+        ("recovering leases", lambda: recovery.recover(db, faults, seconds)),
+        # Jobs are sent before planning, so that a slow plan does not delay them.
+        ("publishing", lambda: publish(jobs_only=True)),
+        ("planning runs", lambda: _plan(db, faults, planning_seconds)),
+        ("checking the gates", lambda: _check_gates(db, faults)),
+        ("publishing", lambda: publish(jobs_only=False)),
+        ("asking for plans", lambda: publishing.ask_for_plans(db, send) if send else None),
+        ("settling runs", lambda: settling.settle(db, faults=faults)),
+        ("asking for chores", lambda: publishing.ask_for_chores(db, send) if send else None),
+    ]
+    errors: list[Exception] = []
+
+    def take(doing: str, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Unreachable:
+            raise
+        except Exception as error:
+            faults.note(doing, error)
+            errors.append(error)
+
+    is_idle = False
+    if disagreement:
+        errors.append(disagreement)
+        faults.note(CLOCKS, disagreement)
+    else:
+        take("following the clock", lambda: follow_the_clock(db))
+        with faults.of("looking for work"), db.transaction() as tx:
+            (is_idle,) = commit_each(tx, [call(runs.is_idle)])
+        for doing, step in [] if is_idle else steps:
+            take(doing, step)
+        take("trimming history", lambda: _trim(db))
+    with db.transaction() as tx:
+        settings.note_tick(tx, seconds, [Fault(*found) for found in faults.found.items()])
+    if errors:
+        raise errors[0]
+    return not is_idle
+
+
+def follow_the_clock(db: Database) -> None:
+    """Undoes what was written while the database's clock was ahead, once it has come back.
+
+    After a step back of less than the margin, it is enough to wait.
+    """
+    with db.transaction() as tx:
+        for schedule in clocks.restart_schedules(tx):
+            log.warning("schedule was ahead of the clock", extra={"schedule": schedule})
+        states.fail_created_ahead(tx, clocks.MARGIN)
+        clocks.mend_other_times(tx)
+
+
+def _plan(db: Database, faults: Faults, seconds: float) -> None:
+    stop_at = time.monotonic() + seconds
+    while time.monotonic() < stop_at:
+        with db.transaction() as tx:
+            run = planning.claim(tx, None, _limits(tx).lease.seconds, unasked=True)
+        if run is None:
+            return
+        with faults.of(f"run {run.id}"):
+            make_plan(db, run, lambda: time.monotonic() < stop_at, most_seconds=seconds)
+
+
+def _check_gates(db: Database, faults: Faults) -> None:
+    with db.transaction() as tx:
+        gates, working = Gates(db, _limits(tx)), waits.working_in_batches(tx)
+    behind = defaultdict(list)
+    for run in working:
+        # The worker that claims an unreadable run fails it, and says why.
+        with faults.of(f"run {run.id}"), suppress(Unreadable):
+            if closed := gates.first_closed(run.kind, run.spec):
+                behind[closed].append(run.id)
+    for closed, run_ids in behind.items():
+        db.once(stored_gate.make_wait, run_ids, closed)
+
+
+def _trim(db: Database) -> None:
+    with db.transaction() as tx:
+        runs.trim(tx, str(_limits(tx).history))
+
+
+def _limits(tx: Transaction) -> Limits:
+    return stored_limits(settings.get(tx).limits)

@@ -1,0 +1,257 @@
+"""Claims a range or a plan, has it worked on, and records how that ended."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from functools import cache
+
+import psycopg
+
+from pgdrain.config import Limits
+from pgdrain.config.stored import Unreadable, stored_limits
+from pgdrain.control import leases, planning, settings
+from pgdrain.control.leases import Lease
+from pgdrain.control.outbox import NO_RANGE, Message
+from pgdrain.engine import deliveries, endings, settling, states
+from pgdrain.engine.batches.pace import CHECK_SECONDS
+from pgdrain.engine.batches.throttle import TURN_SECONDS
+from pgdrain.engine.context import SPARE_SECONDS, Counters, LastLook, Turn, WorkerContext
+from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
+from pgdrain.engine.planning import make_plan
+from pgdrain.engine.task import TASKS, task_of
+from pgdrain.errors import Refused, Unreachable
+from pgdrain.store import Database, Transaction, call, commit_each, schema
+
+log = logging.getLogger(__name__)
+_REPEAT_SECONDS = 60  # between log lines about the same wait of the same run
+_SECONDS_FOR_ONE_TABLE = 20  # Planning begins a table only with this much time left.
+_SECONDS_FOR_A_CHORE = 60
+_DISCONNECTED = "the connection was lost"
+
+
+class Quarantined(Exception):
+    """The message must fail, so that SQS moves it to the DLQ."""
+
+
+class Worker:
+    _settings: settings.Settings  # Read again before each claim.
+    _limits: Limits | None  # None if they cannot be read. Jobs go on without them.
+
+    def __init__(self, db: Database, context: WorkerContext) -> None:
+        self._counters: dict[str, Counters] = {}  # of each policy and job
+        self.has_worked = False  # A stale message, or the daily one, leaves this as it is.
+        self._db, self._context = db, context
+        self._task = cache(task_of)
+        self._unreleased: Lease | None = None  # held when the connection was lost
+        self._logged_waits: dict[tuple[int, str], float] = {}
+
+    @property
+    def counters(self) -> Counters:
+        """Of all its policies and jobs together."""
+        each = self._counters.values()
+        return Counters(
+            rows_deleted=sum(one.rows_deleted for one in each),
+            rows_scrubbed=sum(one.rows_scrubbed for one in each),
+            ranges_done=sum(one.ranges_done for one in each),
+            lock_waits=sum(one.lock_waits for one in each),
+            longest_batch_seconds=max((one.longest_batch_seconds for one in each), default=0),
+        )
+
+    def handle(self, message: Message, message_id: str, sent_at: float | None = None) -> None:
+        """Works on what a message names. Returning acknowledges the message.
+
+        `sent_at` is when the queue took it, in seconds since 1970.
+        """
+        held = unplanned = verdict = None
+        with self._db.transaction() as tx:
+            lease_seconds = self._prepare(tx)
+            if message.range_id == NO_RANGE:
+                unplanned = planning.claim(tx, message.run_id, lease_seconds)
+            elif (verdict := deliveries.classify(tx, message, message_id, sent_at)) == "work":
+                held = leases.claim(tx, message.range_id, lease_seconds)
+        self.has_worked |= bool(held or unplanned)
+        if unplanned:
+            self._plan(unplanned)
+        elif message.range_id == NO_RANGE:
+            self.has_worked |= self._do_chores(TASKS)
+        if verdict == "poison" or (held and self._work(held, message_id)):
+            raise Quarantined(f"Range {message.range_id} of run {message.run_id} is quarantined.")
+
+    def work_on_next(self, *, jobs_only: bool = False, goes_on: bool = False) -> bool:
+        """Claims straight from the control tables: a job, or else a plan, or else a range.
+
+        With `goes_on`, more ranges of the same run follow for a second. False if nothing waits.
+        """
+        only, unplanned = self._context.only_run, None
+        with self._db.transaction() as tx:
+            lease_seconds = self._prepare(tx)
+            range_id = leases.next_job(tx, self._seconds_for_a_job(), only, unsent=jobs_only)
+            if range_id is None and not jobs_only:
+                unplanned = planning.claim(tx, only, lease_seconds)
+                range_id = None if unplanned else leases.next_range(tx, only)
+            held = leases.claim(tx, range_id, lease_seconds) if range_id else None
+        if held:
+            self._work(held, None, self._follower(held, unsent=False) if goes_on else None)
+        elif unplanned:
+            self._plan(unplanned)
+        return bool(held or unplanned) or (not jobs_only and self._do_chores(TASKS))
+
+    def work_on_unsent(self, workers: int) -> bool:
+        """Takes ranges that no tick has sent yet, unless the queue has enough for every worker.
+
+        False if there are none, or if one was handed back.
+        """
+        with self._db.transaction() as tx:
+            range_id = leases.next_range(tx, None, unsent=True)
+            if range_id is None or leases.count_in_the_queue(tx) >= workers:
+                return False
+            held = leases.claim(tx, range_id, self._prepare(tx))
+        done = self.counters.ranges_done
+        if held:
+            self._work(held, None, self._follower(held, unsent=True))
+        return self.counters.ranges_done > done
+
+    def _follower(self, first: Lease, unsent: bool) -> Callable[[], Lease | None] | None:
+        """Claims the run's next range in one round trip, with none of the other checks."""
+        stop_at = time.monotonic() + CHECK_SECONDS
+
+        def claim_next() -> Lease | None:
+            if time.monotonic() > stop_at or self._context.stopping.is_set():
+                return None
+            claim = call(leases.claim, None, first.seconds, first.run_id, unsent)
+            with self._db.transaction() as tx:
+                return commit_each(tx, [claim])[0]
+
+        return claim_next if first.in_batches else None
+
+    def _prepare(self, tx: Transaction) -> float:
+        """Returns the length of a lease, in seconds."""
+        schema.require(tx)
+        self._settings = settings.get(tx)
+        try:
+            self._limits = stored_limits(self._settings.limits)
+        except Unreadable:
+            self._limits = None
+        if self._unreleased:
+            endings.release(tx, self._unreleased, Wait(_DISCONNECTED, 0.2))
+            self._unreleased = None
+        return (self._limits or Limits()).lease.seconds
+
+    def _seconds_for_a_job(self) -> float:
+        return self._context.seconds_left() - SPARE_SECONDS - 1
+
+    def _plan(self, run: planning.Claim) -> None:
+        context, stop_at = self._context, time.monotonic() + TURN_SECONDS
+
+        def goes_on() -> bool:
+            if context.stopping.is_set() or context.seconds_left() < _SECONDS_FOR_ONE_TABLE:
+                return False
+            if context.only_run:
+                return True
+            a_job_waits = self._db.once(leases.next_job, self._seconds_for_a_job())
+            return not a_job_waits and time.monotonic() < stop_at
+
+        make_plan(self._db, run, goes_on)
+        settling.conclude(self._db, run.id)  # It may have nothing to delete.
+
+    def _work(
+        self,
+        held: Lease,
+        message_id: str | None,
+        claim_next: Callable[[], Lease | None] | None = None,
+    ) -> bool:
+        """Says whether the last range ended in quarantine."""
+        last_look = LastLook()
+        is_done, quarantined = self._work_on_one(held, message_id, last_look)
+        while is_done and claim_next and (following := claim_next()):
+            is_done, quarantined = self._work_on_one(following, None, last_look)
+        if is_done or quarantined:
+            settling.conclude(self._db, held.run_id)
+        if held.in_batches and held.kind in TASKS:
+            self._do_chores([held.kind])
+        return quarantined
+
+    def _do_chores(self, kinds: Iterable[str]) -> bool:
+        """Of any run of these kinds. False if none was done."""
+        limits, was_any_done = self._limits or Limits(), False
+        with self._db.transaction() as tx:
+            due = [(task, id) for task in map(self._task, kinds) for id in task.chores(tx, limits)]
+        for task, run_id in due:
+            has_time = self._context.seconds_left() > _SECONDS_FOR_A_CHORE
+            if has_time and task.do_chore(self._db, run_id, limits):
+                settling.conclude(self._db, run_id)
+                was_any_done = True
+        return was_any_done
+
+    def _work_on_one(
+        self, held: Lease, message_id: str | None, last_look: LastLook
+    ) -> tuple[bool, bool]:
+        """Says whether the range is done, and whether it is quarantined."""
+        about = {"run_id": held.run_id, "range_id": held.range_id, held.kind: held.name}
+        counters, limits = self._counters_of(held), self._limits or Limits()
+        turn = Turn(self._db, held, self._context, self._settings, limits, counters, last_look)
+        self._unreleased, before = held, counters.rows_deleted
+        ending, quarantined = self._attempt(turn), False
+        about["rows_deleted"] = counters.rows_deleted - before
+        if ending is None:
+            counters.ranges_done += 1
+            log.info("range done", extra=about)
+        else:
+            quarantined = self._db.once(_record, held, ending, message_id, about)
+            if isinstance(ending, Wait) and self._is_worth_logging(held, ending):
+                log.info("range released", extra=about | {"why": ending.why})
+        self._unreleased = None
+        return ending is None, quarantined
+
+    def _counters_of(self, held: Lease) -> Counters:
+        if held.name not in self._counters:
+            self._counters[held.name] = self._context.new_counters(held.name)
+        return self._counters[held.name]
+
+    def _is_worth_logging(self, held: Lease, wait: Wait) -> bool:
+        now, key = time.monotonic(), (held.run_id, wait.why)
+        recent = {k: at for k, at in self._logged_waits.items() if now < at + _REPEAT_SECONDS}
+        self._logged_waits = {key: now} | recent if wait.is_shown else recent
+        return key not in recent
+
+    def _attempt(self, turn: Turn) -> Ending | Refused | None:
+        """None if the range is done."""
+        if turn.lease.in_batches and self._limits is None:
+            why = "the stored [database] section cannot be read. Run `pgdrain apply`"
+            return Wait(why, seconds=5, is_shown=True, whole_run=True)
+        try:
+            self._task(turn.lease.kind).work(turn)
+        except (Ending, Refused) as ending:
+            return ending
+        except Unreachable:
+            return Wait(_DISCONNECTED, 0.2)
+        except psycopg.Error as error:
+            return Failure.of(error)
+        except Exception as error:
+            log.exception("unexpected error", extra={"range_id": turn.lease.range_id})
+            return Failure(type(error).__name__, str(error))
+        return None
+
+
+def _record(
+    tx: Transaction,
+    held: Lease,
+    ending: Ending | Refused,
+    message_id: str | None,
+    about: dict[str, object],
+) -> bool:
+    """Says whether the range is now quarantined."""
+    match ending:
+        case Wait():
+            endings.release(tx, held, ending)
+        case Failure():
+            quarantined = endings.fail(tx, held, ending, message_id)
+            about = about | {"error_class": ending.error_class, "error": ending.message}
+            log.warning("range quarantined" if quarantined else "attempt failed", extra=about)
+            return quarantined
+        case Refused():
+            states.move(tx, states.FAIL, held.run_id, reason=ending.notice)
+            endings.release(tx, held, Wait("its run has failed"))
+        case LeaseLost():
+            log.warning("lease lost", extra=about)
+    return False

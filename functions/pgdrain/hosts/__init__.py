@@ -1,0 +1,1 @@
+"""Where pgdrain runs: in Lambda beside SQS, or in one process of its own."""

@@ -1,0 +1,16 @@
+"""What happens to the rows that a run takes. To add an action, write it and pick it here."""
+
+from pgdrain.config import Policy
+from pgdrain.rows.actions.base import Action
+from pgdrain.rows.actions.delete import Delete
+from pgdrain.rows.actions.delete_families import DeleteFamilies
+from pgdrain.rows.actions.scrub import Scrub
+from pgdrain.rows.actions.sink import Sink
+
+
+def action_of(policy: Policy, sink: Sink | None = None) -> Action:
+    kind = Scrub if policy.scrub else DeleteFamilies if policy.children or policy.unlink else Delete
+    return kind(sink)
+
+
+__all__ = ["Action", "Sink", "action_of"]

@@ -1,0 +1,90 @@
+"""What every action provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+
+from psycopg import sql
+
+from pgdrain.control import batches
+from pgdrain.control.tally import NOTHING, Tally
+from pgdrain.rows.actions.sink import OldRows, Sink
+from pgdrain.rows.family.graph import ROOT
+from pgdrain.rows.shapes import Shape
+from pgdrain.rows.table import Table
+from pgdrain.store import Transaction
+
+Copied = Iterator[list[memoryview]]
+
+
+class Action(ABC):
+    """The batcher picks the rows, and owns the transaction and the checkpoint.
+
+    A row that the action has dealt with must no longer count as expired. If the action leaves rows
+    in place, it needs a filter that leaves out those that are done.
+    """
+
+    privileges: tuple[str, ...]  # that the role needs on the policy's table
+    deletes = True  # the rows that it counts
+    tallies = False  # its statement is a query for its counts, in the form of pgdrain.tally
+
+    def __init__(self, sink: Sink | None = None) -> None:
+        self.sink = sink
+
+    @abstractmethod
+    def statement(self, table: Table, condition: sql.Composable) -> sql.Composed:
+        """Build it on `table.expired_rows(condition)`, which adds the policy's predicate."""
+
+    def bounded(
+        self, table: Table, condition: sql.Composable, most: int, is_a_trial: bool = False
+    ) -> sql.Composed:
+        """What a batch runs. If it changes other tables too, it must fail above `most` rows.
+
+        It returns the rows for the sink, unless it is a trial, which the server undoes.
+        """
+        if is_a_trial or not self.sink:
+            return self.statement(table, condition)
+        columns = (table.target.qualified(column.name) for column in table.shapes[ROOT].columns)
+        returning = sql.SQL(" RETURNING {}").format(sql.SQL(", ").join(columns))
+        return self.statement(table, condition) + returning
+
+    def run(self, tx: Transaction, table: Table, statement: sql.Composed, most: int) -> Tally:
+        tally = NOTHING
+
+        def arriving() -> Iterator[OldRows]:
+            nonlocal tally
+            tx.set(bytea_output="hex")
+            copy = sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(statement)
+            tally = yield from self.read(tx.copy_out(copy), list(table.shapes.values()))
+            if tally.total > most:
+                batches.fail_as_too_large(tx, tally.total, most)
+
+        if self.sink:
+            self.sink.keep(tx, arriving())
+        elif self.tallies:
+            tally = Tally.of(tx.one(dict[str, int], statement) or {})
+        else:
+            tally = Tally(tx.run(statement))
+        self.finish(tx, table)
+        return tally
+
+    def read(self, copied: Copied, shapes: list[Shape]) -> Generator[OldRows, None, Tally]:
+        """Sorts what its statement returns by table."""
+        total = 0
+        for rows in copied:
+            total += len(rows)
+            yield OldRows(shapes[0], len(rows), b"".join(rows))
+        return Tally(total)
+
+    def finish(self, tx: Transaction, table: Table) -> None:
+        """Does all that the statement has left to do before the commit."""
+        if table.has_triggers:  # COMMIT would run them outside statement_timeout.
+            tx.run(sql.SQL("SET CONSTRAINTS ALL IMMEDIATE"))
+
+    def explain(self, table: Table) -> sql.Composed:
+        """Takes the statement's table locks and meets its checks, but touches no row."""
+        return sql.SQL("EXPLAIN {}").format(self.statement(table, sql.SQL("true")))
+
+    def lock(self, table: Table) -> sql.Composed:
+        if table.bounds is not None:  # LOCK would need a grant on the partition itself.
+            return self.explain(table)
+        return sql.SQL("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE").format(table.name)

@@ -1,0 +1,204 @@
+"""The one statement that deletes families, and the queries that look at them first."""
+
+from collections import defaultdict
+
+from psycopg import sql
+
+from pgdrain.control.batches import SHARED_CHILD
+from pgdrain.control.tally import OWN, UNLINKED
+from pgdrain.rows.actions import refills, sharing
+from pgdrain.rows.family import checks, joins
+from pgdrain.rows.family.graph import ROOT, Effect, Link, parents_first
+from pgdrain.rows.family.search import Closure
+from pgdrain.rows.table import Table
+
+_ROOTS = "pgdrain_0"
+
+
+class FamilyStatement:
+    def __init__(self, table: Table, returns_rows: bool = False) -> None:
+        self._table, family, self._returns_rows = table, table.family, returns_rows
+        self._deleted: list[tuple[int, str]] = []  # each DELETE's member and name
+        self._family, self._unlinks = family, family.with_effect(Effect.UNLINKED)
+        passed = checks.passed_through(family)
+        self._links = [one for one in family.links if one.effect is Effect.DELETED or one in passed]
+        self._listed = list(dict.fromkeys(one.child for one in family.with_effect(Effect.DELETED)))
+        self._steps: list[tuple[str | None, str]] = []  # what each counts as, and its SQL
+        self._going: dict[int, list[str]] = defaultdict(list)  # FROM items, by member
+        self._may_share = bool(sharing.links(table))
+        may_skip = any(family.members[one].may_skip_delete for one in self._listed)
+        # A DELETE for each link is quickest. Where that cannot do, the rows are searched first.
+        self._order = None if passed or may_skip else parents_first(self._links)
+
+    def whole(self, delete: sql.Composed, most: int | None) -> sql.Composed:
+        self._going[ROOT].append(_ROOTS)
+        self._deleted.append((ROOT, _ROOTS))
+        found = None
+        if self._order is None:
+            found = Closure(self._family, self._links)
+            self._delete_found(found)
+        for member in self._order or []:
+            self._delete_by_links(member)
+        searches = [found.from_roots(_ROOTS)] if found else []
+        roots = delete + sql.SQL(f" RETURNING {self._columns(ROOT)}")
+        return self._with(roots, searches, self._count(found, most))
+
+    def part(self, condition: sql.Composable, which: str, most: int) -> sql.Composed:
+        family, found = (
+            Closure(self._family, self._links, f"pgdrain_{n}") for n in ("all", "part")
+        )
+        first = f"(SELECT * {self._listed_in(family)} {which})"
+        self._delete_found(found)
+        searches = [family.from_roots(_ROOTS), found.from_rows(first)]
+        return self._with(self._read(condition), searches, self._count(found, most))
+
+    def size(self, condition: sql.Composable, most: int) -> sql.Composed:
+        """A query for how many listed rows a family has, which stops counting at `most`."""
+        found = Closure(self._family, self._links)
+        count = f"SELECT count(*) FROM (SELECT {self._listed_in(found)} LIMIT {most}) met"
+        return self._with(self._read(condition), [found.from_roots(_ROOTS)], count)
+
+    def why_shared(self, condition: sql.Composable) -> sql.Composed:
+        """A query for why a child of this family must stay, which gives NULL if none must."""
+        found = Closure(self._family, self._links)
+        reason = sharing.reason(self._table, f"TABLE {found.name}", _ROOTS)
+        return self._with(self._read(condition), [found.from_roots(_ROOTS)], f"SELECT {reason}")
+
+    def _read(self, condition: sql.Composable) -> sql.Composed:
+        return self._table.select(sql.SQL(self._columns(ROOT)), self._table.expired(condition))
+
+    def _with(self, roots: sql.Composed, searches: list[str], last: str) -> sql.Composed:
+        steps = [f"pgdrain_{n} AS ({text})" for n, (_, text) in enumerate(self._steps, 1)]
+        rest = "".join(f",\n{one}" for one in [*searches, *steps])
+        opening = f"WITH {'RECURSIVE ' if searches else ''}{_ROOTS} AS ("
+        return sql.Composed([sql.SQL(opening), roots, sql.SQL(f"){rest}\n{last}")])
+
+    def _delete_by_links(self, member: int) -> None:
+        for link in self._links:
+            if link.child == member:
+                rows = joins.refers_to(self._family, link, self._rows(link.parent))
+                self._going[member].append(self._delete(member, rows, self._columns(member)))
+
+    def _delete_found(self, found: Closure) -> None:
+        later = [*self._unlinks, *self._family.refillable]
+        for member in dict.fromkeys(link.child for link in self._links):
+            self._going[member].append(found.rows(member, later, place=True))
+            if member in self._listed:
+                self._delete(member, found.has(member), "*" if self._returns_rows else "1")
+
+    def _delete(self, member: int, rows: str, returned: str) -> str:
+        label, source = self._family.members[member].label, joins.source(self._family, member)
+        self._steps.append((label, f"DELETE FROM {source} WHERE {rows} RETURNING {returned}"))
+        self._deleted.append((member, name := f"pgdrain_{len(self._steps)}"))
+        return name
+
+    def _unlink(self, member: int, links: list[Link]) -> None:
+        """All links of a table go together, for a statement can change each row only once."""
+        family, name = self._family, joins.alias(self._family, member)
+
+        def any_of(some: list[Link], one_by_one: bool) -> str:
+            each = (
+                joins.refers_to(family, link, self._rows(link.parent), one_by_one=one_by_one)
+                for link in some
+            )
+            return " OR ".join(each)
+
+        changes = []
+        for column in dict.fromkeys(column for link in links for column in link.unlinked):
+            own, quoted = [link for link in links if column in link.unlinked], joins.quoted(column)
+            kept = f"CASE WHEN {any_of(own, True)} THEN NULL ELSE {name}.{quoted} END"
+            changes.append(f"{quoted} = {'NULL' if own == links else kept}")
+
+        def among(sources: list[str], word: str) -> str:
+            one = " AND ({0}.tableoid, {0}.ctid) {1} (SELECT tableoid, ctid FROM {2} gone)"
+            return "".join(one.format(name, word, rows) for rows in sources)
+
+        roots, going = self._going[ROOT] * links[0].is_from_own, self._going[member]
+        update = f"UPDATE {joins.source(family, member)} SET {', '.join(changes)}"
+        update += f" WHERE ({any_of(links, False)}){among(roots, 'NOT IN')}"
+        self._steps.append((UNLINKED, f"{update}{among(going, 'NOT IN')} RETURNING 1"))
+        if going and member not in self._listed:
+            # A cascade will take these rows, but Postgres may check their key before that.
+            self._steps.append((None, f"{update}{among(going, 'IN')}"))
+
+    def _count(self, found: Closure | None, most: int | None) -> str:
+        """Adds the unlinking steps, and returns the query that runs and counts every step."""
+        unlinks = [link for link in self._unlinks if self._going[link.parent]]
+        for member in dict.fromkeys(link.child for link in unlinks):
+            self._unlink(member, [link for link in unlinks if link.child == member])
+        labels = [OWN if self._going[ROOT] else None, *(label for label, _ in self._steps)]
+        rows = " UNION ALL ".join(
+            f"SELECT {sql.quote(label)}::text FROM pgdrain_{n}"
+            for n, label in enumerate(labels)
+            if label
+        )
+        counts, gate = "pg_catalog.jsonb_object_agg(name, n)", ""
+        if most is not None:
+            # The steps run as their rows are read, so the LIMIT ends a huge family early.
+            rows, meant = f"{rows} LIMIT {most + 1}", "NULL"
+            if found:
+                listed = f"SELECT {self._listed_in(found)} LIMIT {most + 1}"
+                meant = f"(SELECT count(*) FROM ({listed}) met)"
+                gate = f" WHERE (SELECT pgdrain.at_most({meant}, {most}))"
+            counts = self._checked(f"pgdrain.tally({counts}, {most}, {meant})")
+        each = f"SELECT name, count(*) AS n FROM ({rows}) changed (name){gate} GROUP BY name"
+        query = f"SELECT {counts} FROM ({each}) counts"
+        return self._with_rows(query) if self._returns_rows else query
+
+    def _checked(self, counts: str) -> str:
+        """Adds what needs every row that went. It comes last, so that a huge family ends early."""
+        going = [(member, rows) for member, some in self._going.items() for rows in some]
+        if self._may_share:
+            each = (
+                f"SELECT {member}::oid, tableoid, ctid FROM {rows} gone" for member, rows in going
+            )
+            reason = sharing.reason(self._table, " UNION ALL ".join(each), _ROOTS)
+            counts = f"pgdrain.unless({counts}, {reason}, '{SHARED_CHILD}')"
+        for link in self._family.refillable:
+            if self._going[link.parent]:
+                kept = refills.remember(self._family, link, self._rows(link.parent))
+                counts = f"pgdrain.unless({counts}, CASE WHEN {kept} IS NULL THEN '' END)"
+        return counts
+
+    def _with_rows(self, counts: str) -> str:
+        """One result for all tables, side by side. The first row has only the counts.
+
+        Each other row starts with its table's place in `Table.shapes`, and has NULL for the others.
+        """
+        shapes, places = self._table.shapes, list(self._table.shapes)
+
+        def columns(member: int | None) -> str:
+            return ", ".join(
+                ("gone" if one == member else f"(NULL::{joins.quoted(*shape.names)})")
+                + f".{joins.quoted(column.name)}"
+                for one, shape in shapes.items()
+                for column in shape.columns
+            )
+
+        rows = [
+            f"SELECT '{places.index(member)}', {columns(member)} FROM {name} gone"
+            for member, name in self._deleted
+        ]
+        return "\nUNION ALL ".join([f"SELECT ({counts})::text, {columns(None)}", *rows])
+
+    def _listed_in(self, found: Closure) -> str:
+        oids = ",".join(map(str, self._listed))
+        return f"FROM {found.name} WHERE member = ANY ('{{{oids}}}'::oid[])"
+
+    def _rows(self, member: int) -> str:
+        first, *more = self._going[member]
+        return (
+            f"({' UNION ALL '.join(f'TABLE {one}' for one in [first, *more])})" if more else first
+        )
+
+    def _columns(self, member: int) -> str:
+        """What later steps need of a member's rows."""
+        if self._returns_rows:
+            return "tableoid, ctid, *"
+        if not self._family.links:
+            return "1"
+        is_updated = any(
+            one.is_from_own if member == ROOT else one.child == member for one in self._unlinks
+        )
+        links = [*self._links, *self._unlinks]
+        return joins.columns(self._family, member, links, place=is_updated or self._may_share)

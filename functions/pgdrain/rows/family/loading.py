@@ -1,0 +1,112 @@
+"""Reads a policy's family from the catalog, as it stands in this transaction."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import msgspec
+
+from pgdrain.rows.family import catalog, uniqueness
+from pgdrain.rows.family.catalog import ForeignKey, Member
+from pgdrain.rows.family.graph import ROOT, Effect, Family, Link, Pair, reachable
+from pgdrain.rows.target import Target
+from pgdrain.store import Transaction
+
+_EFFECTS = {"c": Effect.CASCADED, "n": Effect.REWRITTEN, "d": Effect.REWRITTEN}
+
+
+def load(tx: Transaction, target: Target, *, has_triggers: bool = True) -> Family:
+    """It refuses nothing: see checks.py. No enforced key refers to a table without triggers."""
+    if target.scrub or not (has_triggers or target.children or target.unlink):
+        return Family()  # A scrub deletes nothing.
+    members = _members(
+        tx, [target.oid, *(one.oid for one in target.children)] * bool(target.children)
+    )
+    heirs = _heirs_of_listed(target, members)
+    listed = [*heirs, *(oid for some in heirs.values() for oid in some)]
+    keys = catalog.foreign_keys(tx, target.oid, listed, [])
+    links = merged(link for key in keys for link in _links(key, target, listed))
+    links += _joins(tx, target, members)
+    if not (found := reachable([*links, *_inherited(links, heirs)])):
+        return Family()
+    oids = {target.oid, *(link.child for link in found)}
+    oids |= {link.key.referenced for link in found if link.key}
+    members |= _members(tx, sorted(oids - members.keys()))
+    root = {ROOT: members[target.oid]} if target.oid in members else {}
+    # A table that is dropped just now takes its links with it.
+    return Family(root | members, reachable(link for link in found if link.child in members))
+
+
+def link_of(key: ForeignKey, effect: Effect) -> Link:
+    """What pgdrain does along a key, it also does in the partitions that lack the key."""
+    only_in = key.only_referencing or []
+    if only_in and effect in (Effect.DELETED, Effect.UNLINKED):
+        only_in = only_in + key.unkeyed
+    pairs = msgspec.convert(key.pairs, tuple[Pair, ...])
+    return Link(key.referenced, key.referencing, effect, key, pairs, only_in=tuple(only_in))
+
+
+def merged(links: Iterable[Link]) -> list[Link]:
+    """Makes one link of those by which several partitions each delete along a key of their own."""
+    found: dict[object, Link] = {}
+    for link in links:
+        alike: object = link.parent, link.way
+        if link.key and link.only_in and link.effect is Effect.DELETED:
+            alike = link.parent, link.child, link.pairs, *(link.key.only_referenced or ())
+        first = found.setdefault(alike, link)
+        found[alike] = replace(first, only_in=tuple(sorted({*first.only_in, *link.only_in})))
+    return list(found.values())
+
+
+def _members(tx: Transaction, oids: list[int]) -> dict[int, Member]:
+    return {one.oid: one for one in catalog.members(tx, oids)} if oids else {}
+
+
+def _heirs_of_listed(target: Target, members: dict[int, Member]) -> dict[int, list[int]]:
+    """To list a table is to list those that inherit from it, as in a plain DELETE."""
+    own = [target.oid, *members[target.oid].heirs] if target.oid in members else []
+    return {
+        one.oid: [oid for oid in members[one.oid].heirs if oid not in own]
+        for one in target.children
+        if one.oid in members
+    }
+
+
+def _links(key: ForeignKey, target: Target, listed: list[int]) -> Iterator[Link]:
+    wanted = {one.column for one in target.unlink if one.oid == key.referencing}
+    unlinked = tuple(str(pair["child"]) for pair in key.pairs if pair["child"] in wanted)
+    effect = Effect.UNLINKED if unlinked else _EFFECTS.get(key.on_delete, Effect.BLOCKS)
+    if (
+        key.referencing in listed
+        and not key.from_own
+        and effect in (Effect.CASCADED, Effect.BLOCKS)
+    ):
+        effect = Effect.DELETED
+    if not key.is_enforced and effect not in (Effect.DELETED, Effect.UNLINKED):
+        return  # Postgres does nothing along it.
+    link = replace(link_of(key, effect), unlinked=unlinked, has_one_parent=not key.has_period)
+    # Under allow_self_cascade, a key into the policy's table also meets rows that a cascade takes.
+    yield from [replace(link, parent=ROOT), link] if key.into_own else [link]
+
+
+def _joins(tx: Transaction, target: Target, members: dict[int, Member]) -> Iterator[Link]:
+    for one in target.children:
+        parent, child = members.get(one.parent or target.oid), members.get(one.oid)
+        if one.on and parent and child:
+            yield Link(
+                one.parent or ROOT,
+                one.oid,
+                Effect.DELETED,
+                on=one.on,
+                names=(parent.name, child.name),
+                has_one_parent=uniqueness.has_one_parent(tx, parent, child, one.on),
+            )
+
+
+def _inherited(links: list[Link], heirs: dict[int, list[int]]) -> Iterator[Link]:
+    """An inheritance child has none of its parent's keys, and `on` does not name it."""
+    joined = {(link.parent, link.child) for link in links}
+    for link in (link for link in links if link.effect is Effect.DELETED):
+        for parent in [link.parent, *(heirs.get(link.parent, []) if link.on else [])]:
+            for child in [link.child, *heirs.get(link.child, [])]:
+                if (parent, child) not in joined:
+                    yield replace(link, parent=parent, child=child)

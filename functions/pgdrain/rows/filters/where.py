@@ -1,0 +1,34 @@
+"""The policy's `where`."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from psycopg import sql
+
+from pgdrain.config import Policy
+from pgdrain.errors import Refused
+from pgdrain.notices import Code, Notice
+from pgdrain.rows import conditions
+from pgdrain.rows.filters.base import Filter
+from pgdrain.rows.target import Target
+from pgdrain.store import Transaction
+
+
+@dataclass(frozen=True)
+class Where(Filter):
+    key = "where"
+    text: str
+
+    @classmethod
+    def of(cls, policy: Policy) -> Self | None:
+        return None if policy.where is None else cls(policy.where)
+
+    def check(self, tx: Transaction, target: Target) -> list[Notice]:
+        table = f"ONLY {sql.Identifier(target.schema, target.name).as_string()}"
+        if error := conditions.fault(tx, table, self.text):
+            raise Refused(f"where: {conditions.explain(error)}", code=Code.BAD_WHERE)
+        return []
+
+    def condition(self, target: Target) -> sql.Composable:
+        ends_a_comment = "\n" if "--" in self.text else ""
+        return sql.SQL(self.text + ends_a_comment)

@@ -1,0 +1,115 @@
+"""A table's partitions and children, and what the cutoff says about each."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from psycopg import sql
+
+from pgdrain.config import Policy
+from pgdrain.errors import Refused
+from pgdrain.notices import Code
+from pgdrain.rows import placeholders
+from pgdrain.rows.target import Target
+from pgdrain.store import Transaction
+from pgdrain.tables.catalog import Member
+
+_RANGE = re.compile(r"FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)")
+
+
+class Age(NamedTuple):
+    oid: int
+    all_live: bool | None
+    all_expired: bool | None  # apart from any time that means "never"
+    may_have_placeholders: bool
+
+
+@dataclass
+class Tree:
+    """A table's leaves, sorted by what a run does with them."""
+
+    labels: dict[int, str]
+    by_rows: list[Member] = field(default_factory=list)
+    pruned: list[Member] = field(default_factory=list)  # they hold no expired row
+    whole: list[tuple[Member, list[Member]]] = field(default_factory=list)  # each with its leaves
+
+
+def sort(tx: Transaction, policy: Policy, target: Target, members: list[Member]) -> Tree:
+    by_expiry = {member.oid: member for member in members if member.split_by_expiry}
+    if policy.partitions != "rows" and not by_expiry:
+        raise Refused(
+            f'partitions: "{policy.partitions}" needs a table partitioned by range on '
+            f'{target.time_label} alone, and {target.label} is not. Set partitions = "rows".',
+            code=Code.BAD_PARTITIONS,
+            config='partitions = "rows"',
+        )
+    ages = ages_of(tx, target, {m.oid: m.bound for m in members if m.parent in by_expiry})
+    tree = Tree({member.oid: member.label for member in members})
+    lists: dict[int | None, list[Member]] = {None: tree.by_rows}
+    for member in members:
+        if member.oid in lists:  # It inherits from two parents.
+            continue
+        home = lists[member.parent]
+        if home is tree.by_rows and member.oid in ages:
+            if ages[member.oid].all_live:
+                home = tree.pruned
+            elif ages[member.oid].all_expired and policy.partitions != "rows":
+                home = []
+                tree.whole.append((member, home))
+                _require_ownership(policy, by_expiry[member.parent or 0], member)
+        lists[member.oid] = home
+        if member.kind == "f" and home is not tree.pruned:
+            raise Refused(
+                f"table: {member.label} is a foreign table under {target.label}, and pgdrain "
+                "cannot checkpoint a delete on another server. Detach it, or write a policy for "
+                "each local partition.",
+                code=Code.BAD_TABLE,
+            )
+        if member.kind == "r":
+            home.append(member)
+    return tree
+
+
+def ages_of(tx: Transaction, target: Target, bounds: dict[int, str | None]) -> dict[int, Age]:
+    """Compares partitions' bounds with the cutoff. A default partition is left out."""
+    ranges = {oid: match for oid, text in bounds.items() if (match := _RANGE.fullmatch(text or ""))}
+    if not ranges:
+        return {}
+    lows, highs = (
+        [
+            None if match[end] in ("MINVALUE", "MAXVALUE") else match[end]
+            for match in ranges.values()
+        ]
+        for end in (1, 2)
+    )
+    query = sql.SQL(
+        "SELECT oid, lo >= {bound}::{bound_type} AS all_live,"
+        " hi <= {bound}::{bound_type} AND {floor} AS all_expired,"
+        " {placeholders} AS may_have_placeholders"
+        " FROM ROWS FROM (pg_catalog.unnest({oids}::int8[]), pg_catalog.unnest({lows}::{type}[]),"
+        " pg_catalog.unnest({highs}::{type}[])) AS partition (oid, lo, hi)"
+    ).format(
+        bound=target.bound,
+        bound_type=sql.SQL(target.bound_type),
+        # A partition that can hold 0 can hold rows that never expire.
+        floor=sql.SQL("lo >= {}::numeric").format(target.floor) if target.floor else True,
+        placeholders=False
+        if target.floor or target.expires_placeholders
+        else sql.SQL("coalesce(lo < {}, true)").format(placeholders.ALL_BEFORE),
+        oids=list(ranges),
+        lows=lows,
+        highs=highs,
+        type=sql.SQL(target.type),
+    )
+    return {row.oid: row for row in tx.all(Age, query)}
+
+
+def _require_ownership(policy: Policy, *tables: Member) -> None:
+    for table in tables:
+        if not table.owned:
+            raise Refused(
+                f'partitions: "{policy.partitions}" needs ownership of {table.label}. Grant this '
+                'role the owner\'s role, or set partitions = "rows".',
+                code=Code.BAD_PARTITIONS,
+                config='partitions = "rows"',
+            )

@@ -1,0 +1,213 @@
+"""Counts rows on a sample of a table's pages, because its statistics may be missing or stale."""
+
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from pgdrain.rows import placeholders
+from pgdrain.rows.keys import at_ctids
+from pgdrain.rows.table import Table
+from pgdrain.rows.target import Target, cast
+from pgdrain.store import Transaction
+from pgdrain.tables import catalog
+
+_TOO_FEW_ROWS = 1000
+_MOST_TRIED = 50_000  # rows of one table, against the filters
+_MOST_RANKED = 5000  # the same under `keep_last`, where each may take a search of its own
+_SECONDS_FOR_EACH_TABLE = 0.02
+# What trying a policy on some rows may raise, because an `expression` can fail for one of them.
+SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
+
+
+class _OldRow(NamedTuple):
+    page: int
+    ctid: str
+
+
+class Page(NamedTuple):
+    """One page's counts of rows."""
+
+    page: int
+    rows: int
+    old: int
+    expired: float  # old, and let through by the filters
+    times: int  # whose column holds a time at all
+    early: int  # of those, the ones before 1980
+    far: int  # and the ones 200 years after the cutoff
+    ancient: int = 0  # whose timestamp or date lies before 1980
+    stored: int = 0  # the bytes of the old rows' large values, if the table has much in TOAST
+    finer: int = 0  # whose number would be a time from 1980 to 2100 in a finer unit
+
+
+@dataclass(frozen=True)
+class Sample:
+    table_pages: int
+    page_bytes: int
+    pages: list[Page]
+    is_exact: bool = True  # the filters were tried on every old row of these pages
+    is_upper_bound: bool = False  # they were tried on none, so each old row counts as expired
+    failing_rows: int = 0  # of the whole table, for which the policy's `expression` raises an error
+    error: str = ""  # one of those errors
+
+    def count(self, what: str) -> float:
+        return float(sum(getattr(page, what) for page in self.pages))
+
+    def estimate(self, what: str) -> int:
+        return round(self.count(what) * self.table_pages / max(len(self.pages), 1))
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.pages) == self.table_pages
+
+    @property
+    def rows_per_page(self) -> int:
+        return max([1, *(page.rows for page in self.pages)])
+
+    @property
+    def row_bytes(self) -> int:
+        stored = self.count("stored") / max(self.count("old"), 1)
+        return max(self.page_bytes // self.rows_per_page, round(stored))
+
+
+@dataclass
+class TimeBudget:
+    """The time that the tables of one plan may spend on filters, which can be very slow."""
+
+    seconds: float = 1.5
+
+
+def take(tx: Transaction, table: Table, most_pages: int, size: catalog.Size) -> Sample:
+    """Counts every old row as expired. `apply_filters` corrects that."""
+    total = size.pages
+    sample = Sample(total, size.page_bytes, count_on(tx, table, spread(total, most_pages)))
+    if not sample.is_whole and sample.count("rows") < min(_TOO_FEW_ROWS, most_pages):
+        # A bloated table may keep all of its rows on a few pages.
+        return Sample(total, size.page_bytes, count_on(tx, table, spread(total, 16 * most_pages)))
+    return sample
+
+
+def apply_filters(tx: Transaction, table: Table, sample: Sample, budget: TimeBudget) -> Sample:
+    """Tries the filters on the sample's old rows, or on as many of them as there is time for."""
+    if not (table.selection.filters or table.exempt) or not sample.count("old"):
+        return sample
+    query = table.select(sql.SQL("ctid::text AS ctid"), ON_PAGE, table.selection.old())
+    old = tx.all(_OldRow, on_each_page([page.page for page in sample.pages if page.old], query))
+    budget.seconds = max(budget.seconds, 0) + _SECONDS_FOR_EACH_TABLE
+    most = min(len(old), _MOST_RANKED if table.target.newest else _MOST_TRIED)
+    for count in dict.fromkeys([most, min(most, 1000), min(most, 30)]):
+        tried = {row.ctid: row.page for row in random.Random(0).sample(old, count)}
+        if (found := _let_through(tx, table, list(tried), budget)) is None:
+            continue
+        if count == len(old):
+            by_page = Counter(tried[ctid] for ctid in found)
+            return replace(
+                sample, pages=[p._replace(expired=by_page[p.page]) for p in sample.pages]
+            )
+        pages = [p._replace(expired=p.old * len(found) / count) for p in sample.pages]
+        return replace(sample, pages=pages, is_exact=False)
+    return replace(sample, is_exact=False, is_upper_bound=True)
+
+
+def _let_through(
+    tx: Transaction, table: Table, ctids: list[str], budget: TimeBudget
+) -> list[str] | None:
+    """The rows that the filters let through. None if half of the budget is not enough."""
+    # In one WHERE clause, as in the DELETE, so that Postgres can make a subquery a join.
+    query = table.select(sql.SQL("ctid::text AS ctid"), table.expired(at_ctids(ctids)))
+    started = time.monotonic()
+    try:
+        with tx.limited(max(budget.seconds / 2, _SECONDS_FOR_EACH_TABLE)):
+            return tx.all(str, query)
+    except psycopg.errors.QueryCanceled:
+        return None
+    finally:
+        budget.seconds -= time.monotonic() - started
+
+
+def some_expired(tx: Transaction, table: Table, most: int) -> list[str]:
+    """The ctids of up to `most` expired rows, from all over the table."""
+    pages = spread(catalog.size(tx, table.oid).pages, 4 * most)
+    ctid = sql.SQL("ctid::text AS ctid")
+    old = tx.all(_OldRow, on_each_page(pages, table.select(ctid, ON_PAGE, table.selection.old())))
+    tried = [row.ctid for row in random.Random(0).sample(old, min(len(old), 10 * most))]
+    found = tx.all(str, table.select(ctid, table.expired(at_ctids(tried))))
+    return random.Random(0).sample(found, min(len(found), most))
+
+
+def on_each_page(pages: list[int], query: sql.Composed) -> sql.Composed:
+    """Runs a query that has the condition ON_PAGE once for each page.
+
+    OFFSET 0 keeps Postgres from making it a join, which would read the whole table.
+    """
+    return sql.SQL(
+        "SELECT pgdrain_page.number AS page, found.* FROM ROWS FROM (pg_catalog.unnest({}::int8[]),"
+        " pg_catalog.unnest({}::tid[]), pg_catalog.unnest({}::tid[]))"
+        " AS pgdrain_page (number, pgdrain_lo, pgdrain_hi), LATERAL ({} OFFSET 0) found"
+    ).format(pages, [f"({p},0)" for p in pages], [f"({p + 1},0)" for p in pages], query)
+
+
+ON_PAGE = sql.SQL("ctid >= pgdrain_lo AND ctid < pgdrain_hi")
+
+
+def is_ancient(target: Target) -> sql.Composed:
+    return sql.SQL("({} < {}) IS TRUE").format(target.time, placeholders.NO_TIME_BEFORE)
+
+
+def spread(total: int, most: int) -> list[int]:
+    """One page from each of `most` equal stretches, the same ones each time."""
+    if total <= most:
+        return list(range(total))
+    chance = random.Random(total)
+    return [chance.randrange(total * i // most, total * (i + 1) // most) for i in range(most)]
+
+
+def count_on(tx: Transaction, table: Table, pages: list[int]) -> list[Page]:
+    if not pages:
+        return []
+    stored = sql.SQL("0")
+    if table.toasted:
+        stored = sql.SQL("coalesce(sum({}) FILTER (WHERE {}), 0)::bigint")
+    stored_bytes = stored.format(table.stored_bytes(), table.target.old())
+    columns = sql.SQL("{}, {} AS stored").format(_counts(table.target), stored_bytes)
+    return tx.all(Page, on_each_page(pages, table.select(columns, ON_PAGE)))
+
+
+@lru_cache(maxsize=1)
+def _counts(target: Target) -> sql.SQL:
+    """The same for every partition of a run."""
+    counted: dict[str, sql.Composable] = {
+        "rows": sql.SQL("true"),
+        "old": target.old(),
+        "expired": target.old(),
+    }
+    column, bound = target.time, cast(target.bound, target.bound_type)
+    if target.floor is None:
+        counted["times"] = sql.SQL("isfinite({})").format(column)
+        counted["early"], counted["ancient"] = sql.SQL("false"), is_ancient(target)
+        counted["finer"] = sql.SQL("false")
+        if target.counts_from_1970 and not target.expires_placeholders:
+            is_set = sql.SQL("{} > {}").format(column, placeholders.ALL_BEFORE)
+            counted["early"] = sql.SQL("{} AND {}").format(is_set, is_ancient(target))
+            counted["finer"] = sql.SQL("{0} > '10001-01-01' AND isfinite({0})").format(column)
+        ahead = sql.SQL("{} + interval '200 years'").format(bound)
+    else:
+        counted["times"] = sql.SQL("{} > 0").format(column)
+        counted["ancient"] = sql.SQL("false")
+        floor = cast(target.floor, target.bound_type)
+        counted["early"] = sql.SQL("{} AND {} < {}").format(counted["times"], column, floor)
+        fits = sql.SQL("{0} BETWEEN 1e{2} * {1} AND 13e{2} * {1}")
+        finer = (fits.format(column, floor, digits) for digits in (3, 6, 9))
+        counted["finer"] = sql.SQL(" OR ").join(finer)
+        ahead = sql.SQL("{} + 20.0 * {}").format(bound, floor)  # The floor is ten years.
+    counted["far"] = sql.SQL("{} AND {} > {}").format(counted["times"], column, ahead)
+    counts = sql.SQL(", ").join(
+        sql.SQL("count(*) FILTER (WHERE {}) AS {}").format(condition, sql.Identifier(name))
+        for name, condition in counted.items()
+    )
+    return sql.SQL(counts.as_string())

@@ -1,0 +1,76 @@
+"""The schemas in which a policy's rows lie. Each is worked on as if it had a policy of its own."""
+
+from collections.abc import Callable, Container, Iterator
+from typing import TypeVar
+
+from pgdrain.config import Policy
+from pgdrain.errors import Busy, Refused
+from pgdrain.notices import Code
+from pgdrain.rows.scope import Scope
+from pgdrain.store import Database
+from pgdrain.tables import catalog, names, relations
+from pgdrain.tables.catalog import Matched
+
+MOST_SCHEMAS = 10_000
+T = TypeVar("T")
+
+
+class Schemas:
+    """A policy without `schemas` has just one, whose name is empty."""
+
+    def __init__(self, db: Database, policy: Policy) -> None:
+        self._policy = policy
+        self._found = _find(db, policy) if policy.schemas else [Matched("", False)]
+        self.names = [one.schema for one in self._found]
+
+    def each(
+        self, scope: Scope, work: Callable[[Scope], T], done: Container[str] = ()
+    ) -> Iterator[tuple[str, T | Refused | Busy]]:
+        """A named schema may be refused alone. Any other error is the policy's, and is raised."""
+        for one in (one for one in self._found if one.schema not in done):
+            outcome: T | Refused | Busy
+            try:
+                _require_usable(self._policy, one)
+                outcome = work(scope._replace(schema=one.schema or None))
+            except (Refused, Busy) as error:
+                if not one.schema:
+                    raise
+                outcome = error
+            yield one.schema, outcome
+
+
+def label(policy: Policy) -> str:
+    """Stands for all of the policy's tables."""
+    return ", ".join(f"{pattern}.{policy.table}" for pattern in policy.patterns)
+
+
+def _find(db: Database, policy: Policy) -> list[Matched]:
+    like = relations.like(policy.patterns)
+    with db.transaction(read_only=True) as tx:
+        found = catalog.schemas_with(tx, like, sorted(names.spellings(policy.table)))
+    patterns = " or ".join(f'"{one}"' for one in policy.patterns)
+    if not found:
+        cure = "Only * is special in a pattern, and letter case counts."
+        if any(schema for schema, _ in names.table_spellings(policy.table)):
+            cure = "Write `table` without a schema."
+        said = f"no schema that matches {patterns} has a table {policy.table}. {cure}"
+        raise Refused(f"schemas: {said}", code=Code.BAD_SCHEMAS)
+    if len(found) > MOST_SCHEMAS:
+        raise Refused(
+            f"schemas: {len(found):,} match {patterns}, and the limit is {MOST_SCHEMAS:,}. Share "
+            "them out among several policies.",
+            code=Code.BAD_SCHEMAS,
+        )
+    return found
+
+
+def _require_usable(policy: Policy, one: Matched) -> None:
+    if one.has_matched_heir:
+        raise Refused(
+            f"schemas: {policy.table} in {one.schema} has a partition or an inheritance child "
+            "that the policy covers too. Match either the parent's schema or the children's.",
+            code=Code.BAD_SCHEMAS,
+        )
+    if one.schema == "$user":
+        said = "a search path cannot name the schema $user. Rename it."
+        raise Refused(f"schemas: {said}", code=Code.BAD_SCHEMAS)

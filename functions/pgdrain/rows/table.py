@@ -1,0 +1,182 @@
+"""One table that holds rows, as it stands in this transaction, and the way to its rows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from psycopg import sql
+
+from pgdrain.errors import Refused
+from pgdrain.monitoring import views
+from pgdrain.monitoring.monitor import Monitor
+from pgdrain.notices import Code
+from pgdrain.rows import expressions, shapes
+from pgdrain.rows.family import checks, joins, loading
+from pgdrain.rows.family.graph import Family
+from pgdrain.rows.filters import Candidates
+from pgdrain.rows.holds import loading as hold_loading
+from pgdrain.rows.holds.bearing import Holds
+from pgdrain.rows.keys import Named
+from pgdrain.rows.selection import Selection
+from pgdrain.rows.shapes import Shape
+from pgdrain.rows.target import Target
+from pgdrain.store import Transaction
+from pgdrain.tables import catalog
+
+
+@dataclass(frozen=True)
+class Table:
+    selection: Selection
+    oid: int
+    names: tuple[str, str]  # its schema's and its own
+    filenode: int = 0
+    may_read: bool = True
+    # For each NOT NULL column, a text that changes if the name comes to mean another column, type
+    # or collation.
+    identities: dict[str, str] = field(default_factory=dict)
+    triggers: int = 0  # and rules, that the action runs. Foreign keys are triggers too.
+    may_keep_rows: bool = False  # a trigger or rule can spare a row without an error
+    toasted: tuple[str, ...] = ()  # the columns that can be large, if it has over 1 MB in TOAST
+    # A partition is normally named directly. Where that would skip its parent's grants, statement
+    # triggers, rules or row security, statements name the parent, and this condition picks it.
+    bounds: str | None = None
+    family: Family = field(default_factory=Family)
+    holds: Holds = field(default_factory=Holds)
+    shapes: dict[int, Shape] = field(default_factory=dict)  # by member, if the policy has a sink
+
+    @property
+    def name(self) -> sql.Identifier:
+        return sql.Identifier(*self.names)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its name is all that a batch needs to know."""
+        has_more = self.triggers or self.toasted or self.family.links or self.shapes
+        return not (has_more or self.holds.reaches or self.holds.above) and self.bounds is None
+
+    @property
+    def has_triggers(self) -> bool:
+        """Whether a batch can set any off, here or in the family."""
+        return bool(self.triggers or self.family.links)
+
+    @property
+    def needs_a_look(self) -> bool:
+        """Whether the worker must see what a batch's triggers have done, before it commits."""
+        return self.may_keep_rows or self.holds.may_be_written or bool(self.family.refillable)
+
+    @cached_property
+    def exempt(self) -> sql.SQL | None:
+        """True for the rows that an exemption keeps, if any bears on this table."""
+        text = self.holds.condition(self.family, self.oid, joins.quoted(self.target.name))
+        return sql.SQL(text) if text else None
+
+    @cached_property
+    def row_tests(self) -> tuple[sql.SQL, ...]:
+        """The filters and exemptions that judge each row alone. Quoted once, for every batch."""
+        spared = [sql.SQL("NOT ({})").format(self.exempt)] if self.exempt else []
+        return tuple(sql.SQL(one.as_string()) for one in [*self.selection.narrowing(), *spared])
+
+    def expired(self, condition: sql.Composable) -> sql.Composed:
+        """Of the rows that meet the condition, those that may go."""
+        old = self.selection.old()
+        if self.target.expression and isinstance(condition, Named):
+            # These rows are blamed for any error. So the expression must meet no other row,
+            # whichever plan Postgres chooses, nor one that would stay anyway.
+            first = sql.SQL(" AND ").join([condition, *self.row_tests])
+            old = sql.SQL("CASE WHEN {} THEN {} END").format(first, old)
+        together = self.selection.among(Candidates(self.oid, *self._rows((condition, old))))
+        if together and isinstance(condition, Named):
+            # Postgres would charge their cost for each look-up by key, and so read the whole table.
+            condition = sql.SQL("ctid = ANY (ARRAY({}))").format(
+                self.select(sql.SQL("ctid"), condition)
+            )
+        return sql.SQL(" AND ").join([condition, old, *self.row_tests, *together])
+
+    @property
+    def target(self) -> Target:
+        return self.selection.target
+
+    @property
+    def is_read_alone(self) -> bool:
+        """Whether a statement reads this table and none of its siblings."""
+        return self.bounds != "true" and "satisfies_hash_partition(" not in (self.bounds or "")
+
+    def select(self, columns: sql.Composable, *conditions: sql.Composable) -> sql.Composed:
+        return sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, *self._rows(conditions))
+
+    def stored_bytes(self) -> sql.Composed:
+        """The size of a row's large values. Postgres knows it without reading them."""
+        one = sql.SQL("coalesce(pg_catalog.pg_column_size({})::bigint, 0)")
+        sizes = [one.format(self.target.qualified(column)) for column in self.toasted]
+        return sql.SQL(" + ").join([sql.SQL("0"), *sizes])
+
+    def expired_rows(self, condition: sql.Composable) -> tuple[sql.Composable, sql.Composed]:
+        """The table and the WHERE clause for an action. The clause has the whole selection."""
+        return self._rows((self.expired(condition),))
+
+    def _rows(self, conditions: tuple[sql.Composable, ...]) -> tuple[sql.Composable, sql.Composed]:
+        if self.bounds is not None:
+            source: sql.Composable = sql.Identifier(self.target.schema, self.target.name)
+            only = sql.SQL("tableoid = {}::oid AND {}").format(self.oid, sql.SQL(self.bounds))
+            conditions = (only, *conditions)
+        elif self.oid == self.target.oid:
+            source = sql.SQL("ONLY {}").format(self.name)
+        else:
+            source = sql.SQL("ONLY {} AS {}").format(self.name, sql.Identifier(self.target.name))
+        return source, sql.SQL(" AND ").join(conditions or [sql.SQL("true")])
+
+
+def locate(tx: Transaction, selection: Selection, oid: int) -> Table | None:
+    """None if the table has been dropped or detached, so that its rows are no longer ours."""
+    return locate_all(tx, selection, [oid])[0]
+
+
+def locate_all(tx: Transaction, selection: Selection, oids: list[int]) -> list[Table | None]:
+    target = selection.target
+    time = target.column, target.column_number, target.type_oid
+    scrubbed = [one.column for one in target.scrub]
+    rows = catalog.locate(tx, oids, target.oid, target.label, *time, scrubbed)
+    if not (all(row.same_target for row in rows) and expressions.is_unchanged(tx, target)):
+        what = "a column in its `expression`" if target.expression else f"its column {time[0]}"
+        raise Refused(
+            f"{target.label} or {what} is no longer the one that this run planned for: it was "
+            "dropped, renamed, replaced or retyped. Check the policy, and start a new run.",
+            code=Code.TABLE_CHANGED,
+        )
+    family = loading.load(tx, target, has_triggers=any(row.triggers for row in rows))
+    checks.check_family(family, target)
+    holds = hold_loading.measured(tx, hold_loading.load(tx, target, family), family)
+    return [
+        _table(tx, selection, oid, row, family.of_table(oid), holds) if row.attached else None
+        for oid, row in zip(oids, rows, strict=True)
+    ]
+
+
+def _table(
+    tx: Transaction,
+    selection: Selection,
+    oid: int,
+    row: catalog.Located,
+    family: Family,
+    holds: Holds,
+) -> Table:
+    target, names = selection.target, (row.schema, row.name)
+    return Table(
+        selection=selection,
+        oid=oid,
+        names=names,
+        filenode=row.filenode,
+        may_read=row.may_read,
+        identities=row.identities,
+        triggers=row.triggers,
+        may_keep_rows=row.may_keep_rows,
+        toasted=tuple(row.toasted),
+        bounds=None if row.direct else catalog.partition_constraint(tx, oid),
+        family=family,
+        holds=holds,
+        shapes=shapes.of_family(tx, target, oid, names, family) if target.sink else {},
+    )
+
+
+def members_of(tx: Transaction, oid: int, column: str) -> list[catalog.Member]:
+    """The table and all partitions and inheritance children under it, parents first."""
+    return catalog.members(tx, oid, column, Monitor(tx).all(views.locked_tables))

@@ -1,0 +1,1 @@
+"""A policy's run, which takes the rows that have expired."""

@@ -1,0 +1,192 @@
+"""The checks on a policy's table as a whole. Whatever is unsafe is refused by name."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from pgdrain.config import Policy
+from pgdrain.errors import Refused
+from pgdrain.notices import Code, Notice
+from pgdrain.rows import expressions, partitions
+from pgdrain.rows.actions import action_of
+from pgdrain.rows.family import checks, loading
+from pgdrain.rows.family.graph import Effect, Family
+from pgdrain.rows.holds import loading as hold_loading
+from pgdrain.rows.holds.bearing import Holds
+from pgdrain.rows.reads import Row
+from pgdrain.rows.scope import Scope
+from pgdrain.rows.selection import Selection, filter_keys
+from pgdrain.rows.table import members_of
+from pgdrain.rows.target import Target
+from pgdrain.store import Transaction
+from pgdrain.tables import catalog, names, relations
+from pgdrain.tasks.drain.planning import (
+    newest,
+    overwrites,
+    published,
+    references,
+    related,
+    scrubbing,
+    tenancy,
+    times,
+    traps,
+)
+from pgdrain.tasks.drain.planning.boundary import boundary
+from pgdrain.tasks.drain.sinks import sink_of
+
+
+@dataclass(frozen=True)
+class Checked:
+    target: Target
+    tree: partitions.Tree
+    family: Family
+    cascades: list[str]
+    warnings: list[Notice]
+    expression_reads: set[tuple[str, str]]  # other tables, each as its schema and name
+    where_reads: set[tuple[str, str]]
+    overwrites: list[overwrites.Overwrite]
+    holds: Holds
+
+
+def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
+    """The transaction must have the scope's settings."""
+    table = names.find_table(tx, policy.table, schema=scope.schema)
+    _require_access(tx, table, action_of(policy).privileges)
+    if policy.schemas:
+        tenancy.require_own_names(tx, policy, table.schema)
+    column = times.find(tx, policy, table)
+    column_type = catalog.base_type(tx, column.type_oid)
+    bound = boundary(policy, column_type, scope.cutoff)
+    members = members_of(tx, table.oid, column.name)
+    oids = [member.oid for member in members]
+    target = Target(
+        oid=table.oid,
+        schema=table.schema,
+        name=table.name,
+        label=table.label,
+        column=column.name,
+        column_number=column.number,
+        type_oid=column.type_oid,
+        type=column_type,
+        bound=bound.bound,
+        bound_type=bound.type,
+        floor=bound.floor,
+        allow_self_cascade=policy.allow_self_cascade,
+        moves_rows=False,
+        children=related.children(tx, policy, table, oids),
+        unlink=related.unlinked(tx, policy),
+        sink=sink.key if (sink := sink_of(policy)) else None,
+        expression=policy.expression,
+        scrub=scrubbing.columns(tx, policy, table, oids),
+        expires_placeholders=policy.placeholder_times == "expire",
+        time_columns=times.columns_named(tx, policy, table),
+        is_one_of_many=bool(policy.schemas),
+    )
+    family = _checked_family(tx, target)
+    holds = hold_loading.load(tx, target, family)
+    reach = references.follow(tx, target, family, oids)
+    kept, warnings = newest.find(tx, policy, table, target, members)
+    target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
+    filters = Selection.of(policy, target).filters
+    if (filters or policy.expression) and policy.partitions != "rows":
+        raise Refused(
+            f'partitions: "{policy.partitions}" takes whole partitions, so it cannot obey '
+            f'{filter_keys(policy)}. Set partitions = "rows".',
+            code=Code.BAD_PARTITIONS,
+            config='partitions = "rows"',
+        )
+    warnings += [warning for one in filters for warning in one.check(tx, target)]
+    own = Row(table.oid, table.schema, table.name, oids)
+    overwritten = overwrites.find(tx, target, family, own)
+    overwrites.require_steady_rows(tx, policy, target, family, own, overwritten)
+    tree = partitions.sort(tx, policy, target, members)
+    warnings += _storage_and_replication(tx, policy, tree, family)
+    warnings += scrubbing.check(tx, target, oids)
+    warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
+    read = expressions.tables_read(tx, target, policy.expression)
+    where_reads = expressions.tables_read(tx, target, policy.where)
+    if policy.split_families:
+        _require_time_outside_the_family(tx, family, read)
+    return Checked(
+        target, tree, family, reach.cascades, warnings, read, where_reads, overwritten, holds
+    )
+
+
+def _storage_and_replication(
+    tx: Transaction, policy: Policy, tree: partitions.Tree, family: Family
+) -> Iterator[Notice]:
+    found = relations.features(tx)
+    if found.has_timescale:
+        changed = [link.child for link in family.links if link.effect is not Effect.BLOCKS]
+        yield from traps.hypertables(tx, [*tree.labels, *changed])
+    if found.has_publications:
+        yield from published.check(tx, policy, tree, family)
+    if sink_of(policy):
+        traps.require_no_large_objects(tx, [*tree.labels, *family.going])
+
+
+def _require_time_outside_the_family(
+    tx: Transaction, family: Family, read: set[tuple[str, str]]
+) -> None:
+    going = {oid for member in family.going for oid in family.members[member].tree}
+    for table in filter(None, (catalog.find_table(tx, *one) for one in sorted(read))):
+        if table.oid in going:
+            raise Refused(
+                f"split_families: `expression` reads {table.label}, so a row whose children went "
+                "first would lose its time and never go. Remove split_families, and raise "
+                "batch_rows until the largest family fits.",
+                code=Code.BAD_CHILDREN,
+            )
+
+
+def _own_triggers(
+    tx: Transaction, policy: Policy, target: Target, oids: list[int]
+) -> Iterator[Notice]:
+    for trigger in relations.triggers(tx, oids, updated=bool(target.scrub)):
+        if target.sink and trigger.kind == "rule":
+            raise Refused(
+                f"archive: {target.label} has the rule {trigger.name}, under which Postgres cannot "
+                "return the deleted rows. Replace it with a trigger.",
+                code=Code.BAD_ARCHIVE,
+            )
+        if target.scrub:
+            said = (
+                f"The {trigger.kind} {trigger.name} runs on each update. Check that it does not "
+                "copy the old values elsewhere, and expect smaller batches."
+            )
+            yield Notice(Code.UPDATE_TRIGGER, said)
+            continue
+        skipped = "" if policy.partitions == "rows" else ", but not for partitions that go whole"
+        said = (
+            f"The {trigger.kind} {trigger.name} runs on each delete{skipped}. Check that it "
+            "should, and expect smaller batches."
+        )
+        yield Notice(Code.DELETE_TRIGGER, said)
+
+
+def _checked_family(tx: Transaction, target: Target) -> Family:
+    family = loading.load(tx, target)
+    checks.check_family(family, target)
+    for link in family.links:
+        if link.on and link.names == (
+            family.members[link.parent].name,
+            family.members[link.child].name,
+        ):
+            related.check_join(tx, family, link, link.on)
+    return family
+
+
+def _require_access(
+    tx: Transaction, table: catalog.FoundTable, privileges: tuple[str, ...]
+) -> None:
+    if grants := table.grants(
+        "" if {*privileges} <= {*table.privileges} else ", ".join(privileges)
+    ):
+        raise Refused(
+            f"table: the role {table.role} lacks a privilege on {table.label}. As its owner, run:",
+            code=Code.MISSING_PRIVILEGE,
+            sql=" ".join(grants),
+        )
+    if table.row_security:
+        raise checks.row_security("table", table.label, table.role)

@@ -1,0 +1,65 @@
+"""What a run has found in each of its schemas, and what became of it."""
+
+from typing import Any, NamedTuple
+
+from pgdrain.store import Json, Transaction, query
+
+
+class Planned(NamedTuple):
+    target: Json  # only of a schema without a name
+    tables: list[Json] | None
+    estimated_rows: int
+    hold: str | None
+    weights: list[list[Any]] | None
+
+
+class Refusal(NamedTuple):
+    name: str
+    refusal: Json
+
+
+class Line(NamedTuple):
+    name: str
+    rows: int  # of the policy's table
+    rows_blocked: int
+    ranges_quarantined: int
+    refusal: Json
+
+
+@query
+def names(tx: Transaction, run_id: int) -> list[str]: ...
+@query
+def count(tx: Transaction, run_id: int) -> int: ...
+@query
+def add(
+    tx: Transaction,
+    run_id: int,
+    name: str,
+    total: int,
+    target: Json | None = None,
+    tables: Json | None = None,
+    estimated_rows: int = 0,
+    hold: str | None = None,
+    weights: Json | None = None,
+    refusal: Json | None = None,
+) -> None:
+    """Does nothing once the run is planned. `total` is the number of the run's schemas."""
+
+
+@query
+def planned(tx: Transaction, run_id: int) -> list[Planned]: ...
+@query
+def tidy(tx: Transaction, run_id: int) -> None:
+    """For a run that has just got its ranges."""
+
+
+@query
+def refuse(tx: Transaction, run_id: int, name: str, refusal: Json) -> None:
+    """Notes the first refusal in mid-run, unless the schema was dropped with its table."""
+
+
+@query
+def refusals(tx: Transaction, run_id: int) -> list[Refusal]: ...
+@query
+def lines(tx: Transaction, run_id: int) -> list[Line]:
+    """The schemas that had rows or trouble."""

@@ -1,0 +1,1 @@
+"""Counts what a policy should have taken. It only reads."""

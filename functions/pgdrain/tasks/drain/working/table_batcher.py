@@ -1,0 +1,155 @@
+"""A drain's batches also lock their table, and check that it is still the one that was planned."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Self, TypeVar
+
+from psycopg import errors, sql
+
+from pgdrain.config import Policy
+from pgdrain.config.stored import stored_plan
+from pgdrain.control.leases import Lease
+from pgdrain.control.tally import Tally
+from pgdrain.engine.batches.batcher import Again, Batch, Rejected
+from pgdrain.engine.batches.range_batcher import GIVE_WAY_SECONDS, RangeBatcher
+from pgdrain.engine.batches.sizing import FIRST_ROWS, BatchSize
+from pgdrain.engine.context import Turn
+from pgdrain.engine.endings import Failure, Wait
+from pgdrain.engine.rules import Rules
+from pgdrain.rows.actions import action_of
+from pgdrain.rows.actions.base import Action
+from pgdrain.rows.actions.remove_partition import RemovePartition
+from pgdrain.rows.keys import Key
+from pgdrain.rows.plan import TablePlan
+from pgdrain.rows.scope import Scope
+from pgdrain.rows.selection import BAD_DATA, Selection
+from pgdrain.rows.table import Table
+from pgdrain.rows.target import Target
+from pgdrain.store import Json, Transaction
+from pgdrain.tasks.drain.sinks import sink_of
+from pgdrain.tasks.drain.working.hold_guard import Guard
+from pgdrain.tasks.drain.working.table_lock import Known, TableLock
+
+_FIRST_PLAIN_ROWS = 1000  # for neighbouring rows of a table that has no trigger or foreign key
+_WAL_FOR_A_DELETE = 60  # bytes, besides the image of its page
+FAMILY_SHARE = 0.7  # Families vary in size, so a batch aims at this share of the most it may take.
+T = TypeVar("T")
+
+
+@dataclass
+class TableBatch(Batch):
+    table: Table
+    action: Action
+    guard: Guard
+    expected: int
+
+    def act(self, condition: sql.Composable, most: int) -> Tally:
+        """Applies the policy's action to the expired rows that meet the condition."""
+        return self.run(self.action.bounded(self.table, condition, most), most)
+
+    def run(self, statement: sql.Composed, most: int) -> Tally:
+        self.tried = self.expected  # A statement that fails does not say how far it came.
+        act = partial(self.action.run, self.tx, self.table, statement, most)
+        tally = self.guard.around(self.tx, self.table, act)
+        self.tried = tally.total
+        return tally
+
+
+class _TableIsLocked(Exception):
+    """Who holds the lock can be asked only once the transaction has ended."""
+
+
+class TableBatcher(RangeBatcher[TableBatch]):
+    as_planned = True  # Without this, a batch works on the table even if it does not fit its plan.
+
+    def __init__(self, turn: Turn, policy: Policy, before: Self | None) -> None:
+        """What `before` has learnt of the same table carries over. Each batch checks it."""
+        lease, self.policy = turn.lease, policy
+        self.target = stored_plan(Target, lease.target)
+        self.plan = plan = stored_plan(TablePlan, lease.plan)
+        before = before if before and before.lease.leaf_id == lease.leaf_id else None
+        size = before.size if before else _first_size(lease, policy, plan)
+        scope = Scope(lease.search_path, lease.cutoff or lease.slot, lease.slot, lease.schema)
+        super().__init__(turn, size, plan.oid, **scope.settings())
+        self.rows_faults += BAD_DATA if policy.expression else ()
+        sink = sink_of(policy)
+        self.action = action_of(policy, sink(lease.run_id) if sink else None)
+        if plan.goes_whole:
+            self.action = RemovePartition(plan.walk == "drop", turn.limits.max_lock_wait.seconds)
+        self.table_lock = TableLock(Selection.of(policy, self.target), plan, self.action)
+        self.table_lock.known = (before and before.table_lock.known) or self.table_lock.known
+        self.key, self.oids = Key(self.target, plan.key), (plan.oid, self.target.oid)
+
+    def attempt(self, work: Callable[[TableBatch], T], expected_rows: int = 0) -> T:
+        try:
+            return super().attempt(work, expected_rows)
+        except _TableIsLocked as locked:
+            raise self.table_is_locked(*locked.args) from None
+
+    def before_batch(self, expected_rows: int) -> None:
+        if self.action.sink and (why := self.action.sink.before_batch(self.db, self.limits)):
+            raise Wait(why, GIVE_WAY_SECONDS, is_shown=True, whole_run=True)
+        if not self.as_planned:
+            self.table_lock.known = None
+        super().before_batch(expected_rows)
+
+    def transaction(self, snapshot_after: str | None = None) -> AbstractContextManager[Transaction]:
+        known = self.table_lock.known
+        return super().transaction(known and known.snapshot_after)
+
+    def begin(self, tx: Transaction, expected_rows: int) -> TableBatch:
+        known = self.table_lock.known
+        try:
+            begun = self.fence(tx, known.lock, known.relids) if known else self.fence(tx)
+            is_known = known and known.version == begun.table_version
+            table = known.table if known and is_known else self._look_up(tx, known)
+        except errors.LockNotAvailable:
+            if known and known.snapshot_after:
+                label = f"{self.plan.label} or one of its family"
+                raise _TableIsLocked(label, self.target.oid, *known.relids) from None
+            raise _TableIsLocked(self.plan.label, *self.oids) from None
+        except errors.SerializationFailure:  # `pause` or `exempt add` has touched the range.
+            raise Again from None
+        except (errors.UndefinedTable, errors.InvalidSchemaName, errors.InsufficientPrivilege):
+            if not known:
+                raise
+            self.table_lock.known = None  # It has another name now, or is reached in another way.
+            raise Again from None
+        guard = self.table_lock.known.guard if self.table_lock.known else Guard()
+        return TableBatch(tx, table, self.action, guard, expected_rows)
+
+    def _look_up(self, tx: Transaction, outdated: Known | None) -> Table:
+        if outdated and outdated.snapshot_after:  # A look-up needs READ COMMITTED.
+            self.table_lock.known = None
+            raise Again
+        table = self.table_lock.look_up(tx, self.as_planned)
+        self.size.fixed_seconds = sum(one.seconds_to_list for one in table.holds.reaches)
+        if (now := self.table_lock.known) and now.snapshot_after:
+            raise Again
+        return table
+
+    def give_up(self, rejected: Rejected) -> Wait | Failure:
+        if isinstance(rejected.error, errors.LockNotAvailable):  # Callers deal with rows' locks.
+            return self.table_is_locked(f"{self.plan.label} or one that `where` reads", *self.oids)
+        return super().give_up(rejected)
+
+    def note_committed(self, position: Json, at: datetime | None, own_rows: int) -> None:
+        super().note_committed(position, at, own_rows)
+        if self.action.deletes:
+            self.counters.rows_deleted += own_rows
+        else:
+            self.counters.rows_scrubbed += own_rows
+
+
+def _first_size(lease: Lease, policy: Policy, plan: TablePlan) -> BatchSize:
+    """It begins where an earlier worker on this table has ended."""
+    first = _FIRST_PLAIN_ROWS if plan.plain and plan.walk == "pages" else FIRST_ROWS
+    return BatchSize(
+        Rules.of(lease.spec),
+        lease.batch_rows or first,
+        wal_bytes=plan.row_bytes + _WAL_FOR_A_DELETE,
+        share=FAMILY_SHARE if policy.children or policy.unlink else 1,
+    )

@@ -1,0 +1,63 @@
+"""A restore's run. It is planned when it is created: see operations/restore.py."""
+
+from contextlib import suppress
+
+from pgdrain.archive.store import Missing, StoreError
+from pgdrain.config.stored import Unreadable, read_stored
+from pgdrain.control import ranges, runs
+from pgdrain.control.runs import Run
+from pgdrain.engine.advice import MEND, Step, step
+from pgdrain.engine.context import Turn
+from pgdrain.engine.endings import Failure
+from pgdrain.engine.receipts import Restored, Summary
+from pgdrain.engine.task import Task
+from pgdrain.errors import Refused
+from pgdrain.notices import Code
+from pgdrain.store import Json, Transaction
+from pgdrain.tasks.restore.plan import LEFT_OUT, PRESENT, RESTORED, Restore, missing_keys
+
+KIND = "restore"
+
+
+class Restoring(Task[Restore]):
+    spec_type, noun, verb = Restore, "restore", "restored"
+
+    def read(self, stored: Json) -> Restore:
+        return read_stored(Restore, stored, "stored restore", "start a new restore")
+
+    def work(self, turn: Turn) -> None:
+        from pgdrain.tasks.restore.ranges import work  # Most commands never need it.
+
+        restore = self.read(turn.lease.spec)
+        try:
+            work(turn, restore)
+        except (Refused, StoreError) as error:  # The same command goes on, once a person has acted.
+            is_final = isinstance(error, Refused | Missing)
+            raise Failure(error.code, str(error), is_final) from None
+
+    def summarize(self, tx: Transaction, run: Run, summary: Summary) -> None:
+        tally = ranges.tally(tx, run.id)
+        summary.rows = summary.rows_restored = tally[RESTORED]
+        summary.rows_present = tally[PRESENT]
+        left_out = {
+            name.removeprefix(LEFT_OUT): rows
+            for name, rows in tally.others.items()
+            if name.startswith(LEFT_OUT)
+        }
+        with suppress(Unreadable):
+            spec = self.read(run.spec)
+            missing = missing_keys(spec, tally.others)
+            summary.restore = Restored(spec.sources, spec.into, missing, left_out)
+
+    def cure(self, tx: Transaction, run: Run, code: Code) -> Step:
+        advice = "To go on with it" if code is Code.RUN_UNATTENDED else MEND
+        return step(code, advice, "restore", run.id)
+
+    def again(self, run: Run) -> Step:
+        return step(Code.WRONG_STATE, "does it again", "restore", run.id)
+
+
+def asked_of(tx: Transaction, run_id: int) -> Restore | None:
+    """None unless that run is a restore."""
+    run = runs.find(tx, run_id)
+    return Restoring().read(run.spec) if run and run.kind == KIND else None
