@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import pytest
-from psycopg import sql
 
 from pgdrain.config import Duration
 from pgdrain.config.section import Section
@@ -37,20 +36,20 @@ class OnlyEven(Filter):
         return []
 
     def condition(self, target):
-        return sql.SQL("{} % 2 = 0 OR false").format(target.qualified("id"))
+        return "{} % 2 = 0 OR false".format(target.qualified("id"))
 
 
 class Forget(Action):
     privileges = ("SELECT", "UPDATE")
 
     def statement(self, table, condition):
-        return sql.SQL("UPDATE {} SET at = NULL WHERE {}").format(*table.expired_rows(condition))
+        return "UPDATE {} SET at = NULL WHERE {}".format(*table.expired_rows(condition))
 
 
 class Lunch(gates.Gate):
     def check(self, rules):
         with self.db.transaction() as tx:
-            is_closed = tx.run(sql.SQL("SELECT FROM public.lunch"))
+            is_closed = tx.run("SELECT FROM public.lunch")
         return gates.Closed("it is lunch", 3600) if is_closed else None
 
 
@@ -73,7 +72,7 @@ class Stamping(Task):
 
 class Stamps(Halving):
     def act(self, batch, part):
-        stamp = sql.SQL("UPDATE public.notes SET stamps = stamps + 1 WHERE id = ANY ({})")
+        stamp = "UPDATE public.notes SET stamps = stamps + 1 WHERE id = ANY ({})"
         rows = batch.tx.run(stamp.format(list(part.items)))
         batch.checkpoint(part.items[-1] + 1, Tally(rows, {"batches": 1}))
 

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from psycopg import sql
-
+from pgdrain.store.quoting import literal
 from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.sample import Sample
 from pgdrain_cli.suggestions.schema import TEXTS, TIMES, Column, Table
@@ -36,7 +35,7 @@ def states(table: Table, sample: Sample) -> States | None:
     seen = sorted({*column.labels, *sample.values(column)}) if column.type in TEXTS else []
     finished = [one for one in seen if words.bare(one) in words.listed("states", "finished")]
     unfinished = any(words.bare(one) in words.listed("states", "unfinished") for one in seen)
-    listed = ", ".join(map(sql.quote, finished))
+    listed = ", ".join(map(literal, finished))
     return States(column, f"{column.quoted} in ({listed})" if finished else None, unfinished)
 
 

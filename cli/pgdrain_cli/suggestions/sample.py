@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.store import Database, Transaction
+from pgdrain_cli.render.changes import listed
 from pgdrain_cli.suggestions.schema import NUMBERS, TIMES, Column, Table
 
 _BYTES = 512 * 1024
@@ -26,15 +26,13 @@ class Sample(NamedTuple):
 
 def take(db: Database, table: Table, columns: list[Column]) -> Sample:
     share = min(_BYTES / max(table.bytes, 1), 1.0)
-    spread = sql.SQL("TABLESAMPLE SYSTEM ({}) REPEATABLE (0) LIMIT {}").format(
-        100 * share, _MOST_ROWS
-    )
+    spread = f"TABLESAMPLE SYSTEM ({100 * share}) REPEATABLE (0) LIMIT {_MOST_ROWS}"
     try:
         with db.transaction(read_only=True, lock_timeout="'500ms'", statement_timeout="'5s'") as tx:
             rows = _read(tx, table, columns, spread)
             table_rows = round(len(rows) / share)
             if not rows and share < 1:  # A bloated table may keep all of its rows on a few pages.
-                rows = _read(tx, table, columns, sql.SQL("LIMIT {}").format(_FIRST_ROWS))
+                rows = _read(tx, table, columns, f"LIMIT {_FIRST_ROWS}")
     except psycopg.Error:
         return Sample()
     by_name = dict(zip((one.name for one in columns), zip(*rows, strict=True), strict=False))
@@ -43,9 +41,7 @@ def take(db: Database, table: Table, columns: list[Column]) -> Sample:
 
 def is_all_null(db: Database, table: Table, column: Column) -> bool:
     """Looks beyond the sample. False if the table is too big to tell."""
-    query = sql.SQL("SELECT NOT EXISTS (SELECT FROM {} WHERE {} IS NOT NULL)").format(
-        sql.Identifier(table.schema, table.name), sql.Identifier(column.name)
-    )
+    query = f"SELECT NOT EXISTS (SELECT FROM {table.label} WHERE {column.quoted} IS NOT NULL)"
     try:
         with db.transaction(read_only=True, lock_timeout="'500ms'", statement_timeout="'2s'") as tx:
             return bool(tx.one(bool, query))
@@ -54,17 +50,14 @@ def is_all_null(db: Database, table: Table, column: Column) -> bool:
 
 
 def _read(
-    tx: Transaction, table: Table, columns: list[Column], which: sql.Composed
+    tx: Transaction, table: Table, columns: list[Column], which: str
 ) -> list[list[str | None]]:
-    cells = map(_as_text, columns)
-    query = sql.SQL("SELECT ARRAY[{}]::text[] FROM {} {}").format(
-        sql.SQL(", ").join(cells), sql.Identifier(table.schema, table.name), which
-    )
-    return tx.all(list[str | None], query)
+    cells = listed(map(_as_text, columns))
+    return tx.all(list[str | None], f"SELECT ARRAY[{cells}]::text[] FROM {table.label} {which}")
 
 
-def _as_text(column: Column) -> sql.Composed:
-    name = sql.Identifier(column.name)
+def _as_text(column: Column) -> str:
+    name = column.quoted
     if column.type in TIMES:
-        return sql.SQL("extract(epoch FROM {})::text").format(name)
-    return sql.SQL("{}::text" if column.type in NUMBERS else "left({}::text, 100)").format(name)
+        return f"extract(epoch FROM {name})::text"
+    return f"{name}::text" if column.type in NUMBERS else f"left({name}::text, 100)"

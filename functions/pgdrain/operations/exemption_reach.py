@@ -12,7 +12,6 @@ from itertools import takewhile
 import msgspec
 import psycopg
 from msgspec import Struct
-from psycopg import sql
 
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, settings
@@ -25,6 +24,7 @@ from pgdrain.rows.holds.reach import HELD, Reach
 from pgdrain.rows.schemas import Schemas
 from pgdrain.rows.scope import Scope
 from pgdrain.store import Database, Transaction, query
+from pgdrain.store.quoting import literal, quoted
 from pgdrain.tables.catalog import FoundTable
 from pgdrain.tasks.drain.planning import preflight
 
@@ -69,18 +69,12 @@ class Added(Struct):
 def add_rows(
     db: Database, result: Added, table: FoundTable, column_id: int, values: list[str]
 ) -> None:
-    query = sql.SQL(
-        "SELECT given.value, count(*) AS rows FROM unnest({values}::text[]) given (value)"
-        " JOIN {table} t ON t.{column}::{type} {equals} given.value::{type} GROUP BY 1"
-    )
     with suppress(psycopg.Error), db.transaction(read_only=True) as tx, tx.limited(_SECONDS):
         one = exemptions.in_force(tx, [column_id])[0]
-        counting = query.format(
-            values=values,
-            table=sql.Identifier(table.schema, table.name),
-            column=sql.Identifier(one.column),
-            type=sql.SQL(one.type),
-            equals=sql.SQL(one.equals),
+        counting = (
+            f"SELECT given.value, count(*) FROM unnest({literal(values)}::text[]) given (value)"
+            f" JOIN {quoted(table.schema, table.name)} t ON t.{quoted(one.column)}::{one.type}"
+            f" {one.equals} given.value::{one.type} GROUP BY 1"
         )
         met = dict(tx.all(tuple[str, int], counting))
         result.rows, result.unmatched = sum(met.values()), sorted(set(values) - met.keys())
@@ -96,7 +90,7 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
         members, rows = reach.ways.members, None
         counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
         with suppress(psycopg.Error), tx.limited(_SECONDS):
-            rows = dict(tx.all(tuple[int, int], sql.SQL(f"{reach.closure(members)} {counting}")))
+            rows = dict(tx.all(tuple[int, int], f"{reach.closure(members)} {counting}"))
         likely = [name for one in members.values() for name in _names_for(one.name)]
         likely += [one.column for some in reach.held.values() for one in some]
         links = [link for link in reach.ways.links if link.parent in reach.held]

@@ -5,23 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache, partial
-from typing import NamedTuple
 
 import psycopg
 from msgspec import Struct
 from msgspec.structs import asdict
-from psycopg import sql
 
 from pgdrain.control import ranges, settings
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.operations import exemption_reach as reach
 from pgdrain.operations.lookup import control_tables, instant, session_search_path
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.holds import exempt_ways, exemptions, losses
 from pgdrain.rows.holds import values as exempt
-from pgdrain.rows.target import cast
 from pgdrain.store import Database, Transaction, brief, schema
+from pgdrain.store.quoting import listed, literal, quoted, typed
 from pgdrain.tables import catalog, names
 
 MOST_VALUES = 1_000_000  # of one column
@@ -51,9 +48,7 @@ class Exemption(exemptions.Listed):
     given_up: list[exempt_ways.GivenUp]
 
 
-class _Match(NamedTuple):
-    id: int
-    value: str
+_Match = tuple[int, str]  # an exemption's id, and its value as it was given
 
 
 def add(
@@ -150,7 +145,7 @@ def remove(
             for one in columns
             for match in _matches(tx, one, equals.get(one.id, "="), values, placed_for)
         ]
-        met = {match.value for match in matches}
+        met = {value for _, value in matches}
         missing = [value for value in values or [] if value not in met]
         if missing or not matches:
             what = f"{missing[0][:80]} is not an" if missing else "There is no" + " stale" * stale
@@ -160,7 +155,7 @@ def remove(
                 "`pgdrain exempt list` shows them.",
                 code=Code.NOT_FOUND,
             )
-        ended = exemptions.remove(tx, [match.id for match in matches], by.strip(), reason)
+        ended = exemptions.remove(tx, [id for id, _ in matches], by.strip(), reason)
     others = {one.label for one in now if one.id in {c.id for c in columns}} - {label}
     found.removed, found.reasons = len(ended), list(dict.fromkeys(ended))
     found.also_from = sorted(others)
@@ -238,10 +233,10 @@ def _end(tx: Transaction, until: str | None) -> datetime | None:
 
 def _read(tx: Transaction, values: list[str], type_name: str, what: str) -> list[str]:
     """Each value once, as the type prints it."""
-    query = sql.SQL("SELECT DISTINCT value::{}::text FROM pg_catalog.unnest({}::text[]) value")
+    given = f"pg_catalog.unnest({literal(values)}::text[])"
     try:
         with tx.savepoint():
-            return tx.all(str, query.format(sql.SQL(type_name), values))
+            return tx.all(str, f"SELECT DISTINCT value::{type_name}::text FROM {given} value")
     except psycopg.DataError as error:
         raise BadArgument(
             f"A value cannot be read for {what}: {brief(error)} Correct it."
@@ -252,24 +247,18 @@ def _index(tx: Transaction, column_id: int, type_name: str) -> None:
     bitmaps = []
     if hashes := exempt.hashes_of(type_name, "value"):
         # In one query, so that all bitmaps have the same values, and so the same size.
-        query = sql.SQL("SELECT ARRAY[{}] FROM pgdrain.exempt_values WHERE column_id = {}")
-        lists = sql.SQL(", ".join(f"array_agg({one})" for one in hashes))
-        bitmaps = list(
-            map(exempt.bitmap, tx.one(list[list[int]], query.format(lists, column_id)) or [])
-        )
+        lists = listed(f"array_agg({one})" for one in hashes)
+        query = f"SELECT ARRAY[{lists}] FROM pgdrain.exempt_values WHERE column_id = {column_id}"
+        bitmaps = list(map(exempt.bitmap, tx.one(list[list[int]], query) or []))
     exemptions.set_filter(tx, column_id, b"".join(bitmaps).hex())
     exemptions.analyze(tx)
 
 
 def _require_comparable(tx: Transaction, column_id: int, value: str) -> None:
     one = exemptions.in_force(tx, [column_id])[0]._replace(other_columns={})
-    row = sql.SQL("SELECT {} AS {}").format(cast(value, one.type), sql.Identifier(one.column))
+    row = f"SELECT {typed(value, one.type)} AS {quoted(one.column)}"
     try:
-        tx.run(
-            sql.SQL("SELECT {} FROM ({}) t").format(
-                sql.SQL(exempt.has_value(one, one.relid, "t")), row
-            )
-        )
+        tx.run(f"SELECT {exempt.has_value(one, one.relid, 't')} FROM ({row}) t")
     except psycopg.errors.UndefinedFunction:
         raise BadArgument(
             f"COLUMN: values of type {one.type} cannot be compared. Exempt the rows by another "
@@ -304,20 +293,18 @@ def _matches(
     values: list[str] | None,
     reason: str | None,
 ) -> list[_Match]:
-    """The exemptions in force for these values, each with the value as it was given."""
-    own = sql.SQL(
+    """The exemptions in force for these values."""
+    own = (
         "SELECT id, e.value FROM pgdrain.exempt_values JOIN pgdrain.exemptions e USING (id)"
-        " WHERE e.column_id = {} AND reason = coalesce({}, reason)"
-    ).format(column.id, reason)
+        f" WHERE e.column_id = {column.id} AND reason = coalesce({literal(reason)}, reason)"
+    )
     if values is None:
         return tx.all(_Match, own)
-    query = sql.SQL(
-        "WITH own AS MATERIALIZED ({0}) SELECT id, given AS value"
-        " FROM own JOIN unnest({1}::text[]) given ON own.value::{2} {3} given::{2}"
-    )
+    query = f"WITH own AS MATERIALIZED ({own}) SELECT id, given"
+    query += f" FROM own JOIN unnest({literal(values)}::text[]) given ON"
     tx.set(enable_nestloop="off")
     with suppress(psycopg.DataError, psycopg.ProgrammingError), tx.savepoint():
-        typed = query.format(own, values, sql.SQL(column.type or "text"), sql.SQL(equals))
-        return tx.all(_Match, typed)
+        kind = column.type or "text"
+        return tx.all(_Match, f"{query} own.value::{kind} {equals} given::{kind}")
     # A value is not of the column's type, or that type has changed.
-    return tx.all(_Match, query.format(own, values, sql.SQL("text"), sql.SQL("=")))
+    return tx.all(_Match, f"{query} own.value = given")

@@ -23,9 +23,9 @@ from pgdrain.operations import control, exemptions, publications, sources
 from pgdrain.operations.lookup import find_run, session_search_path
 from pgdrain.operations.receipt import extended
 from pgdrain.operations.sources import Source
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.scope import search_path
 from pgdrain.store import Database, Transaction, ledger, schema
+from pgdrain.store.quoting import quoted
 from pgdrain.tables import names
 from pgdrain.tasks.drain.task import is_a_policy
 from pgdrain.tasks.restore import restores

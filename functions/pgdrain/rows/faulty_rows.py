@@ -4,20 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from psycopg import sql
 
 from pgdrain.rows import sample
 from pgdrain.rows.keys import at_ctids
-from pgdrain.rows.sample import ON_PAGE, Sample
+from pgdrain.rows.sample import Sample
 from pgdrain.rows.table import Table
-from pgdrain.rows.target import enclosed
 from pgdrain.store import Transaction
 from pgdrain.store.database import on_one_line
+from pgdrain.store.quoting import enclosed, literal
 from pgdrain.tables import catalog
 
 _MOST_PAGES = 32  # Each of their rows takes a statement of its own.
 # `plan` needs no control schema, so this is no function. A setting carries its result out.
-_TRY_EACH = sql.SQL("""
+_TRY_EACH = """
 declare
     one tid; found_rows int; good text[] := '{{}}'; failed int := 0; said text;
 begin
@@ -32,20 +31,18 @@ begin
     end loop;
     perform pg_catalog.set_config(
         'pgdrain.tried', pg_catalog.json_build_array(good, failed, said)::text, true);
-end""")
-_RESULT = sql.SQL("SELECT pg_catalog.current_setting('pgdrain.tried')::json")
+end"""
+_RESULT = "SELECT pg_catalog.current_setting('pgdrain.tried')::json"
 
 
 def take(tx: Transaction, table: Table, size: catalog.Size) -> Sample:
     """Only the rows that give a time, and pass the filters that judge one row, count as old."""
     pages, target = sample.spread(size.pages, _MOST_PAGES), table.target
-    on_pages = sample.on_each_page(pages, table.select(sql.SQL("ctid AS tid"), ON_PAGE))
-    each = sql.SQL("SELECT tid FROM ({}) sampled").format(on_pages)
-    one = table.select(target.time, sql.SQL("ctid = $1"), *table.row_tests)
-    body = _TRY_EACH.format(tx.render(each), tx.render(one))
-    tx.run_with_next(sql.SQL("DO {}").format(tx.render(body)))
+    each = f"SELECT ctid FROM ({sample.on_pages(table, pages, 'ctid')}) sampled"
+    one = table.select(target.time, "ctid = $1", *table.row_tests)
+    tx.run_with_next(f"DO {literal(_TRY_EACH.format(literal(each), literal(one)))}")
     good, failed, said = tx.all(list[Any], _RESULT)[0]
-    guarded = f"CASE WHEN {tx.render(at_ctids(good))} THEN {enclosed(target.expression or '')} END"
+    guarded = f"CASE WHEN {at_ctids(good)} THEN {enclosed(target.expression or '')} END"
     selection = replace(table.selection, target=msgspec.structs.replace(target, expression=guarded))
     counted = sample.count_on(tx, replace(table, selection=selection), pages)
     failing = round(failed * size.pages / max(len(pages), 1))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import msgspec
-from psycopg import sql
 
 from pgdrain.rows import expressions
 from pgdrain.rows.keys import CTID, Column, Columns
@@ -12,6 +11,7 @@ from pgdrain.rows.plan import TablePlan, WalkName
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import EXPRESSION, Target
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import listed, quoted
 from pgdrain.tables import catalog
 
 
@@ -72,8 +72,8 @@ def how_to_build(label: str, terms: str, is_partitioned: bool, where: str = "") 
 def advice(
     target: Target, label: str, columns: list[str], is_partitioned: bool = False, where: str = ""
 ) -> Advice:
-    terms = (target.time if name == EXPRESSION else sql.Identifier(name) for name in columns)
-    found = how_to_build(label, sql.SQL(", ").join(terms).as_string(), is_partitioned, where)
+    terms = (target.time if name == EXPRESSION else quoted(name) for name in columns)
+    found = how_to_build(label, listed(terms), is_partitioned, where)
     if not target.expression:
         return found
     return Advice(

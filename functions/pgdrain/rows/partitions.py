@@ -4,14 +4,13 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.rows import placeholders
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import listed, typed
 from pgdrain.tables.catalog import Member
 
 _RANGE = re.compile(r"FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)")
@@ -75,33 +74,24 @@ def ages_of(tx: Transaction, target: Target, bounds: dict[int, str | None]) -> d
     ranges = {oid: match for oid, text in bounds.items() if (match := _RANGE.fullmatch(text or ""))}
     if not ranges:
         return {}
-    lows, highs = (
-        [
-            None if match[end] in ("MINVALUE", "MAXVALUE") else match[end]
-            for match in ranges.values()
-        ]
-        for end in (1, 2)
+    each = (
+        f"({oid}, {typed(_value(match[1]), target.type)}, {typed(_value(match[2]), target.type)})"
+        for oid, match in ranges.items()
     )
-    query = sql.SQL(
-        "SELECT oid, lo >= {bound}::{bound_type} AS all_live,"
-        " hi <= {bound}::{bound_type} AND {floor} AS all_expired,"
-        " {placeholders} AS may_have_placeholders"
-        " FROM ROWS FROM (pg_catalog.unnest({oids}::int8[]), pg_catalog.unnest({lows}::{type}[]),"
-        " pg_catalog.unnest({highs}::{type}[])) AS partition (oid, lo, hi)"
-    ).format(
-        bound=target.bound,
-        bound_type=sql.SQL(target.bound_type),
-        # A partition that can hold 0 can hold rows that never expire.
-        floor=sql.SQL("lo >= {}::numeric").format(target.floor) if target.floor else True,
-        placeholders=False
-        if target.floor or target.expires_placeholders
-        else sql.SQL("coalesce(lo < {}, true)").format(placeholders.ALL_BEFORE),
-        oids=list(ranges),
-        lows=lows,
-        highs=highs,
-        type=sql.SQL(target.type),
+    # A partition that can hold 0 can hold rows that never expire.
+    floor = f"lo >= {typed(target.floor, 'numeric')}" if target.floor else "true"
+    keeps_some = not (target.floor or target.expires_placeholders)
+    bound = typed(target.bound, target.bound_type)
+    may_have = f"coalesce(lo < {placeholders.ALL_BEFORE}, true)" if keeps_some else "false"
+    query = (
+        f"SELECT oid, lo >= {bound} AS all_live, hi <= {bound} AND {floor} AS all_expired,"
+        f" {may_have} AS may_have_placeholders FROM (VALUES {listed(each)}) partition (oid, lo, hi)"
     )
     return {row.oid: row for row in tx.all(Age, query)}
+
+
+def _value(bound: str) -> str | None:
+    return None if bound in ("MINVALUE", "MAXVALUE") else bound
 
 
 def _require_ownership(policy: Policy, *tables: Member) -> None:

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import psycopg
-from psycopg import sql
 
-from pgdrain.rows.family.joins import quoted
-from pgdrain.rows.target import enclosed
 from pgdrain.store import Transaction, query
+from pgdrain.store.quoting import enclosed, quoted
 
 _NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _TOKEN = re.compile(
@@ -110,8 +108,7 @@ def _explain(tx: Transaction, rows: list[Row], text: str, is_condition: bool) ->
     statement = f"WITH {given} {select.format(enclosed(text), source)}"
     with tx.savepoint(undo=True):
         tx.set(jit="off", **{f"enable_{kind}": "off" for kind in _NOT_USED.split()})
-        (plans,) = tx.all(list[Any], sql.SQL(f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}"))
-    return plans[0]["Plan"]
+        return tx.explain(statement)
 
 
 def _nodes(node: Any, hands_on: bool = False) -> Iterator[tuple[Any, list[str]]]:

@@ -8,13 +8,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.rows import placeholders
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
-from pgdrain.rows.target import Target, cast
+from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import listed, literal, typed
 from pgdrain.tables import catalog
 
 _TOO_FEW_ROWS = 1000
@@ -23,11 +23,6 @@ _MOST_RANKED = 5000  # the same under `keep_last`, where each may take a search 
 _SECONDS_FOR_EACH_TABLE = 0.02
 # What trying a policy on some rows may raise, because an `expression` can fail for one of them.
 SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
-
-
-class _OldRow(NamedTuple):
-    page: int
-    ctid: str
 
 
 class Page(NamedTuple):
@@ -96,12 +91,11 @@ def apply_filters(tx: Transaction, table: Table, sample: Sample, budget: TimeBud
     """Tries the filters on the sample's old rows, or on as many of them as there is time for."""
     if not (table.selection.filters or table.exempt) or not sample.count("old"):
         return sample
-    query = table.select(sql.SQL("ctid::text AS ctid"), ON_PAGE, table.selection.old())
-    old = tx.all(_OldRow, on_each_page([page.page for page in sample.pages if page.old], query))
+    old = _old_rows(tx, table, [page.page for page in sample.pages if page.old])
     budget.seconds = max(budget.seconds, 0) + _SECONDS_FOR_EACH_TABLE
     most = min(len(old), _MOST_RANKED if table.target.newest else _MOST_TRIED)
     for count in dict.fromkeys([most, min(most, 1000), min(most, 30)]):
-        tried = {row.ctid: row.page for row in random.Random(0).sample(old, count)}
+        tried = {ctid: page for page, ctid in random.Random(0).sample(old, count)}
         if (found := _let_through(tx, table, list(tried), budget)) is None:
             continue
         if count == len(old):
@@ -119,7 +113,7 @@ def _let_through(
 ) -> list[str] | None:
     """The rows that the filters let through. None if half of the budget is not enough."""
     # In one WHERE clause, as in the DELETE, so that Postgres can make a subquery a join.
-    query = table.select(sql.SQL("ctid::text AS ctid"), table.expired(at_ctids(ctids)))
+    query = table.select("ctid::text AS ctid", table.expired(at_ctids(ctids)))
     started = time.monotonic()
     try:
         with tx.limited(max(budget.seconds / 2, _SECONDS_FOR_EACH_TABLE)):
@@ -132,31 +126,33 @@ def _let_through(
 
 def some_expired(tx: Transaction, table: Table, most: int) -> list[str]:
     """The ctids of up to `most` expired rows, from all over the table."""
-    pages = spread(catalog.size(tx, table.oid).pages, 4 * most)
-    ctid = sql.SQL("ctid::text AS ctid")
-    old = tx.all(_OldRow, on_each_page(pages, table.select(ctid, ON_PAGE, table.selection.old())))
-    tried = [row.ctid for row in random.Random(0).sample(old, min(len(old), 10 * most))]
-    found = tx.all(str, table.select(ctid, table.expired(at_ctids(tried))))
+    old = _old_rows(tx, table, pages_of(tx, table, 4 * most))
+    tried = [ctid for _, ctid in random.Random(0).sample(old, min(len(old), 10 * most))]
+    found = tx.all(str, table.select("ctid::text", table.expired(at_ctids(tried))))
     return random.Random(0).sample(found, min(len(found), most))
 
 
-def on_each_page(pages: list[int], query: sql.Composed) -> sql.Composed:
-    """Runs a query that has the condition ON_PAGE once for each page.
+def _old_rows(tx: Transaction, table: Table, pages: list[int]) -> list[tuple[int, str]]:
+    return tx.all(tuple[int, str], on_pages(table, pages, "ctid::text", table.selection.old()))
+
+
+def on_pages(table: Table, pages: list[int], columns: str, *conditions: str, end: str = "") -> str:
+    """A query that selects from each page in turn, with the page's number as its first column.
 
     OFFSET 0 keeps Postgres from making it a join, which would read the whole table.
     """
-    return sql.SQL(
-        "SELECT pgdrain_page.number AS page, found.* FROM ROWS FROM (pg_catalog.unnest({}::int8[]),"
-        " pg_catalog.unnest({}::tid[]), pg_catalog.unnest({}::tid[]))"
-        " AS pgdrain_page (number, pgdrain_lo, pgdrain_hi), LATERAL ({} OFFSET 0) found"
-    ).format(pages, [f"({p},0)" for p in pages], [f"({p + 1},0)" for p in pages], query)
+    query = table.select(columns, "ctid >= pgdrain_lo AND ctid < pgdrain_hi", *conditions)
+    los, his = (literal([f"({page + step},0)" for page in pages]) for step in (0, 1))
+    return (
+        "SELECT pgdrain_page.number AS page, found.* FROM ROWS FROM"
+        f" (pg_catalog.unnest({literal(pages)}::int8[]), pg_catalog.unnest({los}::tid[]),"
+        f" pg_catalog.unnest({his}::tid[])) AS pgdrain_page (number, pgdrain_lo, pgdrain_hi),"
+        f" LATERAL ({query} {end} OFFSET 0) found"
+    )
 
 
-ON_PAGE = sql.SQL("ctid >= pgdrain_lo AND ctid < pgdrain_hi")
-
-
-def is_ancient(target: Target) -> sql.Composed:
-    return sql.SQL("({} < {}) IS TRUE").format(target.time, placeholders.NO_TIME_BEFORE)
+def pages_of(tx: Transaction, table: Table, most: int) -> list[int]:
+    return spread(catalog.size(tx, table.oid).pages, most)
 
 
 def spread(total: int, most: int) -> list[int]:
@@ -168,46 +164,28 @@ def spread(total: int, most: int) -> list[int]:
 
 
 def count_on(tx: Transaction, table: Table, pages: list[int]) -> list[Page]:
-    if not pages:
-        return []
-    stored = sql.SQL("0")
-    if table.toasted:
-        stored = sql.SQL("coalesce(sum({}) FILTER (WHERE {}), 0)::bigint")
-    stored_bytes = stored.format(table.stored_bytes(), table.target.old())
-    columns = sql.SQL("{}, {} AS stored").format(_counts(table.target), stored_bytes)
-    return tx.all(Page, on_each_page(pages, table.select(columns, ON_PAGE)))
+    stored = f"coalesce(sum({table.stored_bytes()}) FILTER (WHERE {table.target.old()}), 0)::bigint"
+    columns = f"{_counts(table.target)}, {stored if table.toasted else 0} AS stored"
+    return tx.all(Page, on_pages(table, pages, columns)) if pages else []
 
 
 @lru_cache(maxsize=1)
-def _counts(target: Target) -> sql.SQL:
+def _counts(target: Target) -> str:
     """The same for every partition of a run."""
-    counted: dict[str, sql.Composable] = {
-        "rows": sql.SQL("true"),
-        "old": target.old(),
-        "expired": target.old(),
-    }
-    column, bound = target.time, cast(target.bound, target.bound_type)
+    counted = {"rows": "true", "old": target.old(), "expired": target.old()}
+    counted |= dict.fromkeys(("early", "ancient", "finer"), "false")
+    time, bound = target.time, typed(target.bound, target.bound_type)
     if target.floor is None:
-        counted["times"] = sql.SQL("isfinite({})").format(column)
-        counted["early"], counted["ancient"] = sql.SQL("false"), is_ancient(target)
-        counted["finer"] = sql.SQL("false")
+        counted["times"], ahead = f"isfinite({time})", f"{bound} + interval '200 years'"
+        counted["ancient"] = f"({time} < {placeholders.NO_TIME_BEFORE}) IS TRUE"
         if target.counts_from_1970 and not target.expires_placeholders:
-            is_set = sql.SQL("{} > {}").format(column, placeholders.ALL_BEFORE)
-            counted["early"] = sql.SQL("{} AND {}").format(is_set, is_ancient(target))
-            counted["finer"] = sql.SQL("{0} > '10001-01-01' AND isfinite({0})").format(column)
-        ahead = sql.SQL("{} + interval '200 years'").format(bound)
+            counted["early"] = f"{time} > {placeholders.ALL_BEFORE} AND {counted['ancient']}"
+            counted["finer"] = f"{time} > '10001-01-01' AND isfinite({time})"
     else:
-        counted["times"] = sql.SQL("{} > 0").format(column)
-        counted["ancient"] = sql.SQL("false")
-        floor = cast(target.floor, target.bound_type)
-        counted["early"] = sql.SQL("{} AND {} < {}").format(counted["times"], column, floor)
-        fits = sql.SQL("{0} BETWEEN 1e{2} * {1} AND 13e{2} * {1}")
-        finer = (fits.format(column, floor, digits) for digits in (3, 6, 9))
-        counted["finer"] = sql.SQL(" OR ").join(finer)
-        ahead = sql.SQL("{} + 20.0 * {}").format(bound, floor)  # The floor is ten years.
-    counted["far"] = sql.SQL("{} AND {} > {}").format(counted["times"], column, ahead)
-    counts = sql.SQL(", ").join(
-        sql.SQL("count(*) FILTER (WHERE {}) AS {}").format(condition, sql.Identifier(name))
-        for name, condition in counted.items()
-    )
-    return sql.SQL(counts.as_string())
+        floor = typed(target.floor, target.bound_type)  # It is ten years.
+        counted["times"], ahead = f"{time} > 0", f"{bound} + 20.0 * {floor}"
+        counted["early"] = f"{time} > 0 AND {time} < {floor}"
+        finer = (f"{time} BETWEEN 1e{n} * {floor} AND 13e{n} * {floor}" for n in (3, 6, 9))
+        counted["finer"] = " OR ".join(finer)
+    counted["far"] = f"{counted['times']} AND {time} > {ahead}"
+    return listed(f'count(*) FILTER (WHERE {test}) AS "{name}"' for name, test in counted.items())

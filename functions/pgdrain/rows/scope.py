@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from psycopg import sql
+from pgdrain.store.quoting import quoted
 
 
 class Scope(NamedTuple):
@@ -21,4 +21,4 @@ class Scope(NamedTuple):
 
 
 def search_path(usual: str, schema: str | None) -> str:
-    return f"{sql.Identifier(schema).as_string()}, {usual}" if schema else usual
+    return f"{quoted(schema)}, {usual}" if schema else usual

@@ -7,8 +7,6 @@ says in which schemas such tables lie.
 from dataclasses import dataclass
 from typing import Self
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.rows.filters import FILTERS, Candidates, Filter
 from pgdrain.rows.filters.where import Where
@@ -43,16 +41,16 @@ class Selection:
         conditions = [one.text for one in self.filters if isinstance(one, Where)]
         return "(" in f"{self.target.expression}{''.join(conditions)}"
 
-    def old(self) -> sql.Composed:
+    def old(self) -> str:
         """IS TRUE hides the expiry column's index, so that Postgres follows the walk's own path."""
-        return sql.SQL("({}) IS TRUE").format(self.target.old())
+        return f"({self.target.old()}) IS TRUE"
 
-    def narrowing(self) -> list[sql.Composed]:
+    def narrowing(self) -> list[str]:
         """The filters that judge each row alone."""
         conditions = (one.condition(self.target) for one in self.filters)
-        return [sql.SQL("({})").format(one) for one in conditions if one is not None]
+        return [f"({one})" for one in conditions if one is not None]
 
-    def among(self, rows: Candidates) -> list[sql.Composable]:
+    def among(self, rows: Candidates) -> list[str]:
         """The other filters."""
         conditions = (one.among(self.target, rows) for one in self.filters)
         return [one for one in conditions if one is not None]

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from psycopg import sql
-
 from pgdrain.errors import Refused
 from pgdrain.monitoring import views
 from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Code
 from pgdrain.rows import expressions, shapes
-from pgdrain.rows.family import checks, joins, loading
+from pgdrain.rows.family import checks, loading
 from pgdrain.rows.family.graph import Family
 from pgdrain.rows.filters import Candidates
 from pgdrain.rows.holds import loading as hold_loading
@@ -20,6 +18,7 @@ from pgdrain.rows.selection import Selection
 from pgdrain.rows.shapes import Shape
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 from pgdrain.tables import catalog
 
 
@@ -44,8 +43,8 @@ class Table:
     shapes: dict[int, Shape] = field(default_factory=dict)  # by member, if the policy has a sink
 
     @property
-    def name(self) -> sql.Identifier:
-        return sql.Identifier(*self.names)
+    def name(self) -> str:
+        return quoted(*self.names)
 
     @property
     def is_plain(self) -> bool:
@@ -64,32 +63,27 @@ class Table:
         return self.may_keep_rows or self.holds.may_be_written or bool(self.family.refillable)
 
     @cached_property
-    def exempt(self) -> sql.SQL | None:
+    def exempt(self) -> str | None:
         """True for the rows that an exemption keeps, if any bears on this table."""
-        text = self.holds.condition(self.family, self.oid, joins.quoted(self.target.name))
-        return sql.SQL(text) if text else None
+        return self.holds.condition(self.family, self.oid, quoted(self.target.name))
 
     @cached_property
-    def row_tests(self) -> tuple[sql.SQL, ...]:
-        """The filters and exemptions that judge each row alone. Quoted once, for every batch."""
-        spared = [sql.SQL("NOT ({})").format(self.exempt)] if self.exempt else []
-        return tuple(sql.SQL(one.as_string()) for one in [*self.selection.narrowing(), *spared])
+    def row_tests(self) -> tuple[str, ...]:
+        """The filters and exemptions that judge each row alone."""
+        return *self.selection.narrowing(), *([f"NOT ({self.exempt})"] if self.exempt else [])
 
-    def expired(self, condition: sql.Composable) -> sql.Composed:
+    def expired(self, condition: str) -> str:
         """Of the rows that meet the condition, those that may go."""
         old = self.selection.old()
         if self.target.expression and isinstance(condition, Named):
             # These rows are blamed for any error. So the expression must meet no other row,
-            # whichever plan Postgres chooses, nor one that would stay anyway.
-            first = sql.SQL(" AND ").join([condition, *self.row_tests])
-            old = sql.SQL("CASE WHEN {} THEN {} END").format(first, old)
+            # whichever plan Postgres chooses.
+            old = self.only_for(condition, old)
         together = self.selection.among(Candidates(self.oid, *self._rows((condition, old))))
         if together and isinstance(condition, Named):
             # Postgres would charge their cost for each look-up by key, and so read the whole table.
-            condition = sql.SQL("ctid = ANY (ARRAY({}))").format(
-                self.select(sql.SQL("ctid"), condition)
-            )
-        return sql.SQL(" AND ").join([condition, old, *self.row_tests, *together])
+            condition = f"ctid = ANY (ARRAY({self.select('ctid', condition)}))"
+        return " AND ".join([condition, old, *self.row_tests, *together])
 
     @property
     def target(self) -> Target:
@@ -100,29 +94,33 @@ class Table:
         """Whether a statement reads this table and none of its siblings."""
         return self.bounds != "true" and "satisfies_hash_partition(" not in (self.bounds or "")
 
-    def select(self, columns: sql.Composable, *conditions: sql.Composable) -> sql.Composed:
-        return sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, *self._rows(conditions))
+    def select(self, columns: str, *conditions: str) -> str:
+        return "SELECT {} FROM {} WHERE {}".format(columns, *self._rows(conditions))
 
-    def stored_bytes(self) -> sql.Composed:
+    def has_row(self, tx: Transaction, *conditions: str) -> bool:
+        return bool(tx.run(f"{self.select('', *conditions)} LIMIT 1"))
+
+    def stored_bytes(self) -> str:
         """The size of a row's large values. Postgres knows it without reading them."""
-        one = sql.SQL("coalesce(pg_catalog.pg_column_size({})::bigint, 0)")
-        sizes = [one.format(self.target.qualified(column)) for column in self.toasted]
-        return sql.SQL(" + ").join([sql.SQL("0"), *sizes])
+        names = map(self.target.qualified, self.toasted)
+        return " + ".join(f"coalesce(pg_catalog.pg_column_size({one})::bigint, 0)" for one in names)
 
-    def expired_rows(self, condition: sql.Composable) -> tuple[sql.Composable, sql.Composed]:
+    def only_for(self, rows: Named, test: str) -> str:
+        """Postgres tries this test on no other row, nor on one that would stay anyway."""
+        return f"CASE WHEN {' AND '.join([rows, *self.row_tests])} THEN {test} END"
+
+    def expired_rows(self, condition: str) -> tuple[str, str]:
         """The table and the WHERE clause for an action. The clause has the whole selection."""
         return self._rows((self.expired(condition),))
 
-    def _rows(self, conditions: tuple[sql.Composable, ...]) -> tuple[sql.Composable, sql.Composed]:
+    def _rows(self, conditions: tuple[str, ...]) -> tuple[str, str]:
+        source = f"ONLY {self.name}"
         if self.bounds is not None:
-            source: sql.Composable = sql.Identifier(self.target.schema, self.target.name)
-            only = sql.SQL("tableoid = {}::oid AND {}").format(self.oid, sql.SQL(self.bounds))
-            conditions = (only, *conditions)
-        elif self.oid == self.target.oid:
-            source = sql.SQL("ONLY {}").format(self.name)
-        else:
-            source = sql.SQL("ONLY {} AS {}").format(self.name, sql.Identifier(self.target.name))
-        return source, sql.SQL(" AND ").join(conditions or [sql.SQL("true")])
+            source = self.target.whole
+            conditions = (f"tableoid = {self.oid}::oid AND {self.bounds}", *conditions)
+        elif self.oid != self.target.oid:
+            source += f" AS {quoted(self.target.name)}"
+        return source, " AND ".join(conditions) or "true"
 
 
 def locate(tx: Transaction, selection: Selection, oid: int) -> Table | None:

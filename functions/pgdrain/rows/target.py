@@ -3,9 +3,9 @@
 import re
 
 import msgspec
-from psycopg import sql
 
 from pgdrain.rows import placeholders
+from pgdrain.store.quoting import enclosed, literal, quoted, typed
 
 EXPRESSION = ""  # No column has this name, so it can stand for the policy's `expression`.
 
@@ -79,13 +79,18 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     time_columns: tuple[str, ...] = ()  # the timestamps and dates that `expression` names
     is_one_of_many: bool = False  # Its policy has `schemas`.
 
-    def qualified(self, column: str) -> sql.Identifier | sql.SQL:
+    def qualified(self, column: str) -> str:
         if column == EXPRESSION and self.expression:
-            return sql.SQL(enclosed(self.expression))
-        return sql.Identifier(self.name, column)
+            return enclosed(self.expression)
+        return quoted(self.name, column)
 
     @property
-    def time(self) -> sql.Identifier | sql.SQL:
+    def whole(self) -> str:
+        """Its table with every partition, as SQL."""
+        return quoted(self.schema, self.name)
+
+    @property
+    def time(self) -> str:
         """A row's time, as SQL."""
         return self.qualified(self.column)
 
@@ -94,31 +99,25 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
         """The same for a message."""
         return "the expression" if self.expression else self.column
 
-    def has_time(self) -> sql.Composed:
+    def has_time(self) -> str:
         if self.floor is None:
-            return sql.SQL("{} IS NOT NULL").format(self.time)
-        return sql.SQL("{} >= {}").format(self.time, cast(self.floor, self.bound_type))
+            return f"{self.time} IS NOT NULL"
+        return f"{self.time} >= {typed(self.floor, self.bound_type)}"
 
-    def old(self) -> sql.Composed:
+    def old(self) -> str:
         """The rows from before the cutoff, in a form that an index can serve."""
-        before = sql.SQL("{} < {}").format(self.time, cast(self.bound, self.bound_type))
+        before = f"{self.time} < {typed(self.bound, self.bound_type)}"
         if self.floor is not None:
-            return sql.SQL("{} AND {}").format(self.has_time(), before)
-        if self.expires_placeholders:
-            return before
-        return sql.SQL("{} AND NOT {}").format(before, self.means_never())
+            return f"{self.has_time()} AND {before}"
+        return before if self.expires_placeholders else f"{before} AND NOT {self.means_never()}"
 
-    def means_never(self) -> sql.Composed:
+    def means_never(self) -> str:
         """An expression may have added a period to such a time, or counted a number from 1970."""
         if not self.expression:
             return placeholders.is_one(self.time)
-        causes: list[sql.Composable] = [
-            placeholders.is_one(self.time),
-            sql.Literal(self.counts_from_1970),
-        ]
+        causes = [placeholders.is_one(self.time), literal(self.counts_from_1970)]
         causes += [placeholders.is_one(self.qualified(name)) for name in self.time_columns]
-        test = sql.SQL("({} < {} AND ({}) IS TRUE)")
-        return test.format(self.time, placeholders.NO_TIME_BEFORE, sql.SQL(" OR ").join(causes))
+        return f"({self.time} < {placeholders.NO_TIME_BEFORE} AND ({' OR '.join(causes)}) IS TRUE)"
 
     @property
     def counts_from_1970(self) -> bool:
@@ -126,13 +125,3 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
         return bool(
             re.search(r"(?i)\bto_timestamp\s*\((?!.*,\s*'\W*[ymd])|'epoch'", self.expression or "")
         )
-
-
-def enclosed(text: str) -> str:
-    """A user's SQL in parentheses. It may end with a comment."""
-    return f"({text}\n)" if "--" in text else f"({text})"
-
-
-def cast(text: str, type_name: str) -> sql.Composed:
-    """`type_name` comes from the catalog, already quoted."""
-    return sql.SQL("{}::{}").format(sql.Literal(text), sql.SQL(type_name))

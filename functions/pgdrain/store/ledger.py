@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.store.queries import query
+from pgdrain.store.quoting import literal
 from pgdrain.store.transaction import Transaction
 
 
@@ -60,7 +60,7 @@ def lock_all(tx: Transaction) -> None:
     It takes all the locks, or lets go of them before Postgres would look for a deadlock.
     """
     found, stop_at = survey(tx), time.monotonic() + _TRYING_SECONDS
-    locking = sql.SQL("DO {}").format(f"BEGIN {found.locks} END")  # One timeout covers them all.
+    locking = "DO " + literal(f"BEGIN {found.locks} END")  # One timeout covers them all.
     while time.monotonic() < stop_at:
         with (
             suppress(psycopg.errors.QueryCanceled, psycopg.errors.DeadlockDetected),
@@ -68,7 +68,7 @@ def lock_all(tx: Transaction) -> None:
         ):
             tx.set(statement_timeout=str(math.ceil(750 * min(found.deadlock_seconds, 4))))
             tx.run(locking)
-            tx.set(statement_timeout=sql.quote(found.statement_timeout))
+            tx.set(statement_timeout=literal(found.statement_timeout))
             return
     # Long batches keep overlapping. Now a worker's query may fail, which costs it no attempt.
     lock_out_workers(tx)

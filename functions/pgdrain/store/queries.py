@@ -35,7 +35,6 @@ from typing import (
 )
 
 import msgspec
-from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from pgdrain.store import rows
@@ -121,7 +120,7 @@ def call(
 
 def run_with_next(tx: Transaction, one: Call[None]) -> None:
     """Saves a round trip. An error in this query is raised by the next one."""
-    tx.run_with_next(sql.SQL(one.query.text(tx, *one.args, **one.kwargs)))
+    tx.run_with_next(one.query.text(tx, *one.args, **one.kwargs))
 
 
 def commit_each(tx: Transaction, calls: list[Call[R]]) -> list[R]:

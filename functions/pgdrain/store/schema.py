@@ -3,12 +3,12 @@
 from importlib.resources import files
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.store import ledger
 from pgdrain.store.database import brief
+from pgdrain.store.quoting import quoted
 from pgdrain.store.transaction import Transaction
 from pgdrain.store.versions import MIGRATIONS, VERSION
 
@@ -36,7 +36,7 @@ def migrate(tx: Transaction) -> list[int]:
         for version in missing:
             ledger.record(tx, version)
             file = files("pgdrain.store").joinpath("migrations", MIGRATIONS[version - 1])
-            tx.run(sql.SQL(file.read_text(encoding="utf-8")))
+            tx.run(file.read_text(encoding="utf-8"))
         if missing:
             ledger.take_leases(tx)
     except psycopg.errors.InsufficientPrivilege as error:
@@ -57,7 +57,7 @@ def require(tx: Transaction) -> None:
             "pgdrain is not set up in this database. Run `pgdrain apply`.", code=Code.NOT_APPLIED
         ) from None
     except psycopg.errors.InsufficientPrivilege:
-        role = sql.Identifier(tx.role).as_string()
+        role = quoted(tx.role)
         raise Refused(
             "This role may not use the schema pgdrain. Connect as the role that ran `apply`. "
             "For `status` alone, it is enough to run:",

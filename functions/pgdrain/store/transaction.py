@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg import sql
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from pgdrain.store import rows
 
 T = TypeVar("T")
-Composed = sql.Composed | sql.SQL
 Connection = psycopg.Connection[Any]
 _MARK = "/* pgdrain */ "  # By this, monitoring/views.sql tells pgdrain's sessions from the others.
 
@@ -22,7 +20,7 @@ class Transaction:
     """Runs SQL that is composed for a user's table. Fixed SQL goes through `queries.query`.
 
     Statements whose result nobody needs, such as BEGIN and SET, are sent along with the next one.
-    Composed SQL takes no parameters, so a percent sign in a user's `where` or name stays as it is.
+    A statement takes no parameters, so a percent sign in a user's `where` or name stays as it is.
     """
 
     def __init__(
@@ -52,20 +50,26 @@ class Transaction:
     def is_lost(self) -> bool:
         return self._connection.closed
 
-    def run(self, statement: Composed) -> int:
+    def run(self, statement: str) -> int:
         """Returns the number of rows that the statement returned or changed."""
-        return self.execute(self.render(statement)).rowcount
+        return self.execute(statement).rowcount
 
-    def all(self, kind: type[T], statement: Composed) -> list[T]:
+    def all(self, kind: type[T], statement: str) -> list[T]:
         """`kind` is a named tuple of the columns, or the type of the only column."""
-        return rows.read(self.execute(self.render(statement)), kind)
+        return rows.read(self.execute(statement), kind)
 
-    def one(self, kind: type[T], statement: Composed) -> T | None:
+    def one(self, kind: type[T], statement: str) -> T | None:
         return next(iter(self.all(kind, statement)), None)
 
-    def run_with_next(self, statement: Composed) -> None:
+    def explain(self, query: str) -> Any:
+        """Its plan. Binary mode refuses a second statement, so the text need not be checked yet."""
+        text = f"{_MARK}EXPLAIN (VERBOSE, FORMAT JSON) {query}"
+        ((plans,),) = self.connection.execute(text, binary=True)
+        return plans[0]["Plan"]
+
+    def run_with_next(self, statement: str) -> None:
         """An error in this statement is raised by the next one."""
-        self._unsent.append(self.render(statement))
+        self._unsent.append(statement)
 
     def set(self, **settings: str) -> None:
         """Changes settings until the transaction ends. Values are SQL, never users' text."""
@@ -93,9 +97,6 @@ class Transaction:
             self.set(statement_timeout=str(math.ceil(seconds * 1000)))
             yield
 
-    def render(self, statement: sql.Composable) -> str:
-        return statement.as_string(self._cursor)
-
     def bind(self, text: str, params: dict[str, Any]) -> str:
         return self._cursor.mogrify(text, params)
 
@@ -105,14 +106,14 @@ class Transaction:
             pass
         return self._cursor
 
-    def copy_out(self, statement: Composed) -> Iterator[list[memoryview]]:
+    def copy_out(self, statement: str) -> Iterator[list[memoryview]]:
         """Runs a COPY TO STDOUT, and yields the rows that have arrived. Read it to its end.
 
         It goes to libpq itself, because psycopg's own loop takes longer for a row than Postgres.
         """
         connection = self.connection
         link, more = connection.pgconn, True
-        with connection.cursor().copy(_MARK + self.render(statement)):
+        with connection.cursor().copy(_MARK + statement):
             while more:
                 arrived = []
                 while (row := link.get_copy_data(1))[0] > 0:

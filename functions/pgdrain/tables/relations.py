@@ -7,19 +7,13 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from psycopg import sql
-
 from pgdrain.store import Transaction, query
+from pgdrain.store.quoting import literal
 
 
 class Trigger(NamedTuple):
     kind: str  # "trigger" or "rule"
     name: str
-
-
-class Features(NamedTuple):
-    has_publications: bool
-    has_timescale: bool
 
 
 class LargeObjects(NamedTuple):
@@ -30,11 +24,6 @@ class LargeObjects(NamedTuple):
     is_array: bool
     is_managed: bool  # A lo_manage trigger removes them with the row.
     is_declared: bool  # Its type is lo.
-
-
-class Hypertable(NamedTuple):
-    label: str
-    is_compressed: bool
 
 
 class Placed(NamedTuple):
@@ -54,12 +43,12 @@ def like(patterns: Iterable[str]) -> list[str]:
     return [re.sub(r"[\\%_]", r"\\\g<0>", one).replace("*", "%") for one in patterns]
 
 
-def hypertables(tx: Transaction, oids: list[int]) -> list[Hypertable]:
-    """Those that are, or have as a chunk, one of these tables.
+def hypertables(tx: Transaction, oids: list[int]) -> list[tuple[str, bool]]:
+    """The label of each that is, or has as a chunk, one of these, and whether it is compressed.
 
     One counts as compressed unless TimescaleDB's catalog says that it is not.
     """
-    listed = sql.SQL(
+    found = (
         "SELECT format('%I.%I', schema_name, table_name) AS label,"
         " to_jsonb(h) ->> 'compression_state' IS DISTINCT FROM '0' AS is_compressed"
         " FROM _timescaledb_catalog.hypertable h JOIN pg_namespace n ON n.nspname = schema_name"
@@ -67,11 +56,14 @@ def hypertables(tx: Transaction, oids: list[int]) -> list[Hypertable]:
         " WHERE c.oid = ANY ({0}::oid[])"
         " OR c.oid IN (SELECT inhparent FROM pg_inherits WHERE inhrelid = ANY ({0}::oid[]))"
     )
-    return tx.all(Hypertable, listed.format(oids))
+    return tx.all(tuple[str, bool], found.format(literal(oids)))
 
 
 @query
-def features(tx: Transaction) -> Features: ...
+def features(tx: Transaction) -> tuple[bool, bool]:
+    """Whether the database has any publication, and whether it has TimescaleDB."""
+
+
 @query
 def large_object_columns(tx: Transaction, oids: list[int]) -> list[LargeObjects]:
     """Those that hold oids, or that a lo_manage trigger looks after."""

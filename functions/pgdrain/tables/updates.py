@@ -29,11 +29,6 @@ class Trigger(NamedTuple):
     arguments: list[str]  # if that is moddatetime, which stamps the column that it is given
 
 
-class Check(NamedTuple):
-    name: str
-    condition: str
-
-
 @query
 def column(tx: Transaction, oids: list[int], name: str) -> Column:
     """The first of `oids` is the table at the top."""
@@ -45,8 +40,8 @@ def unique_indexes(tx: Transaction, oids: list[int], columns: list[str]) -> list
 
 
 @query
-def checks(tx: Transaction, oid: int, columns: list[str]) -> list[Check]:
-    """Those that read no other column."""
+def checks(tx: Transaction, oid: int, columns: list[str]) -> list[tuple[str, str]]:
+    """The name and condition of each that reads no other column."""
 
 
 @query

@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 
-from psycopg import sql
-
 from pgdrain.control import batches
 from pgdrain.control.tally import NOTHING, Tally
 from pgdrain.rows.actions.sink import OldRows, Sink
@@ -31,12 +29,10 @@ class Action(ABC):
         self.sink = sink
 
     @abstractmethod
-    def statement(self, table: Table, condition: sql.Composable) -> sql.Composed:
+    def statement(self, table: Table, condition: str) -> str:
         """Build it on `table.expired_rows(condition)`, which adds the policy's predicate."""
 
-    def bounded(
-        self, table: Table, condition: sql.Composable, most: int, is_a_trial: bool = False
-    ) -> sql.Composed:
+    def bounded(self, table: Table, condition: str, most: int, is_a_trial: bool = False) -> str:
         """What a batch runs. If it changes other tables too, it must fail above `most` rows.
 
         It returns the rows for the sink, unless it is a trial, which the server undoes.
@@ -44,16 +40,15 @@ class Action(ABC):
         if is_a_trial or not self.sink:
             return self.statement(table, condition)
         columns = (table.target.qualified(column.name) for column in table.shapes[ROOT].columns)
-        returning = sql.SQL(" RETURNING {}").format(sql.SQL(", ").join(columns))
-        return self.statement(table, condition) + returning
+        return f"{self.statement(table, condition)} RETURNING {', '.join(columns)}"
 
-    def run(self, tx: Transaction, table: Table, statement: sql.Composed, most: int) -> Tally:
+    def run(self, tx: Transaction, table: Table, statement: str, most: int) -> Tally:
         tally = NOTHING
 
         def arriving() -> Iterator[OldRows]:
             nonlocal tally
             tx.set(bytea_output="hex")
-            copy = sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(statement)
+            copy = f"COPY ({statement}) TO STDOUT (FORMAT csv)"
             tally = yield from self.read(tx.copy_out(copy), list(table.shapes.values()))
             if tally.total > most:
                 batches.fail_as_too_large(tx, tally.total, most)
@@ -78,13 +73,13 @@ class Action(ABC):
     def finish(self, tx: Transaction, table: Table) -> None:
         """Does all that the statement has left to do before the commit."""
         if table.has_triggers:  # COMMIT would run them outside statement_timeout.
-            tx.run(sql.SQL("SET CONSTRAINTS ALL IMMEDIATE"))
+            tx.run("SET CONSTRAINTS ALL IMMEDIATE")
 
-    def explain(self, table: Table) -> sql.Composed:
+    def explain(self, table: Table) -> str:
         """Takes the statement's table locks and meets its checks, but touches no row."""
-        return sql.SQL("EXPLAIN {}").format(self.statement(table, sql.SQL("true")))
+        return f"EXPLAIN {self.statement(table, 'true')}"
 
-    def lock(self, table: Table) -> sql.Composed:
+    def lock(self, table: Table) -> str:
         if table.bounds is not None:  # LOCK would need a grant on the partition itself.
             return self.explain(table)
-        return sql.SQL("LOCK TABLE ONLY {} IN ROW EXCLUSIVE MODE").format(table.name)
+        return f"LOCK TABLE ONLY {table.name} IN ROW EXCLUSIVE MODE"

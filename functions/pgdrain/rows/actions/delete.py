@@ -1,7 +1,5 @@
 """Deletes the rows. Every DELETE on a policy's table is built here."""
 
-from psycopg import sql
-
 from pgdrain.rows.actions.base import Action
 from pgdrain.rows.table import Table
 
@@ -9,5 +7,5 @@ from pgdrain.rows.table import Table
 class Delete(Action):
     privileges = ("SELECT", "DELETE")
 
-    def statement(self, table: Table, condition: sql.Composable) -> sql.Composed:
-        return sql.SQL("DELETE FROM {} WHERE {}").format(*table.expired_rows(condition))
+    def statement(self, table: Table, condition: str) -> str:
+        return "DELETE FROM {} WHERE {}".format(*table.expired_rows(condition))

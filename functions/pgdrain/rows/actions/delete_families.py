@@ -8,8 +8,6 @@ import csv
 import json
 from collections.abc import Generator
 
-from psycopg import sql
-
 from pgdrain.control.tally import Tally
 from pgdrain.rows.actions import refills
 from pgdrain.rows.actions.base import Copied
@@ -24,19 +22,15 @@ from pgdrain.store import Transaction
 class DeleteFamilies(Delete):
     tallies = True
 
-    def statement(self, table: Table, condition: sql.Composable) -> sql.Composed:
+    def statement(self, table: Table, condition: str) -> str:
         """Without a bound, it needs nothing from the control schema."""
         return FamilyStatement(table).whole(super().statement(table, condition), None)
 
-    def bounded(
-        self, table: Table, condition: sql.Composable, most: int, is_a_trial: bool = False
-    ) -> sql.Composed:
+    def bounded(self, table: Table, condition: str, most: int, is_a_trial: bool = False) -> str:
         whole = FamilyStatement(table, bool(self.sink) and not is_a_trial).whole
         return whole(super().statement(table, condition), most)
 
-    def part(
-        self, table: Table, condition: sql.Composable, skip: int, take: int, most: int
-    ) -> sql.Composed:
+    def part(self, table: Table, condition: str, skip: int, take: int, most: int) -> str:
         """Deletes some of a family's listed rows with all that is below them, and keeps its root.
 
         It takes `take` of them, after the `skip` that are nearest to the root.

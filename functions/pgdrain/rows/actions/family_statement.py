@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 
-from psycopg import sql
-
 from pgdrain.control.batches import SHARED_CHILD
 from pgdrain.control.tally import OWN, UNLINKED
 from pgdrain.rows.actions import refills, sharing
@@ -11,6 +9,7 @@ from pgdrain.rows.family import checks, joins
 from pgdrain.rows.family.graph import ROOT, Effect, Link, parents_first
 from pgdrain.rows.family.search import Closure
 from pgdrain.rows.table import Table
+from pgdrain.store.quoting import literal, quoted
 
 _ROOTS = "pgdrain_0"
 
@@ -30,7 +29,7 @@ class FamilyStatement:
         # A DELETE for each link is quickest. Where that cannot do, the rows are searched first.
         self._order = None if passed or may_skip else parents_first(self._links)
 
-    def whole(self, delete: sql.Composed, most: int | None) -> sql.Composed:
+    def whole(self, delete: str, most: int | None) -> str:
         self._going[ROOT].append(_ROOTS)
         self._deleted.append((ROOT, _ROOTS))
         found = None
@@ -40,10 +39,10 @@ class FamilyStatement:
         for member in self._order or []:
             self._delete_by_links(member)
         searches = [found.from_roots(_ROOTS)] if found else []
-        roots = delete + sql.SQL(f" RETURNING {self._columns(ROOT)}")
+        roots = f"{delete} RETURNING {self._columns(ROOT)}"
         return self._with(roots, searches, self._count(found, most))
 
-    def part(self, condition: sql.Composable, which: str, most: int) -> sql.Composed:
+    def part(self, condition: str, which: str, most: int) -> str:
         family, found = (
             Closure(self._family, self._links, f"pgdrain_{n}") for n in ("all", "part")
         )
@@ -52,26 +51,25 @@ class FamilyStatement:
         searches = [family.from_roots(_ROOTS), found.from_rows(first)]
         return self._with(self._read(condition), searches, self._count(found, most))
 
-    def size(self, condition: sql.Composable, most: int) -> sql.Composed:
+    def size(self, condition: str, most: int) -> str:
         """A query for how many listed rows a family has, which stops counting at `most`."""
         found = Closure(self._family, self._links)
         count = f"SELECT count(*) FROM (SELECT {self._listed_in(found)} LIMIT {most}) met"
         return self._with(self._read(condition), [found.from_roots(_ROOTS)], count)
 
-    def why_shared(self, condition: sql.Composable) -> sql.Composed:
+    def why_shared(self, condition: str) -> str:
         """A query for why a child of this family must stay, which gives NULL if none must."""
         found = Closure(self._family, self._links)
         reason = sharing.reason(self._table, f"TABLE {found.name}", _ROOTS)
         return self._with(self._read(condition), [found.from_roots(_ROOTS)], f"SELECT {reason}")
 
-    def _read(self, condition: sql.Composable) -> sql.Composed:
-        return self._table.select(sql.SQL(self._columns(ROOT)), self._table.expired(condition))
+    def _read(self, condition: str) -> str:
+        return self._table.select(self._columns(ROOT), self._table.expired(condition))
 
-    def _with(self, roots: sql.Composed, searches: list[str], last: str) -> sql.Composed:
+    def _with(self, roots: str, searches: list[str], last: str) -> str:
         steps = [f"pgdrain_{n} AS ({text})" for n, (_, text) in enumerate(self._steps, 1)]
         rest = "".join(f",\n{one}" for one in [*searches, *steps])
-        opening = f"WITH {'RECURSIVE ' if searches else ''}{_ROOTS} AS ("
-        return sql.Composed([sql.SQL(opening), roots, sql.SQL(f"){rest}\n{last}")])
+        return f"WITH {'RECURSIVE ' if searches else ''}{_ROOTS} AS ({roots}){rest}\n{last}"
 
     def _delete_by_links(self, member: int) -> None:
         for link in self._links:
@@ -105,9 +103,9 @@ class FamilyStatement:
 
         changes = []
         for column in dict.fromkeys(column for link in links for column in link.unlinked):
-            own, quoted = [link for link in links if column in link.unlinked], joins.quoted(column)
-            kept = f"CASE WHEN {any_of(own, True)} THEN NULL ELSE {name}.{quoted} END"
-            changes.append(f"{quoted} = {'NULL' if own == links else kept}")
+            own, cut = [link for link in links if column in link.unlinked], quoted(column)
+            kept = f"CASE WHEN {any_of(own, True)} THEN NULL ELSE {name}.{cut} END"
+            changes.append(f"{cut} = {'NULL' if own == links else kept}")
 
         def among(sources: list[str], word: str) -> str:
             one = " AND ({0}.tableoid, {0}.ctid) {1} (SELECT tableoid, ctid FROM {2} gone)"
@@ -128,7 +126,7 @@ class FamilyStatement:
             self._unlink(member, [link for link in unlinks if link.child == member])
         labels = [OWN if self._going[ROOT] else None, *(label for label, _ in self._steps)]
         rows = " UNION ALL ".join(
-            f"SELECT {sql.quote(label)}::text FROM pgdrain_{n}"
+            f"SELECT {literal(label)}::text FROM pgdrain_{n}"
             for n, label in enumerate(labels)
             if label
         )
@@ -169,8 +167,8 @@ class FamilyStatement:
 
         def columns(member: int | None) -> str:
             return ", ".join(
-                ("gone" if one == member else f"(NULL::{joins.quoted(*shape.names)})")
-                + f".{joins.quoted(column.name)}"
+                ("gone" if one == member else f"(NULL::{quoted(*shape.names)})")
+                + f".{quoted(column.name)}"
                 for one, shape in shapes.items()
                 for column in shape.columns
             )

@@ -4,12 +4,11 @@ Only a child that is joined by `on` can be written so, because a foreign key wou
 else ever sees these rows, so they are neither counted nor archived.
 """
 
-from psycopg import sql
-
 from pgdrain.control import batches
 from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import Family, Link, mentioned
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 
 _MOST_ROUNDS = 5  # Deleting those children may set off triggers in turn.
 
@@ -28,7 +27,7 @@ def delete(tx: Transaction, family: Family) -> None:
     batches.refuse(tx, "A trigger writes its children again each time that they are deleted.")
 
 
-def _statement(family: Family, link: Link) -> sql.SQL:
+def _statement(family: Family, link: Link) -> str:
     columns = _columns(family, link)
     stored = f"nullif(pg_catalog.current_setting('{_setting(family, link)}', true), '')::json"
     parents = (
@@ -37,13 +36,13 @@ def _statement(family: Family, link: Link) -> sql.SQL:
         f" AS gone ({', '.join(f'{name} text' for name in columns)}))"
     )
     rows = joins.refers_to(family, link, parents)
-    return sql.SQL(f"DELETE FROM {joins.source(family, link.child)} WHERE {rows}")
+    return f"DELETE FROM {joins.source(family, link.child)} WHERE {rows}"
 
 
 def _columns(family: Family, link: Link) -> dict[str, str]:
     parent = family.members[link.parent]
     wanted = mentioned(parent, link.on or "") or parent.columns
-    return {joins.quoted(name): parent.columns[name] for name in wanted}
+    return {quoted(name): parent.columns[name] for name in wanted}
 
 
 def _setting(family: Family, link: Link) -> str:

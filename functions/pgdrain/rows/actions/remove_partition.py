@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from psycopg import errors, sql
+from psycopg import errors
 
 from pgdrain.control.tally import NOTHING, Tally
 from pgdrain.rows import placeholders
 from pgdrain.rows.actions.delete import Delete
 from pgdrain.rows.family.graph import Family
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.partitions import Age, ages_of
 from pgdrain.rows.table import Table, locate_all, members_of
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 from pgdrain.tables import catalog
 
 _SECONDS_TO_SEARCH = 15  # in a partition to detach, which cannot go by rows instead
@@ -37,22 +37,22 @@ class RemovePartition(Delete):
         detach = f"ALTER TABLE {parent} DETACH PARTITION {partition}"
         return [detach, f"DROP TABLE {partition}"] if self._drops else [detach]
 
-    def run(self, tx: Transaction, table: Table, statement: sql.Composed, most: int) -> Tally:
+    def run(self, tx: Transaction, table: Table, statement: str, most: int) -> Tally:
         # The batch's lock on the partition keeps its bound and its parent as they are now.
         found = catalog.partition(tx, table.oid, table.target.column)
         age = ages_of(tx, table.target, {table.oid: found.bound}).get(table.oid)
         if not (found.split_by_expiry and age and age.all_expired):
             raise BoundsChanged
-        parent = sql.Identifier(found.parent_schema, found.parent_name)
+        parent = quoted(found.parent_schema, found.parent_name)
         if why := _why_it_stays(tx, table, age, parent, self._drops, self._max_lock_wait):
             raise Stays(why)
-        for text in self.statements(parent.as_string(), table.name.as_string()):
-            tx.run(sql.SQL(text))
+        for text in self.statements(parent, table.name):
+            tx.run(text)
         return NOTHING
 
 
 def _why_it_stays(
-    tx: Transaction, table: Table, age: Age, parent: sql.Identifier, drop: bool, briefly: float
+    tx: Transaction, table: Table, age: Age, parent: str, drop: bool, briefly: float
 ) -> str | None:
     """Searches for a row that must stay. If it finds none, nobody can add one until the commit.
 
@@ -74,7 +74,7 @@ def _why_it_stays(
         return _TOO_LARGE
     try:
         with tx.savepoint():  # An error frees the locks.
-            tx.run(sql.SQL("LOCK ONLY {}, {} IN ACCESS EXCLUSIVE MODE").format(parent, table.name))
+            tx.run(f"LOCK ONLY {parent}, {table.name} IN ACCESS EXCLUSIVE MODE")
             if why := search(briefly):
                 raise Stays(why)
     except Stays as stays:
@@ -84,15 +84,14 @@ def _why_it_stays(
     return None
 
 
-def _searches(tx: Transaction, table: Table, age: Age) -> Iterator[tuple[sql.Composed, str]]:
+def _searches(tx: Transaction, table: Table, age: Age) -> Iterator[tuple[str, str]]:
     members = members_of(tx, table.oid, table.target.column)
     leaves = locate_all(tx, table.selection, [one.oid for one in members if one.kind == "r"])
     for leaf in filter(None, leaves):
         # Only its own rows count: Postgres removes no partition that another table's rows refer to.
         is_held = leaf.holds.condition(Family(), leaf.oid, quoted(table.target.name))
-        tests = {"it holds an exempt row": sql.SQL(f"({is_held})")} if is_held else {}
+        tests = {"it holds an exempt row": f"({is_held})"} if is_held else {}
         if age.may_have_placeholders:
-            is_one = placeholders.is_one(table.target.time)
-            tests['it holds a time that means "never"'] = sql.SQL(is_one.as_string())
+            tests['it holds a time that means "never"'] = placeholders.is_one(table.target.time)
         for why, test in tests.items():
-            yield leaf.select(sql.SQL(""), test) + sql.SQL(" LIMIT 1"), why
+            yield leaf.select("", test) + " LIMIT 1", why

@@ -1,11 +1,10 @@
 """Keeps a listed child that has two owners, unless both go in the same transaction."""
 
-from psycopg import sql
-
 from pgdrain.rows.family import joins, search
 from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
 from pgdrain.rows.keys import Named
 from pgdrain.rows.table import Table
+from pgdrain.store.quoting import literal
 
 _GOING, _OWNERS, _KIN = "pgdrain_going", "pgdrain_owners", "pgdrain_kin"
 
@@ -35,7 +34,7 @@ def reason(table: Table, going: str, roots: str) -> str:
     parents = " UNION ALL ".join(_parents(family, link) for link in shared)
     gone = " UNION ALL ".join(f"SELECT {oid}::oid, * FROM {_GOING}" for oid in children)
     upwards = search.next_to(family, _OWNERS, up=_upwards(family, shared))
-    reasons = (f"WHEN {oid} THEN {sql.quote(_why(family.members[oid].label))}" for oid in children)
+    reasons = (f"WHEN {oid} THEN {literal(_why(family.members[oid].label))}" for oid in children)
     return f"""(WITH RECURSIVE {_GOING} (member, relid, tid) AS MATERIALIZED ({going}),
   pgdrain_others (child, member, relid, tid) AS (({parents}) EXCEPT ({gone})),
   {_OWNERS} (child, first_relid, first_tid, member, relid, tid) AS (
@@ -47,26 +46,26 @@ def reason(table: Table, going: str, roots: str) -> str:
          FILTER (WHERE member = {ROOT}::oid) IS NOT TRUE LIMIT 1)"""
 
 
-def together(table: Table, rows: sql.Composable, most: int) -> Named:
+def together(table: Table, rows: str, most: int) -> Named:
     """A condition for these rows, and all that must go with them because they share children.
 
     It is true of no row if one of those must stay, or if the search meets `most` rows in all.
     """
     family, shared = table.family, links(table)
-    first = table.select(sql.SQL(f"{ROOT}::oid, tableoid, ctid"), table.expired(rows))
+    first = table.select(f"{ROOT}::oid, tableoid, ctid", table.expired(rows))
     down = family.leading_to(link.child for link in shared)
     steps = search.next_to(family, _KIN, up=_upwards(family, shared), down=down)
-    one = Named([sql.SQL("ctid = pgdrain_met.tid AND tableoid = pgdrain_met.relid")])
-    may_go = table.select(sql.SQL(""), table.expired(one)).as_string()
+    one = Named("ctid = pgdrain_met.tid AND tableoid = pgdrain_met.relid")
+    may_go = table.select("", table.expired(one))
     # The search runs only as far as it is read, so it ends at the first row that must stay.
     found = f"""WITH RECURSIVE {_KIN} (member, relid, tid) AS (
-    {first.as_string()} UNION SELECT pgdrain_next.* FROM {_KIN}, {steps} pgdrain_next),
+    {first} UNION SELECT pgdrain_next.* FROM {_KIN}, {steps} pgdrain_next),
   pgdrain_met AS MATERIALIZED (SELECT * FROM {_KIN} LIMIT {most + 1})
   SELECT tid FROM pgdrain_met WHERE member = {ROOT}::oid AND (SELECT CASE
     WHEN EXISTS (SELECT FROM pgdrain_met
                  WHERE member = {ROOT}::oid AND NOT EXISTS ({may_go} OFFSET 0)) THEN false
     ELSE (SELECT count(*) FROM pgdrain_met) <= {most} END)"""
-    return Named([sql.SQL(f"ctid = ANY (ARRAY({found}))")])
+    return Named(f"ctid = ANY (ARRAY({found}))")
 
 
 def _upwards(family: Family, shared: list[Link]) -> list[Link]:

@@ -7,8 +7,8 @@ from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.family.graph import ROOT, Effect, Family, Link, mentioned
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.target import Target
+from pgdrain.store.quoting import quoted
 
 
 def check_family(family: Family, target: Target) -> None:

@@ -2,17 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from psycopg import sql
-
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.family.graph import ROOT, Family, Link
-from pgdrain.rows.target import enclosed
+from pgdrain.store.quoting import enclosed, quoted
 
 _PARENT = "pgdrain_parent"
-
-
-def quoted(*names: str) -> str:
-    return sql.Identifier(*names).as_string()
 
 
 def alias(family: Family, member: int) -> str:

@@ -7,9 +7,8 @@ import psycopg
 
 from pgdrain.rows import shapes
 from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.family.joins import quoted
-from pgdrain.rows.target import enclosed
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import enclosed, quoted
 
 # The forms of a column `{0}` that keep different values apart, as EXPLAIN prints them.
 _AS_TEXT = r"(?:{0}|\({0}\)::(?:text|bigint)|\(\({0}\)::character varying\)::text)"
@@ -34,8 +33,5 @@ def _equalities(tx: Transaction, parent: Member, child: Member, on: str) -> str:
     tables = ", ".join(quoted(one.schema, one.name) for one in (parent, child))
     with suppress(psycopg.ProgrammingError, psycopg.DataError), tx.savepoint(undo=True):
         tx.set(enable_nestloop="off", enable_mergejoin="off", max_parallel_workers_per_gather="0")
-        query = f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT FROM {tables} WHERE {enclosed(on)}"
-        # Binary mode refuses a second statement. Planning has not checked the text yet.
-        ((plans,),) = tx.connection.execute(query, binary=True)
-        return str(plans[0]["Plan"].get("Hash Cond", ""))
+        return str(tx.explain(f"SELECT FROM {tables} WHERE {enclosed(on)}").get("Hash Cond", ""))
     return ""

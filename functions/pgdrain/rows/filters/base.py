@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple, Self
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.notices import Notice
 from pgdrain.rows.target import Target
@@ -15,8 +13,8 @@ class Candidates(NamedTuple):
     """The old rows that one statement looks at. They all lie in the table `oid`."""
 
     oid: int
-    source: sql.Composable  # for a FROM clause
-    condition: sql.Composable
+    source: str  # for a FROM clause
+    condition: str
 
 
 class Filter(ABC):
@@ -37,10 +35,10 @@ class Filter(ABC):
         """Called before each plan. Raises `Refused` if it cannot be used, and returns warnings."""
         return []
 
-    def condition(self, target: Target) -> sql.Composable | None:
+    def condition(self, target: Target) -> str | None:
         """True for the rows that may go. `target.qualified` names a column of the row."""
         return None
 
-    def among(self, target: Target, rows: Candidates) -> sql.Composable | None:
+    def among(self, target: Target, rows: Candidates) -> str | None:
         """The same, for a filter that can judge many rows together at less cost."""
         return None

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.rows.filters.base import Filter
-from pgdrain.rows.target import Scrubbed, Target, cast
+from pgdrain.rows.target import Scrubbed, Target
+from pgdrain.store.quoting import typed
 
 
 @dataclass(frozen=True)
@@ -18,14 +17,13 @@ class Unscrubbed(Filter):
     def of(cls, policy: Policy) -> Self | None:
         return cls() if policy.scrub else None
 
-    def condition(self, target: Target) -> sql.Composable:
-        each = (differs(target.qualified(one.column), one) for one in target.scrub)
-        return sql.SQL(" OR ").join(each)
+    def condition(self, target: Target) -> str:
+        return " OR ".join(differs(target.qualified(one.column), one) for one in target.scrub)
 
 
-def differs(column: sql.Composable, scrubbed: Scrubbed) -> sql.Composed:
+def differs(column: str, scrubbed: Scrubbed) -> str:
     if scrubbed.value is None:  # IS NOT NULL would miss a composite value that has a NULL in it.
-        return sql.SQL("{} IS DISTINCT FROM NULL").format(column)
+        return f"{column} IS DISTINCT FROM NULL"
     # As text, because json has no = at all, and that of some types holds for different values.
-    value = cast(scrubbed.value, scrubbed.type)
-    return sql.SQL('{}::text COLLATE "C" IS DISTINCT FROM {}::text').format(column, value)
+    value = typed(scrubbed.value, scrubbed.type)
+    return f'{column}::text COLLATE "C" IS DISTINCT FROM {value}::text'

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
@@ -24,11 +22,10 @@ class Where(Filter):
         return None if policy.where is None else cls(policy.where)
 
     def check(self, tx: Transaction, target: Target) -> list[Notice]:
-        table = f"ONLY {sql.Identifier(target.schema, target.name).as_string()}"
-        if error := conditions.fault(tx, table, self.text):
+        if error := conditions.fault(tx, f"ONLY {target.whole}", self.text):
             raise Refused(f"where: {conditions.explain(error)}", code=Code.BAD_WHERE)
         return []
 
-    def condition(self, target: Target) -> sql.Composable:
+    def condition(self, target: Target) -> str:
         ends_a_comment = "\n" if "--" in self.text else ""
-        return sql.SQL(self.text + ends_a_comment)
+        return self.text + ends_a_comment

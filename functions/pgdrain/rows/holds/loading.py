@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.rows.family import catalog, checks
 from pgdrain.rows.family.catalog import Member
@@ -109,6 +108,6 @@ def _seconds_to_list(tx: Transaction, reach: Reach, tables: list[int]) -> float:
     if tables and SECONDS_TO_LIST:
         started = time.monotonic()
         with suppress(psycopg.errors.QueryCanceled), tx.limited(SECONDS_TO_LIST):
-            tx.run(sql.SQL(f"{reach.closure(tables)} SELECT count(*) FROM {HELD}"))
+            tx.run(f"{reach.closure(tables)} SELECT count(*) FROM {HELD}")
             return min(time.monotonic() - started, SECONDS_TO_LIST)
     return 0

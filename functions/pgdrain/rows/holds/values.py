@@ -1,9 +1,7 @@
 """SQL for the rows that themselves have an exempt value."""
 
-from psycopg import sql
-
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.holds.exemptions import InForce
+from pgdrain.store.quoting import literal, quoted
 
 # Values of these types are equal only if their texts are, so a Bloom filter and an index can find
 # them. Postgres keeps these hash functions stable, because hash partitioning relies on them.
@@ -49,7 +47,7 @@ def _is_among(one: InForce, name: str, as_array: bool = False) -> str:
 def _rest_of_the_key(one: InForce, name: str) -> str:
     return "".join(
         f" AND {name}.{quoted(column)}"
-        f" = (pgdrain_exempt.other_values ->> {sql.quote(column)})::{kind}"
+        f" = (pgdrain_exempt.other_values ->> {literal(column)})::{kind}"
         for column, kind in one.other_columns.items()
     )
 

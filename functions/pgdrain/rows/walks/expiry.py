@@ -3,8 +3,6 @@
 import itertools
 from typing import NamedTuple
 
-from psycopg import sql
-
 from pgdrain.rows.keys import Key, Values
 from pgdrain.rows.plan import Bounds, Position
 from pgdrain.rows.sample import Page, Sample
@@ -12,6 +10,7 @@ from pgdrain.rows.table import Table
 from pgdrain.rows.walks.key import KeyWalk
 from pgdrain.rows.walks.walk import Chunk
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import listed
 
 
 class Ahead(NamedTuple):
@@ -26,7 +25,7 @@ class ExpiryWalk(KeyWalk):
     def key(self) -> Key:
         return Key(self.target, self.plan.expiry)
 
-    def scope(self, table: Table) -> list[sql.Composable]:
+    def scope(self, table: Table) -> list[str]:
         return [self.target.old(), *(table.selection.narrowing() if self.plan.is_filtered else [])]
 
     def cost(self, page: Page) -> float:
@@ -49,25 +48,16 @@ class ExpiryWalk(KeyWalk):
             self._condition(table, after, end), end, end == hi, end[0] if is_crowded else None
         )
 
-    def ahead(self, tx: Transaction, table: Table, rest: sql.Composable, rows: int) -> Ahead | None:
-        key, scope = self.key, [*self.scope(table), rest]
-        beyond = sql.SQL(", ".join(f"pgdrain_beyond.k{n}" for n in range(len(key.columns))))
-        indexed = sql.SQL(", ").join(key.indexed(column) for column in key.columns)
-        smaller = sql.SQL("({}) < ({})").format(indexed, beyond)
-        query = sql.SQL(
-            "SELECT {} AS beyond,"
-            " (SELECT {} FROM ({} ORDER BY {} LIMIT 1) pgdrain_before) AS before"
-            " FROM ({} ORDER BY {} OFFSET {} LIMIT 1) pgdrain_beyond"
-        ).format(
-            key.numbered_as_text("pgdrain_beyond"),
-            key.numbered_as_text("pgdrain_before"),
-            table.select(key.numbered(), *scope, smaller),
-            key.order(descending=True),
-            table.select(key.numbered(), *scope),
-            key.order(),
-            rows,
+    def ahead(self, tx: Transaction, table: Table, rest: str, rows: int) -> Ahead | None:
+        key = self.key
+        smaller = f"({listed(key.indexed())}) < ({key.numbers('pgdrain_beyond')})"
+        before = self.nth_row(table, 0, rest, smaller, descending=True)
+        return tx.one(
+            Ahead,
+            f"SELECT {key.numbered_as_text('pgdrain_beyond')} AS beyond, (SELECT"
+            f" {key.numbered_as_text('pgdrain_before')} FROM ({before}) pgdrain_before)"
+            f" AS before FROM ({self.nth_row(table, rows, rest)}) pgdrain_beyond",
         )
-        return tx.one(Ahead, query)
 
-    def _condition(self, table: Table, lo: Position, hi: Position) -> sql.Composed:
-        return sql.SQL(" AND ").join([self.key.between(lo, hi), *self.scope(table)])
+    def _condition(self, table: Table, lo: Position, hi: Position) -> str:
+        return " AND ".join([self.key.between(lo, hi), *self.scope(table)])

@@ -1,21 +1,14 @@
 """Keyset ranges (lo, hi] over a unique index. A position is the key's values as text."""
 
 import itertools
-from typing import Any, ClassVar, NamedTuple
-
-from psycopg import sql
+from typing import Any, ClassVar
 
 from pgdrain.rows.keys import Key, Values
 from pgdrain.rows.plan import Bounds, Position
-from pgdrain.rows.sample import ON_PAGE, Sample, on_each_page
+from pgdrain.rows.sample import Sample, on_pages
 from pgdrain.rows.table import Table
 from pgdrain.rows.walks.walk import Chunk, Walk
 from pgdrain.store import Transaction
-
-
-class _FirstKey(NamedTuple):
-    page: int
-    key: Values
 
 
 class KeyWalk(Walk):
@@ -26,7 +19,7 @@ class KeyWalk(Walk):
     def key(self) -> Key:
         return Key(self.target, self.plan.key)
 
-    def scope(self, table: Table) -> list[sql.Composable]:
+    def scope(self, table: Table) -> list[str]:
         """What narrows the part of the index that is walked."""
         return []
 
@@ -42,27 +35,19 @@ class KeyWalk(Walk):
         end = self.nth(tx, table, rows - 1, self.key.between(after, hi)) or hi
         return Chunk(self.key.between(after, end), end, end == hi)
 
-    def example(self) -> sql.Composable:
-        return sql.SQL("({0}) > ($1) AND ({0}) <= ($2)").format(self.key.names())
+    def example(self) -> str:
+        return f"({self.key.names()}) > ($1) AND ({self.key.names()}) <= ($2)"
 
     def nth(
-        self,
-        tx: Transaction,
-        table: Table,
-        n: int,
-        *where: sql.Composable,
-        descending: bool = False,
+        self, tx: Transaction, table: Table, n: int, *where: str, descending: bool = False
     ) -> Values | None:
         """The key of the nth row. Callers count one batch from a checkpoint, so OFFSET is cheap."""
-        return tx.one(
-            Values,
-            sql.SQL("SELECT {} FROM ({} ORDER BY {} OFFSET {} LIMIT 1) nth").format(
-                self.key.numbered_as_text("nth"),
-                table.select(self.key.numbered(), *self.scope(table), *where),
-                self.key.order(descending=descending),
-                n,
-            ),
-        )
+        row = self.nth_row(table, n, *where, descending=descending)
+        return tx.one(Values, f"SELECT {self.key.numbered_as_text('nth')} FROM ({row}) nth")
+
+    def nth_row(self, table: Table, n: int, *where: str, descending: bool = False) -> str:
+        rows = table.select(self.key.numbered(), *self.scope(table), *where)
+        return f"{rows} ORDER BY {self.key.order(descending=descending)} OFFSET {n} LIMIT 1"
 
     def cuts(
         self, tx: Transaction, table: Table, sample: Sample, most: int, last: Values | None = None
@@ -72,22 +57,17 @@ class KeyWalk(Walk):
             return []
         costs = {page.page: self.cost(page) for page in sample.pages}
         below = [self.key.compare("<", last)] if last else []
-        hidden = [sql.SQL("({}) IS TRUE").format(one) for one in [*self.scope(table), *below]]
+        hidden = [f"({one}) IS TRUE" for one in [*self.scope(table), *below]]
         # The columns get names of our own: a user's may be called "page" or "key".
-        columns = sql.SQL(", ").join([self.key.as_text(), self.key.numbered()])
-        first = table.select(columns, ON_PAGE, *hidden) + sql.SQL(" LIMIT 1")
-        order = sql.SQL(", ").join(sql.Identifier(f"k{n}") for n in range(len(self.key.columns)))
-        rows = tx.all(
-            _FirstKey,
-            sql.SQL("SELECT page, key FROM ({}) sampled ORDER BY {}").format(
-                on_each_page(list(costs), first), order
-            ),
-        )
-        step, spent = sum(costs[row.page] for row in rows) / most, 0.0
+        columns = f"{self.key.as_text()}, {self.key.numbered()}"
+        firsts = on_pages(table, list(costs), columns, *hidden, end="LIMIT 1")
+        query = f"SELECT page, key FROM ({firsts}) sampled ORDER BY {self.key.numbers('sampled')}"
+        rows = tx.all(tuple[int, Values], query)
+        step, spent = sum(costs[page] for page, _ in rows) / most, 0.0
         cuts: list[Values] = []
-        for row in rows:
-            if spent >= step and row.key not in cuts[-1:]:
-                cuts.append(row.key)
+        for page, key in rows:
+            if spent >= step and key not in cuts[-1:]:
+                cuts.append(key)
                 spent = 0.0
-            spent += costs[row.page]
+            spent += costs[page]
         return cuts[: most - 1]

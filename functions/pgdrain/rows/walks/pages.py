@@ -3,8 +3,7 @@
 import itertools
 import math
 
-from psycopg import sql
-
+from pgdrain.rows.keys import between_ctids
 from pgdrain.rows.plan import Bounds, Position, TablePlan
 from pgdrain.rows.sample import Sample
 from pgdrain.rows.table import Table
@@ -12,8 +11,6 @@ from pgdrain.rows.target import Target
 from pgdrain.rows.walks.walk import Chunk, Walk
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog
-
-_CONDITION = sql.SQL("ctid >= {}::tid AND ctid < {}::tid")
 
 
 class PagesWalk(Walk):
@@ -46,15 +43,11 @@ class PagesWalk(Walk):
             end = [page, max(item, 1) + rows]
         else:
             end = min([page + max(rows // self._rows_per_page, 1), 0], hi)
-        return Chunk(_CONDITION.format(_tid(after), _tid(end)), end, end == hi)
+        return Chunk(between_ctids(after, end), end, end == hi)
 
-    def example(self) -> sql.Composable:
-        return _CONDITION.format(sql.SQL("$1"), sql.SQL("$2"))
+    def example(self) -> str:
+        return "ctid >= $1::tid AND ctid < $2::tid"
 
     def note(self, rows: int, found: int) -> None:
         if found > rows:
             self._rows_per_page = math.ceil(self._rows_per_page * min(found / rows, 4))
-
-
-def _tid(position: Position) -> str:
-    return "({},{})".format(*position)

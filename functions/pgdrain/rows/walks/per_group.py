@@ -7,8 +7,6 @@ Small groups share a batch, and a large one is walked by its time.
 import itertools
 from typing import TypedDict
 
-from psycopg import sql
-
 from pgdrain.rows.keys import Key, Values
 from pgdrain.rows.plan import Bounds, Position, TablePlan
 from pgdrain.rows.sample import Page, Sample
@@ -34,8 +32,8 @@ class _OverGroups(ExpiryWalk):
     def key(self) -> Key:
         return Key(self.target, self.plan.group)
 
-    def scope(self, table: Table) -> list[sql.Composable]:
-        return [sql.SQL("({}) IS NOT NULL").format(self.key.names())]
+    def scope(self, table: Table) -> list[str]:
+        return [f"({self.key.names()}) IS NOT NULL"]
 
     def cost(self, page: Page) -> float:
         return float(page.rows)
@@ -77,23 +75,18 @@ class PerGroupWalk(Walk):
         place = _Place(group=group, after=chunk.end)
         return Chunk(chunk.condition, place, chunk.is_last and group == last, chunk.tie)
 
-    def _worth_a_look(
-        self, tx: Transaction, table: Table, groups: sql.Composed, rows: int
-    ) -> sql.Composable:
+    def _worth_a_look(self, tx: Transaction, table: Table, groups: str, rows: int) -> str:
         """After a first run, most groups have no more than N rows. Counting tells that cheaply."""
         newest, key = self.target.newest, self._groups.key
         if newest and newest.is_one_table and self._is_sparse:
             few = rows // (_FEW * (newest.rows + 1))
             counted = table.select(key.numbered(), groups)
-            names = sql.SQL(", ".join(f"k{n}" for n in range(len(key.columns))))
-            query = sql.SQL("SELECT {} FROM ({}) each GROUP BY {} HAVING count(*) > {} LIMIT {}")
-            larger = tx.all(
-                Values,
-                query.format(key.numbered_as_text("each"), counted, names, newest.rows, few + 1),
-            )
+            query = f"SELECT {key.numbered_as_text('each')} FROM ({counted}) each"
+            query += f" GROUP BY {key.numbers('each')} HAVING count(*) > {newest.rows}"
+            larger = tx.all(Values, f"{query} LIMIT {few + 1}")
             if len(larger) <= few:
-                return key.among(larger) if larger else sql.SQL("false")
-        return sql.SQL("{} AND {}").format(groups, self.target.old())
+                return key.among(larger) if larger else "false"
+        return f"{groups} AND {self.target.old()}"
 
-    def example(self) -> sql.Composable:
+    def example(self) -> str:
         return self._groups.example()

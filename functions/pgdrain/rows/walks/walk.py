@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import msgspec
-from psycopg import sql
 
 from pgdrain.config.stored import Unreadable
 from pgdrain.rows.plan import Bounds, Position, TablePlan
@@ -21,7 +20,7 @@ DELETE_COST = 10  # Deleting a row takes about this many times as long as readin
 class Chunk:
     """The rows that one batch reads."""
 
-    condition: sql.Composable
+    condition: str
     end: Position
     is_last: bool
     tie: str | None = None  # set if more rows than fit a batch share this one value
@@ -58,7 +57,7 @@ class Walk(ABC):
         """About `rows` rows on from a checkpoint, or a whole tie. At most `most` fit a batch."""
 
     @abstractmethod
-    def example(self) -> sql.Composable:
+    def example(self) -> str:
         """A chunk's condition with placeholders, for people."""
 
     def note(self, rows: int, found: int) -> None:  # noqa: B027

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from decimal import Decimal
 
 import psycopg
-from psycopg import errors, sql
+from psycopg import errors
 from psycopg.pq import TransactionStatus
 
 from pgdrain.config import JobSpec
@@ -15,12 +15,13 @@ from pgdrain.engine.endings import Failure, LeaseLost, Wait
 from pgdrain.errors import Unreachable
 from pgdrain.job import Job
 from pgdrain.store import Database, Transaction, brief
+from pgdrain.store.quoting import literal
 from pgdrain.tasks.job import jobs, session_limits
 from pgdrain.tasks.job.abandoned import mark_queries
 
 # A changed start time shows that the job ended its transaction. Comparing transaction ids would
 # assign one, which would hold vacuum back while the handler works.
-_BEGUN_AT = sql.SQL("SELECT extract(epoch FROM pg_catalog.transaction_timestamp()) AS at")
+_BEGUN_AT = "SELECT extract(epoch FROM pg_catalog.transaction_timestamp()) AS at"
 _NO_TRANSACTION = "Remove that, or set transaction = false."
 _LEFT_TRANSACTION = f"The handler ran COMMIT or ROLLBACK. {_NO_TRANSACTION}"
 
@@ -52,11 +53,10 @@ def complete(tx: Transaction, lease: Lease) -> None:
 def run_sql(spec: JobSpec, job: Job) -> None:
     statements = spec.sql or ""
     if not spec.transaction:
-        job.connection.execute(sql.SQL(statements))
+        job.connection.execute(statements)
         return
     # Inside EXECUTE, a COMMIT is an error. Otherwise it would commit the job's work too early.
-    block = sql.SQL("BEGIN EXECUTE {}; END").format(statements).as_string(job.connection)
-    job.connection.execute(sql.SQL("DO {}").format(block))
+    job.connection.execute("DO " + literal(f"BEGIN EXECUTE {literal(statements)}; END"))
 
 
 def _exactly_once(

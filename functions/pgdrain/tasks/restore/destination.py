@@ -6,14 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.rows import shapes
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.shapes import Column, Shape
 from pgdrain.store import Transaction, brief
+from pgdrain.store.quoting import quoted
 from pgdrain.tables import catalog
 from pgdrain.tables.catalog import FoundColumn
 
@@ -129,7 +128,7 @@ def make_plain_tables(tx: Transaction, into: str, tables: Sequence[Shape], by_ke
             types[names_of(table, into, tables)[1]][column.name].add(_declared(tx, table, column))
     try:
         if not shapes.has_schema(tx, into):
-            tx.run(sql.SQL(f"CREATE SCHEMA {quoted(into)}"))
+            tx.run(f"CREATE SCHEMA {quoted(into)}")
         for name, columns in types.items():
             _make_table(tx, into, name, columns)
         for table in tables if by_key else []:
@@ -137,7 +136,7 @@ def make_plain_tables(tx: Transaction, into: str, tables: Sequence[Shape], by_ke
             made = catalog.find_table(tx, *names)
             if table.key and made and not shapes.has_index(tx, made.oid):
                 key = ", ".join(map(quoted, table.key))
-                tx.run(sql.SQL(f"CREATE INDEX ON {quoted(*names)} ({key})"))
+                tx.run(f"CREATE INDEX ON {quoted(*names)} ({key})")
     except psycopg.errors.InsufficientPrivilege as error:
         raise Refused(
             f"--into: {brief(error)} Have its owner run:",
@@ -156,13 +155,13 @@ def _make_table(tx: Transaction, into: str, name: str, columns: dict[str, set[st
             f"--into: {found.label} exists, and no restore made it. Name another schema."
         )
     if not found:
-        tx.run(sql.SQL(f"CREATE TABLE {table} (); COMMENT ON TABLE {table} IS '{_OURS}'"))
+        tx.run(f"CREATE TABLE {table} (); COMMENT ON TABLE {table} IS '{_OURS}'")
     # A column that changed its type during the run becomes text, which holds both.
     added = ", ".join(
         f"ADD IF NOT EXISTS {quoted(column)} {next(iter(own)) if len(own) == 1 else 'text'}"
         for column, own in columns.items()
     )
-    tx.run(sql.SQL(f"ALTER TABLE {table} {added}"))
+    tx.run(f"ALTER TABLE {table} {added}")
 
 
 def _declared(tx: Transaction, table: Shape, column: Column) -> str:

@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import IO, NamedTuple
 
-from psycopg import sql
-
 from pgdrain.archive.files import Member
 from pgdrain.archive.manifest import Table
 from pgdrain.store import Transaction
@@ -56,7 +54,7 @@ class Loader:
         else:
             has_parts = may_be_split and self._has_parts(first, end)
             counts = staging.Staged(tx, parts, restore, self.run_id).load(may_be_split, has_parts)
-        tx.run(sql.SQL("SET CONSTRAINTS ALL IMMEDIATE"))
+        tx.run("SET CONSTRAINTS ALL IMMEDIATE")
         for oid in done_from:
             restores.note_done_from(tx, *file, oid, first)
         return first, counts

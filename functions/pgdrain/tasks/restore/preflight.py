@@ -2,12 +2,11 @@
 
 import msgspec
 import psycopg
-from psycopg import sql
 
 from pgdrain.archive.manifest import Table
 from pgdrain.errors import BadArgument
-from pgdrain.rows.target import cast
 from pgdrain.store import Transaction, brief
+from pgdrain.store.quoting import listed, typed
 from pgdrain.tasks.restore import destination, restores
 from pgdrain.tasks.restore.destination import CannotRestore, Destination
 from pgdrain.tasks.restore.plan import Plan, Restore
@@ -29,7 +28,7 @@ def prepare(tx: Transaction, spec: Restore, plan: Plan) -> tuple[Restore, list[s
             )
         if len(plan.manifests) == 1:  # Among several runs, only one that has a key must fit.
             there.require_columns(table)
-        if not tx.run(sql.SQL(f"SELECT FROM {there.name} LIMIT 1")):
+        if not tx.run(f"SELECT FROM {there.name} LIMIT 1"):
             restores.forget_files(tx, there.table.oid)
     if spec.keys:
         table, there = next(
@@ -46,11 +45,9 @@ def _as_printed(
 ) -> tuple[str, ...]:
     if not {*table.key} <= there.columns.keys():
         there.require_columns(table)
-    values = (
-        cast(v, f"{there.columns[n].type}::text") for v, n in zip(key, table.key, strict=True)
-    )
+    values = (typed(v, there.columns[n].type) for v, n in zip(key, table.key, strict=True))
     try:
-        query = sql.SQL("SELECT ARRAY[{}]").format(sql.SQL(", ").join(values))
+        query = f"SELECT ARRAY[{listed(f'{value}::text' for value in values)}]"
         return tuple(tx.one(list[str], query) or [])
     except psycopg.DataError as error:
         raise BadArgument(f"--key: {brief(error)} Correct it.") from None

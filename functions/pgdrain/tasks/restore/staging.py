@@ -9,13 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
-from psycopg import sql
-
 from pgdrain.archive import files
 from pgdrain.archive.manifest import Table
-from pgdrain.rows.family.joins import quoted
-from pgdrain.rows.target import enclosed
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import enclosed, literal, quoted
 from pgdrain.tasks.restore import restores
 from pgdrain.tasks.restore.destination import Destination
 from pgdrain.tasks.restore.plan import LEFT_OUT, PRESENT, RESTORED, Restore, found_key
@@ -104,7 +101,7 @@ class Staged:
         given = [(n, one) for n, one in enumerate(self._restore.keys) if len(one) == len(key)]
         if not given:
             return Counter()
-        rows = ", ".join(f"({', '.join(map(sql.quote, [n, *one]))})" for n, one in given)
+        rows = ", ".join(f"({', '.join(map(literal, [n, *one]))})" for n, one in given)
         same = " AND ".join(
             f"staged.{quoted(name)} = given.column{n}::{part.declared(name, bare=True)}"
             for n, name in enumerate(key, 2)
@@ -113,7 +110,7 @@ class Staged:
             f"UPDATE {part.stage} staged SET pgdrain_wanted = true FROM (VALUES {rows}) given"
             f" WHERE {same} RETURNING given.column1"
         )
-        return Counter(map(found_key, self._tx.all(int, sql.SQL(wanting))))
+        return Counter(map(found_key, self._tx.all(int, wanting)))
 
     def _skip_present(self, part: Part) -> int:
         there = part.destination
@@ -165,7 +162,7 @@ class Staged:
         for part in self._parts:
             self._run(
                 f"INSERT INTO pgdrain.restored_parents SELECT {self._run_id},"
-                f" {sql.quote(part.destination.name)}, to_jsonb(staged.*) FROM {part.stage} staged"
+                f" {literal(part.destination.name)}, to_jsonb(staged.*) FROM {part.stage} staged"
                 f" WHERE {marked}"
             )
 
@@ -175,7 +172,7 @@ class Staged:
         return (
             f"(SELECT back.*, {marks} FROM pgdrain.restored_parents kept,"
             f" jsonb_populate_record(NULL::{table}, kept.parent) back"
-            f" WHERE (kept.run_id, kept.label) = ({self._run_id}, {sql.quote(table)}))"
+            f" WHERE (kept.run_id, kept.label) = ({self._run_id}, {literal(table)}))"
         )
 
     def _insert(self) -> Counter[str]:
@@ -190,11 +187,11 @@ class Staged:
             queries[f"(SELECT count(*) FROM back_{part.place})"] = _count_name(part)
             if not part.table.is_own:
                 queries[f"(SELECT count(*) {wanted} AND {_SKIPPED})"] = LEFT_OUT + part.table.label
-        query = sql.SQL(f"WITH {', '.join(steps)} SELECT ARRAY[{', '.join(queries)}]")
+        query = f"WITH {', '.join(steps)} SELECT ARRAY[{', '.join(queries)}]"
         return _added(zip(queries.values(), self._tx.one(list[int], query) or [], strict=True))
 
     def _run(self, text: str) -> int:
-        return self._tx.run(sql.SQL(text))
+        return self._tx.run(text)
 
 
 def _copy(tx: Transaction, part: Part, table: str) -> int:

@@ -1,11 +1,11 @@
 """Plans one table: looks at its indexes and a sample, chooses a walk, and splits it into ranges."""
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
@@ -117,7 +117,7 @@ def analyze(
         estimates={name: sample.estimate(name) for name in _ESTIMATED},
         is_upper_bound=sample.is_upper_bound,
         is_read_alone=table.is_read_alone,
-        example=tx.render(action_of(policy).statement(table, walk.example())),
+        example=action_of(policy).statement(table, walk.example()),
         has_brin=own.brin is not None,
         has_groups=any(other.group for other in own.others),
         failing_rows=sample.failing_rows,
@@ -170,12 +170,8 @@ def _split(
 
 
 def _nothing_is_old(tx: Transaction, facts: Facts) -> bool:
-    target = facts.table.target
-    old = facts.table.select(sql.SQL(""), target.old())
-    first = sql.SQL("{} ORDER BY {} LIMIT 1").format(old, Key(target, facts.indexes.expiry).order())
-    try:
-        with tx.limited(1):  # Many dead index entries can make this slow.
-            tx.set(enable_seqscan="off")
-            return not tx.run(first)
-    except psycopg.errors.QueryCanceled:
-        return False
+    table, order = facts.table, Key(facts.table.target, facts.indexes.expiry).order()
+    with suppress(psycopg.errors.QueryCanceled), tx.limited(1):  # Dead index entries may slow it.
+        tx.set(enable_seqscan="off")
+        return not tx.run(f"{table.select('', table.target.old())} ORDER BY {order} LIMIT 1")
+    return False

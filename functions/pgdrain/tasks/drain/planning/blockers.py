@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import msgspec
 import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.config.models import MAX_RELATED, Child
 from pgdrain.config.writing import toml
 from pgdrain.notices import Code, Notice, first_few
-from pgdrain.rows.family import joins, loading, search
+from pgdrain.rows.family import loading, search
 from pgdrain.rows.family.graph import Effect, Family, Link
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Listed, Target, Unlinked
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 from pgdrain.tasks.drain.planning import ownership
 
 SAMPLED_ROWS = 250
@@ -45,9 +45,9 @@ def shares(tx: Transaction, table: Table, ctids: list[str]) -> dict[Link, float 
     found: dict[Link, float | None] = dict.fromkeys(links)
     among = at_ctids(ctids)
     for link in (link for link in links if search.can_be_searched(table.family, link)):
-        held = sql.SQL(f"({search.is_referred_to(table.family, link)})")
+        held = f"({search.is_referred_to(table.family, link)})"
         with suppress(psycopg.errors.QueryCanceled), tx.limited(max(_SECONDS / len(links), 0.05)):
-            found[link] = tx.run(table.select(sql.SQL(""), among, held)) / len(ctids)
+            found[link] = tx.run(table.select("", among, held)) / len(ctids)
     return found
 
 
@@ -119,4 +119,4 @@ def _to_unlink(link: Link) -> list[str]:
 
 
 def _quoted(column: str) -> str:
-    return column if column.isidentifier() and column.islower() else joins.quoted(column)
+    return column if column.isidentifier() and column.islower() else quoted(column)

@@ -4,10 +4,9 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.rows.indexes import Indexes, Other
 from pgdrain.rows.keys import Columns, Key
@@ -35,11 +34,6 @@ class Choice(NamedTuple):
     is_filtered: bool = False
     group: Columns = ()
     bounds: Bounds | None = None  # if choosing has already found the ranges
-
-
-class _Stretch(NamedTuple):
-    number: int
-    rows: int
 
 
 @dataclass
@@ -115,11 +109,10 @@ class Chooser:
         if not (other := next((one for one in self.indexes.others if one.group), None)):
             return
         nullable = [target.qualified(one.column) for one in newest.per if one.may_be_null]
-        nulls = sql.SQL(" OR ").join(sql.SQL("{} IS NULL").format(name) for name in nullable)
-        first = table.select(sql.SQL(""), sql.SQL("({})").format(nulls), target.old())
+        has_null = f"({' OR '.join(f'{name} IS NULL' for name in nullable)})"
         if target.moves_rows:
             self._ruled_out[other.name] = _MOVES_ROWS
-        elif nullable and self._search(lambda: self.tx.run(first + sql.SQL(" LIMIT 1"))) != 0:
+        elif nullable and self._search(lambda: table.has_row(self.tx, has_null, target.old())) != 0:
             self._ruled_out[other.name] = "an old row may have NULL in a column of `per`"
         else:
             why = f"{other.name} holds each group's rows together"
@@ -142,10 +135,9 @@ class Chooser:
     def _serves_the_filters(self, other: Other) -> bool:
         """Whether Postgres would read the expired rows in order from this index."""
         table, order = self.table, Key(self.table.target, other.expiry).order()
-        rows = table.select(sql.SQL(""), table.target.old(), *table.selection.narrowing())
-        query = sql.SQL("EXPLAIN (FORMAT JSON) {} ORDER BY {} LIMIT 1").format(rows, order)
-        plans = self._search(lambda: self.tx.one(list[Any], query), enable_sort="off")
-        node = plans[0]["Plan"] if plans else {}
+        rows = table.select("", table.target.old(), *table.selection.narrowing())
+        query = f"{rows} ORDER BY {order} LIMIT 1"
+        node = self._search(lambda: self.tx.explain(query), enable_sort="off") or {}
         while node.get("Node Type") in ("Limit", "Nested Loop", "Result"):
             below = node.get("Plans", [])
             node = next((one for one in below if one["Parent Relationship"] == "Outer"), {})
@@ -169,20 +161,19 @@ class Chooser:
         if self.table.target.moves_rows:
             return None
         pages = max(_LEAST_STRETCH, -(-sample.table_pages // self.most_ranges))
-        columns = sql.SQL("(ctid::text::point)[0]::bigint / {} AS number, count(*) AS rows")
-        query = self.table.select(columns.format(pages), self.table.target.old())
-        query += sql.SQL(" GROUP BY 1 ORDER BY 1")
-        found = self._search(lambda: self.tx.all(_Stretch, query), enable_indexscan="off")
+        columns = f"(ctid::text::point)[0]::bigint / {pages} AS stretch, count(*)"
+        query = f"{self.table.select(columns, self.table.target.old())} GROUP BY 1 ORDER BY 1"
+        found = self._search(lambda: self.tx.all(tuple[int, int], query), enable_indexscan="off")
         return None if found is None else self._joined(found, pages)
 
-    def _joined(self, stretches: list[_Stretch], pages: int) -> Bounds:
+    def _joined(self, stretches: list[tuple[int, int]], pages: int) -> Bounds:
         """Neighbouring stretches make one range, until that has enough rows."""
-        totals = itertools.accumulate(one.rows for one in stretches)
+        totals = itertools.accumulate(rows for _, rows in stretches)
         ranges = itertools.groupby(
-            zip(itertools.count(), stretches, totals),
-            key=lambda one: (one[1].number - one[0], one[2] // self.rows_in_a_range),
+            zip(itertools.count(), (number for number, _ in stretches), totals),
+            key=lambda one: (one[1] - one[0], one[2] // self.rows_in_a_range),
         )
-        numbers = [[stretch.number for _, stretch, _ in some] for _, some in ranges]
+        numbers = [[number for _, number, _ in some] for _, some in ranges]
         return [([some[0] * pages, 0], [(some[-1] + 1) * pages, 0]) for some in numbers]
 
     def _search(self, read: Callable[[], T], **settings: str) -> T | None:

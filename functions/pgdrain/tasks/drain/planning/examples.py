@@ -3,19 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple
 
 import msgspec
-import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.rows import sample
 from pgdrain.rows.keys import Columns, Key, Values, at_ctids
-from pgdrain.rows.sample import ON_PAGE
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction, brief
-from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning.boundary import PER_SECOND
 
 _ROWS = 5
@@ -32,39 +27,28 @@ class Example(msgspec.Struct):
     is_kept: bool = False  # although it is old, by `where`, `keep_last` or an exemption
 
 
-class _Place(NamedTuple):
-    ctid: str
-    key: Values
-
-
-class _Value(NamedTuple):
-    value: str | None
-    is_old: bool
-
-
 def take(tx: Transaction, policy: Policy, table: Table, key: Columns) -> Iterator[Example]:
-    pages = sample.spread(catalog.size(tx, table.oid).pages, 4 * _ROWS)
-    columns = sql.SQL("ctid::text AS ctid, {}").format(Key(table.target, key).as_text())
-    places = tx.all(_Place, sample.on_each_page(pages, table.select(columns, ON_PAGE)))
-    time, old = table.target.time, table.selection.old()
-    wanted = sql.SQL("{}::text AS value, {} AS is_old").format(time, old)
+    columns = f"ctid::text, {Key(table.target, key).as_text()}"
+    query = sample.on_pages(table, sample.pages_of(tx, table, 4 * _ROWS), columns)
+    places = tx.all(tuple[int, str, Values], query)
+    wanted = f"{table.target.time}::text AS value, {table.selection.old()} AS is_old"
     for n in sorted({n * (len(places) - 1) // (_ROWS - 1) for n in range(_ROWS) if places}):
-        named = dict(zip((column.name for column in key), places[n].key, strict=True))
+        _, ctid, values = places[n]
+        named = dict(zip((column.name for column in key), values, strict=True))
         try:
             with tx.limited(_SECONDS_FOR_EACH):
-                row = tx.one(_Value, table.select(wanted, at_ctids([places[n].ctid])))
-        except (psycopg.DataError, psycopg.ProgrammingError, psycopg.errors.QueryCanceled) as error:
+                rows = tx.all(tuple[str | None, bool], table.select(wanted, at_ctids([ctid])))
+        except sample.SLOW_OR_FAULTY as error:
             yield Example(named, error=brief(error))
             continue
-        if row:
-            shown = row.value and _time(policy, row.value)
-            is_kept = row.is_old and _is_kept(tx, table, places[n].ctid)
-            yield Example(named, row.value, shown, row.is_old, is_kept=is_kept)
+        for value, is_old in rows:
+            is_kept = is_old and _is_kept(tx, table, ctid)
+            yield Example(named, value, value and _time(policy, value), is_old, is_kept=is_kept)
 
 
 def _is_kept(tx: Transaction, table: Table, ctid: str) -> bool:
     with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS_FOR_FILTERS):
-        return not tx.run(table.select(sql.SQL(""), table.expired(at_ctids([ctid]))))
+        return not table.has_row(tx, table.expired(at_ctids([ctid])))
     return False
 
 

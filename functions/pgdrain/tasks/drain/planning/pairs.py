@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
@@ -16,8 +15,8 @@ from pgdrain.rows import conditions, reads, sample
 from pgdrain.rows.reads import Row
 from pgdrain.rows.scope import Scope, search_path
 from pgdrain.rows.table import members_of
-from pgdrain.rows.target import enclosed
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import enclosed, literal, quoted
 from pgdrain.tables import catalog, names, relations
 from pgdrain.tasks.drain.planning import stamps
 from pgdrain.tasks.drain.planning.overwrites import Overwrite
@@ -97,13 +96,12 @@ class _Pair:
             return False
         if policy.keep.seconds < other.keep.seconds:
             return False
-        both = sql.SQL(f"{enclosed(policy.where)} AND {enclosed(other.where)}")
-        query = sql.SQL("SELECT FROM {} WHERE {} LIMIT 1")
+        both = f"{enclosed(policy.where)} AND {enclosed(other.where)}"
+        query = f"SELECT FROM {target.whole} WHERE {both} LIMIT 1"
         if any(one.oid == target.oid for one in self._met([target.oid], None)):
             with suppress(*sample.SLOW_OR_FAULTY), self.tx.limited(_SECONDS):
-                name = sql.Identifier(target.schema, target.name)
-                is_sound = not conditions.fault(self.tx, name.as_string(), other.where)
-                return is_sound and bool(self.tx.run(query.format(name, both)))
+                is_sound = not conditions.fault(self.tx, target.whole, other.where)
+                return is_sound and bool(self.tx.run(query))
         return False
 
     def require_time_kept(self) -> None:
@@ -186,14 +184,10 @@ class _Pair:
             return False
         values: dict[str, str | None] = dict.fromkeys(overwrite.columns)
         values |= {one.column: one.value for one in self.checked.target.scrub}
-        query = sql.SQL(
-            "SELECT FROM (SELECT pgdrain_row FROM {} pgdrain_row LIMIT 1000) pgdrain_some,"
-            " pg_catalog.jsonb_populate_record(pgdrain_row, {}) {} WHERE {} LIMIT 1"
-        ).format(
-            sql.Identifier(row.schema, row.name),
-            json.dumps(values),
-            sql.Identifier(row.name),
-            sql.SQL(enclosed(where)),
+        query = (
+            f"SELECT FROM (SELECT pgdrain_row FROM {quoted(row.schema, row.name)} pgdrain_row"
+            " LIMIT 1000) pgdrain_some, pg_catalog.jsonb_populate_record(pgdrain_row,"
+            f" {literal(json.dumps(values))}) {quoted(row.name)} WHERE {enclosed(where)} LIMIT 1"
         )
         with suppress(*sample.SLOW_OR_FAULTY, psycopg.IntegrityError), tx.limited(_SECONDS):
             return not tx.run(query)

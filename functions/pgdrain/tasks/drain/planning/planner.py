@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.control import definitions
@@ -149,7 +148,7 @@ class _Planner:
             tx.run_with_next(action_of(self.policy).explain(facts.table))
             found = analyze(tx, self.policy, facts, member.label, share, self.progress.budget)
             if not facts.size.pages:  # No query has followed.
-                tx.run(sql.SQL("SELECT"))
+                tx.run("SELECT")
             return TableResult(found)
 
         results = self.progress.results

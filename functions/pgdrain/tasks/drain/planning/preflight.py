@@ -116,11 +116,11 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
 def _storage_and_replication(
     tx: Transaction, policy: Policy, tree: partitions.Tree, family: Family
 ) -> Iterator[Notice]:
-    found = relations.features(tx)
-    if found.has_timescale:
+    has_publications, has_timescale = relations.features(tx)
+    if has_timescale:
         changed = [link.child for link in family.links if link.effect is not Effect.BLOCKS]
         yield from traps.hypertables(tx, [*tree.labels, *changed])
-    if found.has_publications:
+    if has_publications:
         yield from published.check(tx, policy, tree, family)
     if sink_of(policy):
         traps.require_no_large_objects(tx, [*tree.labels, *family.going])

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.config.models import Child, Policy
 from pgdrain.errors import Refused
@@ -11,8 +10,9 @@ from pgdrain.notices import Code
 from pgdrain.rows import conditions
 from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import Family, Link
-from pgdrain.rows.target import Listed, Unlinked, enclosed
+from pgdrain.rows.target import Listed, Unlinked
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import enclosed, quoted
 from pgdrain.tables import names
 from pgdrain.tables.catalog import FoundTable, find_table
 
@@ -109,10 +109,10 @@ def check_join(tx: Transaction, family: Family, link: Link, on: str) -> None:
 def _matches_without_a_parent(tx: Transaction, family: Family, link: Link, on: str) -> bool:
     """For a plain comparison, Postgres knows the answer without reading a row."""
     parent, child = family.members[link.parent], joins.source(family, link.child)
-    nulls = f"(SELECT (NULL::{joins.quoted(parent.schema, parent.name)}).*)"
+    nulls = f"(SELECT (NULL::{quoted(parent.schema, parent.name)}).*)"
     query = f"SELECT FROM {child}, {nulls} {joins.alias(family, link.parent)}"
     with suppress(psycopg.errors.QueryCanceled, psycopg.DataError), tx.limited(_SECONDS_TO_TRY):
-        return bool(tx.run(sql.SQL(f"{query} WHERE {enclosed(on)} LIMIT 1")))
+        return bool(tx.run(f"{query} WHERE {enclosed(on)} LIMIT 1"))
     return False
 
 

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.notices import Code, Notice, first_few
 from pgdrain.rows import indexes
 from pgdrain.rows.filters.unscrubbed import differs
 from pgdrain.rows.selection import filter_keys
 from pgdrain.rows.target import Target
+from pgdrain.store.quoting import quoted
 from pgdrain.tasks.drain.config_warnings import config_warnings
 from pgdrain.tasks.drain.planning.analysis import Analysis, estimate
 from pgdrain.tasks.drain.planning.planner import Plan
@@ -85,8 +84,8 @@ def _undone(target: Target) -> str:
     """A partial index with this condition spares a scrub the rows that earlier runs have done."""
     if any(one.value is not None and not _IS_TEXT.match(one.type) for one in target.scrub):
         return ""  # Casting another type to text may depend on a setting, which no index allows.
-    each = (differs(sql.Identifier(one.column), one) for one in target.scrub)
-    return sql.SQL(" OR ").join(each).as_string()
+    each = (differs(quoted(one.column), one) for one in target.scrub)
+    return " OR ".join(each)
 
 
 def _listed(analyses: list[Analysis]) -> str:

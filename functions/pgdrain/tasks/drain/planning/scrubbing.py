@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterator
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.config.models import Constant, Policy
 from pgdrain.config.writing import toml
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.rows.actions.scrub import update
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.target import Scrubbed, Target
 from pgdrain.store import Transaction, brief
+from pgdrain.store.quoting import listed, quoted, typed
 from pgdrain.tables import names, updates
 from pgdrain.tables.catalog import FoundTable
 
@@ -52,12 +51,11 @@ def check(tx: Transaction, target: Target, oids: list[int]) -> Iterator[Notice]:
     scrubbed = {one.column: one for one in target.scrub}
     for one in target.scrub:
         _try(tx, target, one)
-    row = sql.SQL(", ").join(map(_as_column, target.scrub))
-    for constraint in updates.checks(tx, target.oid, list(scrubbed)):
-        breaks = sql.SQL("SELECT FROM (SELECT {}) new WHERE NOT ({})")
-        if tx.run(breaks.format(row, sql.SQL(constraint.condition))):
-            said = f"the new values break the constraint {constraint.name} of {target.label}."
-            raise _refusal(f"{said} Choose values that pass {constraint.condition}.")
+    row = listed(f"{typed(one.value, one.type)} AS {quoted(one.column)}" for one in target.scrub)
+    for name, condition in updates.checks(tx, target.oid, list(scrubbed)):
+        if tx.run(f"SELECT FROM (SELECT {row}) new WHERE NOT ({condition})"):
+            said = f"the new values break the constraint {name} of {target.label}."
+            raise _refusal(f"{said} Choose values that pass {condition}.")
     for index in updates.unique_indexes(tx, oids, list(scrubbed)):
         own = [scrubbed[name] for name in index.columns if name in scrubbed]
         if any(one.value is None for one in own) and not index.nulls_clash:
@@ -96,19 +94,14 @@ def _fault(name: str, column: updates.Column, value: str | None) -> str | None:
 
 
 def _try(tx: Transaction, target: Target, one: Scrubbed) -> None:
-    table = sql.SQL("ONLY {}").format(sql.Identifier(target.schema, target.name))
     try:
         with tx.savepoint():
-            tx.run_with_next(sql.SQL("EXPLAIN ") + update([one], table, sql.SQL("false")))
-            tx.run(sql.SQL("SELECT {}").format(_as_column(one)))  # Only this checks a domain.
+            tx.run_with_next("EXPLAIN " + update([one], f"ONLY {target.whole}", "false"))
+            tx.run(f"SELECT {typed(one.value, one.type)}")  # Only this checks a domain.
     except (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError) as error:
         value = "NULL" if one.value is None else toml(one.value[:80])
         said = f"{one.column} of {target.label} cannot take {value}: {brief(error)}"
         raise _refusal(f"{said} Give a value of the type {one.type}.") from None
-
-
-def _as_column(one: Scrubbed) -> sql.Composed:
-    return sql.SQL("{}::{} AS {}").format(one.value, sql.SQL(one.type), sql.Identifier(one.column))
 
 
 def _refusal(text: str) -> Refused:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 import msgspec
 import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.notices import Notice, first_few
@@ -17,6 +16,7 @@ from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import listed
 from pgdrain.tasks.drain.planning import blockers
 from pgdrain.tasks.drain.planning.examples import Example
 
@@ -88,12 +88,9 @@ def _relatives(tx: Transaction, table: Table, ctids: list[str]) -> dict[Link, fl
         parents = "pgdrain_0" if link.parent == ROOT else found.rows(link.parent, [link])
         rows = joins.refers_to(family, link, parents)
         counts.append(f"(SELECT count(*) FROM {joins.source(family, link.child)} WHERE {rows})")
-    among = at_ctids(ctids)
-    roots = table.select(sql.SQL(joins.columns(family, ROOT, links)), among)
+    roots = table.select(joins.columns(family, ROOT, links), at_ctids(ctids))
     closure = f", {found.from_roots('pgdrain_0')}" if taking else ""
-    query = sql.SQL("WITH RECURSIVE pgdrain_0 AS ({}){} SELECT ARRAY[{}]").format(
-        roots, sql.SQL(closure), sql.SQL(", ".join(counts))
-    )
+    query = f"WITH RECURSIVE pgdrain_0 AS ({roots}){closure} SELECT ARRAY[{listed(counts)}]"
     with suppress(psycopg.errors.QueryCanceled), tx.limited(_SECONDS):
         met = tx.one(list[int], query) or []
         return {link: n / len(ctids) for link, n in zip(links, met, strict=True)}

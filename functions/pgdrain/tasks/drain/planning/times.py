@@ -7,9 +7,9 @@ from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.rows import conditions, expressions
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.target import EXPRESSION
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 from pgdrain.tables import catalog, names
 from pgdrain.tables.catalog import FoundTable
 from pgdrain.tasks.drain.planning.boundary import TIMES

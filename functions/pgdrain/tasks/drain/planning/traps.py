@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from psycopg import sql
-
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.rows import sample
-from pgdrain.rows.family.joins import quoted
-from pgdrain.rows.sample import ON_PAGE
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, relations
+from pgdrain.store.quoting import quoted
+from pgdrain.tables import relations
 from pgdrain.tasks.drain.planning.analysis import MOST_SAMPLED_PAGES
 
 _SECONDS = 2
@@ -50,22 +47,22 @@ def _may_refer_to_one(tx: Transaction, one: relations.LargeObjects) -> bool:
     objects = "SELECT FROM pg_catalog.pg_largeobject_metadata pgdrain_object"
     query = f"{objects}, {one.label} pgdrain_row WHERE pgdrain_object.oid = {value}"
     with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS):
-        return bool(tx.run(sql.SQL(f"{query} AND EXISTS ({objects}) LIMIT 1")))
+        return bool(tx.run(f"{query} AND EXISTS ({objects}) LIMIT 1"))
     return True
 
 
 def hypertables(tx: Transaction, oids: list[int]) -> Iterator[Notice]:
-    for one in relations.hypertables(tx, oids):
-        if one.is_compressed:
+    for label, is_compressed in relations.hypertables(tx, oids):
+        if is_compressed:
             raise Refused(
-                f"table: {one.label} is a TimescaleDB hypertable with compression, and pgdrain "
+                f"table: {label} is a TimescaleDB hypertable with compression, and pgdrain "
                 "cannot see or delete the rows of a compressed chunk. Use TimescaleDB's "
                 "add_retention_policy, or decompress its chunks and turn compression off.",
                 code=Code.HYPERTABLE,
             )
         yield Notice(
             Code.HYPERTABLE,
-            f"{one.label} is a TimescaleDB hypertable, with which pgdrain has not been tested. It "
+            f"{label} is a TimescaleDB hypertable, with which pgdrain has not been tested. It "
             "is refused once compression is turned on. Prefer TimescaleDB's add_retention_policy.",
         )
 
@@ -75,12 +72,10 @@ def placeholders(tx: Transaction, table: Table) -> Iterator[Notice]:
     target, found = table.target, []
     if target.floor is not None or target.expires_placeholders:
         return
-    day = sql.SQL("{}::date::text AS day").format(target.time)
-    pages = sample.spread(catalog.size(tx, table.oid).pages, MOST_SAMPLED_PAGES)
-    rows = table.select(day, ON_PAGE, target.means_never(), *table.row_tests)
-    query = sql.SQL("SELECT DISTINCT day FROM ({}) met ORDER BY 1")
+    day, pages = f"{target.time}::date::text AS day", sample.pages_of(tx, table, MOST_SAMPLED_PAGES)
+    rows = sample.on_pages(table, pages, day, target.means_never(), *table.row_tests)
     with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS):
-        found = tx.all(str, query.format(sample.on_each_page(pages, rows)))
+        found = tx.all(str, f"SELECT DISTINCT day FROM ({rows}) met ORDER BY 1")
     if found:
         yield Notice(
             Code.PLACEHOLDER_TIME,

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.config import Policy
 from pgdrain.rows import sample
@@ -15,6 +14,7 @@ from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import ROOT, Family, parents_first
 from pgdrain.rows.selection import Selection
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 from pgdrain.tables import relations
 
 HELD_FROM_ROWS = 10_000
@@ -63,7 +63,7 @@ def of_family(
     # `keep_last` cannot judge a row alone, so it takes its share of the old rows' families.
     narrowing = [] if target.newest else selection.narrowing()
     scale = min(own.going / max(old_rows, 1), 1) if target.newest else 1
-    tests = _tests(family, tx.render(sql.SQL(" AND ").join([target.old(), *narrowing])))
+    tests = _tests(family, " AND ".join([target.old(), *narrowing]))
     for oid in family.going:
         member, share, is_guessed = family.members[oid], own.going / max(own.rows, 1), True
         pages, rows = 0, 0
@@ -71,7 +71,7 @@ def of_family(
             pages, rows = relations.extent(tx, member.tree)
         if pages and time.monotonic() < stop_at:
             part, goes = min(_SAMPLED_PAGES / pages, 1), tests[oid] if own.going else "false"
-            counts = sql.SQL(
+            counts = (
                 f"SELECT ARRAY[count(*), count(*) FILTER (WHERE {goes})]"
                 f" FROM {joins.source(family, oid)}"
                 f" TABLESAMPLE SYSTEM ({100 * part}) REPEATABLE (0)"
@@ -94,7 +94,7 @@ def _tests(family: Family, is_expired: str) -> dict[int, str]:
             if link.child == oid and link.parent in tests:
                 source = joins.source(family, link.parent)
                 if link.parent == ROOT:  # With its inheritance children.
-                    source = joins.quoted(root.schema, root.name)
+                    source = quoted(root.schema, root.name)
                 columns = joins.columns(family, link.parent, [link])
                 parents = f"(SELECT {columns} FROM {source} WHERE {tests[link.parent]})"
                 ways.append(joins.refers_to(family, link, parents, one_by_one=True))

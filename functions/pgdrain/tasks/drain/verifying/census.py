@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 import msgspec
 import psycopg
 from msgspec.structs import astuple
-from psycopg import sql
 
 from pgdrain.rows.holds.bearing import Holds
-from pgdrain.rows.keys import Named
+from pgdrain.rows.keys import Named, between_ctids
 from pgdrain.rows.selection import Selection, is_about_data
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction, query
 
 SLOTS_ON_A_PAGE = 2048  # No page has more rows, even at the largest block size.
-_COUNT = sql.SQL("count(*)")
 
 
 class Count(msgspec.Struct, frozen=True):
@@ -42,12 +40,7 @@ class Surplus(NamedTuple):
     """How to judge the rows that `keep_last` does not keep now."""
 
     certain: Selection  # takes those that are overdue
-    is_undecided: sql.Composable  # for one of the others
-
-
-class _Found(NamedTuple):
-    rows: int
-    oldest: datetime | None
+    is_undecided: str  # for one of the others
 
 
 @query
@@ -60,13 +53,12 @@ class Census:
     """A place is a ctid as one number: its page times SLOTS_ON_A_PAGE, plus its item."""
 
     selection: Selection
-    as_instant: str  # SQL that makes a timestamptz of the time `{}`
-    is_misread: sql.Composable | None
+    oldest: str  # SQL for the earliest time of some rows, as a timestamptz
+    is_misread: str | None
     surplus: Surplus | None
 
     def between(self, tx: Transaction, table: Table, place: int, end: int) -> Count:
-        ends = map(_tid, (place, end))
-        rows = Named([sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(*ends)])
+        rows = Named(between_ctids(divmod(place, SLOTS_ON_A_PAGE), divmod(end, SLOTS_ON_A_PAGE)))
         tx.set(enable_seqscan="off")
         exempt = _exempt(tx, table, rows, is_one_row=end - place == 1)
         return self._count(tx, table, rows) + Count(exempt=exempt)
@@ -75,7 +67,7 @@ class Census:
         """Counts all but the exempt rows of a whole table, through an index if there is one."""
         tx.set(enable_seqscan="off")
         # An index needs the bare expression, which may fail for a row that stays anyway.
-        for rows in (table.target.old(), Named([sql.SQL("true")])):
+        for rows in (table.target.old(), Named("true")):
             try:
                 with tx.savepoint():
                     return self._count(tx, table, rows)
@@ -84,27 +76,27 @@ class Census:
                     raise
         return Count(failing=1)
 
-    def _count(self, tx: Transaction, table: Table, rows: sql.Composed) -> Count:
-        oldest = sql.SQL(self.as_instant).format(sql.SQL("min({})").format(table.target.time))
-        columns = sql.SQL("count(*) AS rows, {} AS oldest").format(oldest)
-        expired, undecided = table.expired(rows), 0
-        (found,) = tx.all(_Found, table.select(columns, expired))
-        if found.rows and self.surplus:
-            certain = replace(table, selection=self.surplus.certain).expired(rows)
-            (found,) = tx.all(_Found, table.select(columns, certain))
-            others = sql.SQL("({}) IS NOT TRUE AND {}").format(certain, self.surplus.is_undecided)
-            (undecided,) = tx.all(int, table.select(_COUNT, expired, others))
-        misread = self._misread(tx, table, rows)
-        return Count(found.rows, misread=misread, undecided=undecided, oldest=found.oldest)
+    def _count(self, tx: Transaction, table: Table, rows: str) -> Count:
+        def among(condition: str) -> tuple[int, datetime | None]:
+            query = table.select(f"count(*), {self.oldest} AS oldest", condition)
+            return tx.all(tuple[int, datetime | None], query)[0]
 
-    def _misread(self, tx: Transaction, table: Table, rows: sql.Composed) -> int:
+        (overdue, oldest), undecided = among(expired := table.expired(rows)), 0
+        if overdue and self.surplus:
+            certain = replace(table, selection=self.surplus.certain).expired(rows)
+            overdue, oldest = among(certain)
+            undecided = _rows(
+                tx, table, expired, f"({certain}) IS NOT TRUE", self.surplus.is_undecided
+            )
+        misread = self._misread(tx, table, rows)
+        return Count(overdue, misread=misread, undecided=undecided, oldest=oldest)
+
+    def _misread(self, tx: Transaction, table: Table, rows: str) -> int:
         if self.is_misread is None:
             return 0
-        tests = [*table.row_tests, sql.SQL("({})").format(self.is_misread)]
         if isinstance(rows, Named):  # As in `Table.expired`, only these rows meet the expression.
-            first = sql.SQL(" AND ").join([rows, *table.row_tests])
-            tests = [rows, sql.SQL("CASE WHEN {} THEN {} END").format(first, self.is_misread)]
-        return tx.all(int, table.select(_COUNT, *tests))[0]
+            return _rows(tx, table, rows, table.only_for(rows, self.is_misread))
+        return _rows(tx, table, *table.row_tests, f"({self.is_misread})")
 
 
 def _exempt(tx: Transaction, table: Table, rows: Named, is_one_row: bool) -> int:
@@ -112,8 +104,7 @@ def _exempt(tx: Transaction, table: Table, rows: Named, is_one_row: bool) -> int
         # An exempt row stays whatever its expression gives, so an error there is no fault.
         with suppress(*[psycopg.DataError, psycopg.ProgrammingError] * is_one_row), tx.savepoint():
             unexempted = replace(table, holds=Holds()).expired(rows)
-            spared = sql.SQL("({})").format(table.exempt)
-            return tx.all(int, table.select(_COUNT, unexempted, spared))[0]
+            return _rows(tx, table, unexempted, f"({table.exempt})")
     return 0
 
 
@@ -121,5 +112,5 @@ def _is_faulty(table: Table, error: psycopg.Error) -> bool:
     return bool(table.target.expression) and is_about_data(error.sqlstate)
 
 
-def _tid(place: int) -> str:
-    return "({},{})".format(*divmod(place, SLOTS_ON_A_PAGE))
+def _rows(tx: Transaction, table: Table, *conditions: str) -> int:
+    return tx.all(int, table.select("count(*)", *conditions))[0]

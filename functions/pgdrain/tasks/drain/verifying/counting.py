@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 import psycopg
-from psycopg import errors, sql
+from psycopg import errors
 
 from pgdrain.config import Policy
 from pgdrain.control.settings import Settings
@@ -24,6 +24,7 @@ from pgdrain.rows.selection import BAD_DATA, Selection
 from pgdrain.rows.table import locate
 from pgdrain.rows.target import Target
 from pgdrain.store import Database, Transaction, brief
+from pgdrain.store.quoting import literal
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning import preflight
 from pgdrain.tasks.drain.planning.boundary import PER_SECOND
@@ -185,16 +186,14 @@ def _moves(tx: Transaction, tables: dict[int, str]) -> int | None:
 def _census(policy: Policy, checked: preflight.Checked, basis: Basis) -> Census:
     return Census(
         Selection.of(policy, checked.target),
-        _as_instant(policy, checked.target),
+        _oldest(policy, checked.target),
         doubts.misread(policy, checked.target, basis),
         doubts.surplus(policy, checked, basis),
     )
 
 
-def _as_instant(policy: Policy, target: Target) -> str:
-    if policy.column_unit:
-        return (
-            f"pg_catalog.to_timestamp(({{}}::numeric / {PER_SECOND[policy.column_unit]})::float8)"
-        )
-    zone = sql.quote(policy.column_timezone)
-    return "{}" if target.bound_type == "timestamptz" else f"{{}}::timestamp AT TIME ZONE {zone}"
+def _oldest(policy: Policy, target: Target) -> str:
+    time, zone = f"min({target.time})", literal(policy.column_timezone)
+    if unit := policy.column_unit:
+        return f"pg_catalog.to_timestamp(({time}::numeric / {PER_SECOND[unit]})::float8)"
+    return time if target.bound_type == "timestamptz" else f"{time}::timestamp AT TIME ZONE {zone}"

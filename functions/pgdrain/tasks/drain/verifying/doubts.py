@@ -3,12 +3,11 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from psycopg import sql
-
 from pgdrain.config import Policy
 from pgdrain.rows.filters.keep_last import KeepLast
 from pgdrain.rows.selection import Selection
-from pgdrain.rows.target import Target, cast, enclosed
+from pgdrain.rows.target import Target
+from pgdrain.store.quoting import enclosed, typed
 from pgdrain.tasks.drain.planning.boundary import PER_SECOND, boundary
 from pgdrain.tasks.drain.planning.preflight import Checked
 from pgdrain.tasks.drain.verifying.census import Count, Surplus
@@ -18,7 +17,7 @@ _MOST_FOR_A_FLAG = 10_000  # Even a count of days since 1970 is larger.
 _YEAR_1980 = int(datetime(1980, 1, 1, tzinfo=UTC).timestamp())
 
 
-def misread(policy: Policy, target: Target, basis: Basis) -> sql.Composed | None:
+def misread(policy: Policy, target: Target, basis: Basis) -> str | None:
     """True for a number that is no time in `column_unit`, but would be one in another unit.
 
     The usual ways to write "never", such as 0 and the year 9999, are no time in any unit.
@@ -30,11 +29,8 @@ def misread(policy: Policy, target: Target, basis: Basis) -> sql.Composed | None
     spans += [
         (_YEAR_1980 * n, min(int(soon) * n, 2**63 - 1)) for n in PER_SECOND.values() if n > own
     ]
-    within = sql.SQL("({0} >= {1} AND {0} < {2})")
-    return sql.SQL(" OR ").join(
-        within.format(target.time, *(cast(str(end), target.bound_type) for end in span))
-        for span in spans
-    )
+    ends = ([typed(str(end), target.bound_type) for end in span] for span in spans)
+    return " OR ".join(f"({target.time} >= {lo} AND {target.time} < {hi})" for lo, hi in ends)
 
 
 def surplus(policy: Policy, checked: Checked, basis: Basis) -> Surplus | None:
@@ -48,22 +44,20 @@ def surplus(policy: Policy, checked: Checked, basis: Basis) -> Surplus | None:
     if not (target.newest and basis.first_xid):
         return None
     # A row has only the low 32 bits of its transaction's id.
-    is_written_since = sql.SQL(
-        "(({xmin}::text::bigint - {first}) & 4294967295) < (SELECT pg_catalog.pg_snapshot_xmax("
-        "pg_catalog.pg_current_snapshot())::text::bigint - {first})"
-    ).format(xmin=target.qualified("xmin"), first=int(basis.first_xid))
-    slot = boundary(policy, target.type, basis.slot)
-    was_there = sql.SQL("({} < {} OR NOT {})").format(
-        target.time, cast(slot.bound, slot.type), is_written_since
+    xmin, first = target.qualified("xmin"), int(basis.first_xid)
+    is_written_since = (
+        f"(({xmin}::text::bigint - {first}) & 4294967295) < (SELECT pg_catalog.pg_snapshot_xmax("
+        f"pg_catalog.pg_current_snapshot())::text::bigint - {first})"
     )
-    counts = was_there.as_string()
+    slot = boundary(policy, target.type, basis.slot)
+    counts = f"({target.time} < {typed(slot.bound, slot.type)} OR NOT {is_written_since})"
     if where := policy.where and enclosed(policy.where):
         # The first may lead to a partial index. CASE keeps an expression from the other rows.
         counts = f"{where} AND CASE WHEN {where} THEN {counts} END"
     filters = (KeepLast(counts) if isinstance(f, KeepLast) else f for f in selection.filters)
     certain = replace(selection, filters=tuple(filters))
     is_known = basis.was_clean and not (checked.where_reads or checked.expression_reads)
-    return Surplus(certain, is_written_since if is_known else sql.SQL("true"))
+    return Surplus(certain, is_written_since if is_known else "true")
 
 
 def in_words(policy: Policy, target: Target, found: Count) -> list[str]:

@@ -1,7 +1,6 @@
 """Tells which foreign key holds the rows of a failed delete, and whether it is worth going on."""
 
 import psycopg
-from psycopg import sql
 
 from pgdrain.control import blocked_rows, ranges, runs
 from pgdrain.errors import Refused
@@ -27,11 +26,11 @@ def violated_link(tx: Transaction, table: Table, error: psycopg.Error) -> Link |
     return next((link for link in table.family.links if link.key and link.key.oid == oid), None)
 
 
-def is_referred_to(table: Table, link: Link) -> sql.SQL | None:
+def is_referred_to(table: Table, link: Link) -> str | None:
     """A condition on the table's rows. It is only a hint: a cascade may free such a row."""
     if not search.can_be_searched(table.family, link):
         return None
-    return sql.SQL(f"({search.is_referred_to(table.family, link)})")
+    return f"({search.is_referred_to(table.family, link)})"
 
 
 def stop_if_nearly_all_are_blocked(batcher: TableBatcher, batch: TableBatch) -> None:

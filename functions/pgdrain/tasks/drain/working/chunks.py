@@ -2,12 +2,11 @@
 
 from enum import Enum, auto
 
-from psycopg import sql
-
 from pgdrain.rows.plan import Position
 from pgdrain.rows.table import Table
 from pgdrain.rows.walks import Chunk, walk_of
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import listed
 from pgdrain.tasks.drain.working.table_batcher import TableBatcher
 
 
@@ -29,18 +28,15 @@ class Chunks:
         most = min(4 * size.rows, size.most_changed)
         return self.walk.chunk(tx, table, position, hi, size.rows, most)
 
-    def weigh(self, tx: Transaction, table: Table, chunk: Chunk) -> str | None:
+    def weigh(self, table: Table, chunk: Chunk) -> str | None:
         """A query for how many times too large the chunk is, where its size cannot tell."""
         size, shares = self._batcher.size, []
         if size.rows > size.most_changed:  # Under a rate limit, a chunk grows long over live rows.
-            shares.append(sql.SQL("count(*)::float / {}").format(size.most_changed))
+            shares.append(f"count(*)::float / {size.most_changed}")
         if table.toasted and size.rows > 1:
-            stored = table.stored_bytes()
-            shares.append(sql.SQL("sum({})::float / {}").format(stored, 2 * size.pace.wal_bytes))
-        if not shares:
-            return None
-        largest = sql.SQL("greatest({})").format(sql.SQL(", ").join(shares))
-        return tx.render(table.select(largest, table.expired(chunk.condition)))
+            shares.append(f"sum({table.stored_bytes()})::float / {2 * size.pace.wal_bytes}")
+        largest = f"greatest({listed(shares)})"
+        return table.select(largest, table.expired(chunk.condition)) if shares else None
 
     def lighten(self, weight: float) -> None:
         self._batcher.size.shrink(max(1 / 16, min(1 / 2, 1 / weight)))

@@ -8,9 +8,6 @@ before each later statement, and looks afterwards whether every one is still in 
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from psycopg import sql
 
 from pgdrain.control import batches
 from pgdrain.control.batches import Writes
@@ -18,16 +15,12 @@ from pgdrain.control.tally import UNLINKED, Tally
 from pgdrain.engine.batches.batcher import Again
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.family.graph import Effect
-from pgdrain.rows.family.joins import quoted
 from pgdrain.rows.holds.loading import held_rows
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted, typed
 
-
-class _Held(NamedTuple):
-    relid: int
-    ctids: str
-    rows: int
+_Held = tuple[int, str, int]  # a table, the ctids of its held rows, and how many they are
 
 
 @dataclass
@@ -65,20 +58,20 @@ class Guard:
 
 
 def _list(tx: Transaction, rows: str) -> list[_Held]:
-    query = (
-        f"SELECT relid::bigint, array_agg(tid)::text AS ctids, count(*) AS rows FROM ({rows}) held"
-    )
-    return tx.all(_Held, sql.SQL(f"{query} GROUP BY relid"))
+    columns = "relid::bigint, array_agg(tid)::text, count(*)"
+    return tx.all(_Held, f"SELECT {columns} FROM ({rows}) held GROUP BY relid")
 
 
 def _require_untouched(tx: Transaction, table: Member, held: list[_Held]) -> None:
     """A row that was deleted or updated is no longer at its ctid."""
-    query = sql.SQL("SELECT count(*) FROM {} WHERE tableoid = {}::oid AND ctid = ANY ({}::tid[])")
-    name = sql.SQL(quoted(table.schema, table.name))
-    if any(tx.one(int, query.format(name, one.relid, one.ctids)) != one.rows for one in held):
-        batches.refuse(
-            tx, f"A trigger or rule would delete or change an exempt row of {table.label}."
-        )
+    for relid, ctids, rows in held:
+        there = f"tableoid = {relid}::oid AND ctid = ANY ({typed(ctids, 'tid[]')})"
+        if (
+            tx.one(int, f"SELECT count(*) FROM {quoted(table.schema, table.name)} WHERE {there}")
+            != rows
+        ):
+            said = f"A trigger or rule would delete or change an exempt row of {table.label}."
+            batches.refuse(tx, said)
 
 
 def _written_by_others(

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from psycopg import sql
-
 from pgdrain.control import batches, blocked_rows
 from pgdrain.control.blocked_rows import New
 from pgdrain.control.tally import NOTHING, Tally
@@ -19,6 +17,7 @@ from pgdrain.rows.family.graph import Effect
 from pgdrain.rows.keys import CTID, Values
 from pgdrain.rows.selection import filter_keys
 from pgdrain.store.database import on_one_line
+from pgdrain.store.quoting import literal
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.working import blocking_keys, reasons, splitting
 from pgdrain.tasks.drain.working.table_batcher import TableBatch, TableBatcher
@@ -48,7 +47,7 @@ class KeyedRows(Halving[TableBatch, Values]):
     def expired_keys(
         self,
         batch: TableBatch,
-        condition: sql.Composable,
+        condition: str,
         *,
         most: int | None = None,
         unfiltered: bool = False,
@@ -58,7 +57,7 @@ class KeyedRows(Halving[TableBatch, Values]):
         old = [] if table.target.expression else [table.selection.old()]
         tests = [condition, *old] if unfiltered else [table.expired(condition)]
         query = table.select(self._key.as_text(), *tests)
-        return batch.tx.all(Values, sql.SQL("{} LIMIT {}").format(query, most))
+        return batch.tx.all(Values, f"{query} LIMIT {literal(most)}")
 
     def try_part(self, part: Part[Values]) -> Sequence[Part[Values]]:
         enough = blocking_keys.ENOUGH_TO_JUDGE
@@ -124,7 +123,7 @@ class KeyedRows(Halving[TableBatch, Values]):
                 return part.split(2)
             if link and (held := blocking_keys.is_referred_to(batch.table, link)):
                 among = self._key.among(part.items)
-                found = self.expired_keys(batch, sql.SQL("{} AND {}").format(among, held))
+                found = self.expired_keys(batch, f"{among} AND {held}")
                 known = set(map(tuple, found))
                 others = [row for row in part.items if tuple(row) not in known]
                 if len(others) < len(part.items):
@@ -144,7 +143,7 @@ class KeyedRows(Halving[TableBatch, Values]):
             tx, row = batch.tx, self._key.is_parameter()
             tx.set(lock_timeout=self._search_lock_timeout)
             act = batch.action.bounded(batch.table, row, policy.batch_rows, is_a_trial=True)
-            batch.tried = len(tried := batches.try_each(tx, tx.render(act), keys, TRIP_SECONDS))
+            batch.tried = len(tried := batches.try_each(tx, act, keys, TRIP_SECONDS))
             room = policy.max_blocked_rows - blocked_rows.count_in_range(tx, batcher.lease.range_id)
             blocked: list[New] = []
             others = []
@@ -175,7 +174,7 @@ class KeyedRows(Halving[TableBatch, Values]):
             return NOTHING
         tally = batch.act(self._key.among(before), most)
         if by_ctid:  # A trigger that updates the row that it keeps gives it a new ctid.
-            name, ctids = batch.table.name.as_string(), [ctid for (ctid,) in before]
+            name, ctids = batch.table.name, [ctid for (ctid,) in before]
             after = [[ctid] for ctid in catalog.current_ctids(batch.tx, name, ctids)]
         kept = self.expired_keys(batch, self._key.among(after))
         if batch.action.deletes and self._has_rewritten(batch, after, kept):
@@ -187,7 +186,7 @@ class KeyedRows(Halving[TableBatch, Values]):
 
     def _has_rewritten(self, batch: TableBatch, keys: list[Values], kept: list[Values]) -> bool:
         """Whether this transaction has left one of the rows in a form that is no longer expired."""
-        is_ours = sql.SQL("pg_catalog.age(xmin) <= 0")
+        is_ours = "pg_catalog.age(xmin) <= 0"
         query = batch.table.select(self._key.as_text(), self._key.among(keys), is_ours)
         return not {*map(tuple, batch.tx.all(Values, query))} <= {*map(tuple, kept)}
 

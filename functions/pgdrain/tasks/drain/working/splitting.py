@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
-from psycopg import sql
 from psycopg.errors import Error, QueryCanceled, RaiseException
 
 from pgdrain.control.batches import FAMILIES_TOO_LARGE, SHARED_CHILD, refuse
@@ -59,15 +58,15 @@ def _is_too_much(rejected: Rejected) -> bool:
     return rejected.is_too_large or rejected.is_timeout
 
 
-def _rows_to_unlink(batch: TableBatch, root: sql.Composable, most: int) -> int:
+def _rows_to_unlink(batch: TableBatch, root: str, most: int) -> int:
     """At least this many refer to the root itself, so the last transaction must take them all."""
     table, family, counts = batch.table, batch.table.family, [0]
     for link in family.with_effect(Effect.UNLINKED):
         if link.parent == ROOT and link.child not in family.going:
-            parents = table.select(sql.SQL(joins.columns(family, ROOT, [link])), root)
-            rows = joins.refers_to(family, link, f"({batch.tx.render(parents)})")
+            parents = table.select(joins.columns(family, ROOT, [link]), root)
+            rows = joins.refers_to(family, link, f"({parents})")
             query = f"SELECT FROM {joins.source(family, link.child)} WHERE {rows}"
-            counts.append(batch.tx.run(sql.SQL(f"{query} LIMIT {most}")))
+            counts.append(batch.tx.run(f"{query} LIMIT {most}"))
     return max(counts)
 
 
@@ -96,7 +95,7 @@ class _Splitter:
                     "Grant pgdrain's role SELECT on that table, and on those that lead to it."
                 )
                 return New(self._key, FAMILIES_TOO_LARGE, said)
-            if batch.tx.run(table.select(sql.SQL(""), self._root, held)):
+            if table.has_row(batch.tx, self._root, held):
                 said = f"A row of {blockers.named(link)} refers to it or to its family."
                 return New(self._key, blocking_keys.FOREIGN_KEY_CLASSES[0], said)
         if sharing.links(table):  # If this takes too long, each part is still checked.
@@ -148,7 +147,7 @@ class _Splitter:
             return 0
         part = self._action.part(batch.table, self._root, self._skip, self._take.rows, self._most)
         tally = batch.run(part, self._most)
-        root = batch.table.select(sql.SQL(""), batch.table.expired(self._root))
+        root = batch.table.select("", batch.table.expired(self._root))
         if tally.total and not batch.tx.run(root):  # `where` may read them, or a trigger stamp it.
             refuse(batch.tx, "Deleting some of its children first would keep it from expiring.")
         batch.checkpoint(self._batcher.position, tally)

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Self, TypeVar
 
-from psycopg import errors, sql
+from psycopg import errors
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import stored_plan
@@ -46,11 +46,11 @@ class TableBatch(Batch):
     guard: Guard
     expected: int
 
-    def act(self, condition: sql.Composable, most: int) -> Tally:
+    def act(self, condition: str, most: int) -> Tally:
         """Applies the policy's action to the expired rows that meet the condition."""
         return self.run(self.action.bounded(self.table, condition, most), most)
 
-    def run(self, statement: sql.Composed, most: int) -> Tally:
+    def run(self, statement: str, most: int) -> Tally:
         self.tried = self.expected  # A statement that fails does not say how far it came.
         act = partial(self.action.run, self.tx, self.table, statement, most)
         tally = self.guard.around(self.tx, self.table, act)

@@ -13,6 +13,7 @@ from pgdrain.rows.plan import TablePlan
 from pgdrain.rows.selection import Selection
 from pgdrain.rows.table import Table, locate
 from pgdrain.store import Transaction
+from pgdrain.store.quoting import quoted
 from pgdrain.tasks.drain.working.hold_guard import Guard
 
 
@@ -70,7 +71,7 @@ class TableLock:
         raise TableGone
 
     def _remember(self, table: Table, version: str) -> None:
-        lock = self._action.lock(table).as_string()
+        lock = self._action.lock(table)
         self.known = Known(table, version, lock, _relids(table), _family_locks(table), Guard())
 
     def _fits_its_plan(self, tx: Transaction, table: Table) -> bool:
@@ -106,8 +107,8 @@ def _family_locks(table: Table) -> str | None:
     acts_unseen = family.with_effect(Effect.CASCADED, Effect.REWRITTEN)
     if not (listed or read or (acts_unseen and table.selection.may_read_other_rows)):
         return None
-    parent = joins.quoted(table.target.schema, table.target.name)
-    own = f"ONLY {table.name.as_string()}" if table.bounds is None else parent
+    parent = quoted(table.target.schema, table.target.name)
+    own = f"ONLY {table.name}" if table.bounds is None else parent
     modes = {
         "ROW EXCLUSIVE": [own, *(joins.table(family, link.child) for link in listed)],
         "ACCESS SHARE": [joins.name_of(member) for member in read],

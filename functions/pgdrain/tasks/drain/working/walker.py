@@ -2,8 +2,6 @@
 
 import time
 
-from psycopg import sql
-
 from pgdrain.control.tally import Tally
 from pgdrain.engine.batches.batcher import Again, Rejected
 from pgdrain.engine.endings import Failure
@@ -60,8 +58,8 @@ class Walker:
                 or (chunk := chunks.after(tx, table, self._batcher.position)).tie
             ):
                 return None
-            weigh = chunks.weigh(tx, table, chunk)
-            if weigh and (weight := tx.one(float, sql.SQL(weigh)) or 0) > 1:
+            weigh = chunks.weigh(table, chunk)
+            if weigh and (weight := tx.one(float, weigh) or 0) > 1:
                 chunks.lighten(weight)
                 raise Again
             tally = batch.act(chunk.condition, size.most_changed)

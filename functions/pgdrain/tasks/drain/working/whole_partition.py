@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from psycopg import IntegrityError, errors, sql
+from psycopg import IntegrityError, errors
 
 from pgdrain.control import waits
 from pgdrain.engine.batches.batcher import Rejected
@@ -42,7 +42,7 @@ def remove_partition(batcher: TableBatcher) -> None:
 def _remove(batcher: TableBatcher, batch: TableBatch) -> None:
     drops = batcher.plan.walk == "drop"
     try:
-        batch.act(sql.SQL("true"), 0)
+        batch.act("true", 0)
         batch.checkpoint(None, done=True, outcome="dropped" if drops else "detached")
     except Stays as stays:
         if drops:

@@ -1,0 +1,27 @@
+"""Names and values as SQL. Whatever is not fixed text enters a statement through one of these."""
+
+from collections.abc import Iterable
+
+from psycopg import sql
+
+
+def quoted(*names: str) -> str:
+    return sql.Identifier(*names).as_string()
+
+
+def literal(value: object) -> str:
+    return sql.quote(value)
+
+
+def typed(value: object, type_name: str) -> str:
+    """`type_name` comes from the catalog, already quoted."""
+    return f"{literal(value)}::{type_name}"
+
+
+def enclosed(text: str) -> str:
+    """A user's SQL in parentheses. It may end with a comment."""
+    return f"({text}\n)" if "--" in text else f"({text})"
+
+
+def listed(parts: Iterable[str]) -> str:
+    return ", ".join(parts)
