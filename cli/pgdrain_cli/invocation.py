@@ -2,12 +2,14 @@
 
 import functools
 import getpass
+import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import indent
 from typing import Any, TypeVar
 
 import click
@@ -96,41 +98,55 @@ def complete_name(context: click.Context, parameter: click.Parameter, typed: str
     return [name for name in [*read.policies, *read.jobs] if name.startswith(typed)]
 
 
-def common_options(*, instead_of_stack: str | None = None) -> Callable[[Any], Any]:
-    """Passes an Invocation first. `instead_of_stack` is the cure where --stack cannot serve."""
+def with_examples(text: str | None) -> str:
+    """A help text ends with its examples. This heads them, and keeps click from wrapping them."""
+    prose, _, last = inspect.cleandoc(text or "").rpartition("\n\n")
+    return f"{prose}\n\n\b\nExample{'s' if last.splitlines()[1:] else ''}:\n{indent(last, '  ')}"
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @click.option(
-            "--config",
-            "config_path",
-            envvar="PGDRAIN_CONFIG",
-            type=click.Path(path_type=Path),
-            metavar="FILE",
-            help="The config. [default: PGDRAIN_CONFIG, else ./pgdrain.toml]",
-        )
-        @click.option(
-            "--dsn",
-            envvar="PGDRAIN_DSN",
-            metavar="DSN",
-            help="The database. [default: PGDRAIN_DSN, else libpq's variables]",
-        )
-        @click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
-        @click.option(
-            "--stack",
-            metavar="NAME",
-            hidden=instead_of_stack is not None,
-            help="Work through this deployed stack instead of connecting.",
-        )
-        @functools.wraps(command)
-        def wrapped(
-            config_path: Path | None, dsn: str | None, as_json: bool, stack: str | None, **own: Any
-        ) -> None:
-            if stack == "":  # An unset shell variable must not fall back on another database.
-                raise BadArgument("--stack is empty. Give the name of the deployed stack.")
-            if stack and instead_of_stack:
-                raise BadArgument(f"This command does not work with --stack. {instead_of_stack}")
-            command(Invocation(config_path, dsn, as_json, stack), **own)
 
-        return wrapped
+class Command(click.Command):
+    """It takes the common options, and passes them to its function as `call`."""
 
-    return decorate
+    def __init__(self, *args: Any, instead_of_stack: str | None = None, **options: Any) -> None:
+        """`instead_of_stack` is the cure where --stack cannot serve."""
+        super().__init__(*args, **options)
+        self.help, self._instead_of_stack = with_examples(self.help), instead_of_stack
+        self.params += [
+            click.Option(
+                ["--config", "config_path"],
+                envvar="PGDRAIN_CONFIG",
+                type=click.Path(path_type=Path),
+                metavar="FILE",
+                help="The config. [default: PGDRAIN_CONFIG, else ./pgdrain.toml]",
+            ),
+            click.Option(
+                ["--dsn"],
+                envvar="PGDRAIN_DSN",
+                metavar="DSN",
+                help="The database. [default: PGDRAIN_DSN, else libpq's variables]",
+            ),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value."),
+            click.Option(
+                ["--stack"],
+                metavar="NAME",
+                hidden=instead_of_stack is not None,
+                help="Work through this deployed stack instead of connecting.",
+            ),
+        ]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        call = Invocation(*map(ctx.params.pop, ("config_path", "dsn", "as_json", "stack")))
+        if call.stack == "":  # An unset shell variable must not fall back on another database.
+            raise BadArgument("--stack is empty. Give the name of the deployed stack.")
+        if call.stack and self._instead_of_stack:
+            raise BadArgument(f"This command does not work with --stack. {self._instead_of_stack}")
+        ctx.params["call"] = call
+        return super().invoke(ctx)
+
+
+class Group(click.Group):
+    command_class = Command
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.help = with_examples(self.help)

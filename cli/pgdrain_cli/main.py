@@ -3,7 +3,9 @@
 import json
 import logging
 import sys
+from collections import UserDict
 from pkgutil import resolve_name
+from typing import Any
 
 import click
 import psycopg
@@ -18,37 +20,22 @@ _MODULES = {
     "work": "run start",
     "control": "pause resume cancel approve replay",
     "archive": "restore archive",
-    **{
-        name: name
-        for name in (
-            "init",
-            "check",
-            "worker",
-            "status",
-            "verify",
-            "history",
-            "exempt",
-            "schedule",
-            "demo",
-        )
-    },
 }
+_ALONE = ("init", "check", "worker", "status", "verify", "history", "exempt", "schedule", "demo")
 _COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}
+_COMMANDS |= {name: name for name in _ALONE}
 
 
-class _Root(GroupWithoutRepeats):
-    """It imports a command only when that is called, because imports are most of a short one."""
+class _Commands(UserDict[str, Any]):
+    """It imports a command only when that is asked for, as imports are most of a short one."""
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _COMMANDS.get(cmd_name)
-        return resolve_name(f"pgdrain_cli.commands.{module}:{cmd_name}") if module else None
+    def __getitem__(self, name: str) -> Any:
+        return resolve_name(f"pgdrain_cli.commands.{self.data[name]}:{name}")
 
 
 @click.group(
-    cls=_Root,
+    cls=GroupWithoutRepeats,
+    commands=_Commands(_COMMANDS),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 80},
 )
 @click.version_option(package_name="pgdrain", prog_name="pgdrain")

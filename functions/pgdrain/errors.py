@@ -57,6 +57,18 @@ class BadConnection(Refused):
     code = Code.BAD_CONNECTION
 
 
+class BadChildren(Refused):
+    code = Code.BAD_CHILDREN
+
+
+class MissingPrivilege(Refused):
+    code = Code.MISSING_PRIVILEGE
+
+
+class NotFound(Refused):
+    code = Code.NOT_FOUND
+
+
 class Unreachable(PgdrainError):
     """The database cannot be reached, or the connection to it was lost."""
 

@@ -124,7 +124,11 @@ class Notice:
         return replace(self, text=f"[policies.{policy}] {self.text}", policy=policy)
 
 
-def first_few(names: Sequence[str], most: int = 1) -> str:
-    """For a message: "a, b and 7 more"."""
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """For a message: "a, b, c and 7 more"."""
     more = f" and {len(names) - most:,} more" if names[most:] else ""
     return ", ".join(names[:most]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

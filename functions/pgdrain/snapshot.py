@@ -42,8 +42,8 @@ class Snapshot:
     retention_lags: dict[str, float]
     tick_faults: list[Fault]
     runs: list[RunInTrouble]  # held, paused, failed, quarantined or with blocked rows
-    most_overdue: schedules.Overdue | None
-    schedules: list[schedules.InTrouble]
+    most_overdue: tuple[str, float] | None  # a schedule, and by how many seconds
+    schedules: dict[str, str | None]  # as `schedules.in_trouble` gives them
     ages: list[Ages]  # of each run that may work
     unfinished_archives: list[archives.Unfinished]
     max_behind: dict[str, float]  # in seconds, of each policy that has one
@@ -52,7 +52,7 @@ class Snapshot:
 
 def read(tx: Transaction) -> Snapshot:
     system, ages, runs = settings.get(tx), working_ages(tx), runs_in_trouble(tx)
-    in_trouble, overdue = schedules.in_trouble(tx), schedules.most_overdue(tx)
+    in_trouble, overdue = dict(schedules.in_trouble(tx)), schedules.most_overdue(tx)
     faults = msgspec.convert(system.tick_faults, list[Fault])
     pauses = [run.stopped_seconds or 0 for run in runs if run.state is RunState.PAUSED]
     if system.paused_at:
@@ -65,9 +65,9 @@ def read(tx: Transaction) -> Snapshot:
         Metric.TICK_FAULTS: len(faults),
         Metric.OLDEST_RANGE_AGE: max([0, *(run.oldest_range for run in ages)]),
         Metric.CHECKPOINT_AGE: max([0, *(run.checkpoint for run in ages)]),
-        Metric.SCHEDULE_DELAY: overdue.seconds if overdue else 0,
-        Metric.SCHEDULES_SKIPPED: sum(schedule.error is None for schedule in in_trouble),
-        Metric.SCHEDULES_INVALID: sum(schedule.error is not None for schedule in in_trouble),
+        Metric.SCHEDULE_DELAY: overdue[1] if overdue else 0,
+        Metric.SCHEDULES_SKIPPED: sum(error is None for error in in_trouble.values()),
+        Metric.SCHEDULES_INVALID: sum(error is not None for error in in_trouble.values()),
         Metric.QUARANTINED_RANGES: sum(run.quarantined for run in runs),
         Metric.RUNS_HELD: sum(run.state is RunState.HELD for run in runs),
         Metric.RUNS_FAILED: sum(run.state is RunState.FAILED for run in runs),

@@ -257,7 +257,5 @@ def _slow_drain_after(config: Config) -> int:
     """Defaults to three quarters of the longest deadline, which leaves time to act."""
     if config.aws.slow_drain_after:
         return int(config.aws.slow_drain_after.seconds)
-    deadlines = [
-        each.deadline.seconds for each in (*config.policies.values(), *config.jobs.values())
-    ]
+    deadlines = [each.deadline.seconds for each in config.definitions.values()]
     return int(0.75 * max(deadlines, default=20 * HOUR))

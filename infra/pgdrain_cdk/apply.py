@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from aws_cdk import CustomResource, Duration, RemovalPolicy
 from constructs import Construct
 
-from pgdrain.config import Config, to_json
+from pgdrain.config import Config
 from pgdrain_cdk.handler import Handler, Shared
 from pgdrain_cdk.timing import DEPLOY_TIMEOUT
 
@@ -18,12 +18,7 @@ _EVENT_AGE = 60
 
 def config_text(config: Config) -> str:
     """The config as ASCII JSON, escaped so that the CDK and CloudFormation substitute nothing."""
-    document = {
-        "policies": {name: to_json(policy) for name, policy in config.policies.items()},
-        "jobs": {name: to_json(job) for name, job in config.jobs.items()},
-        "database": to_json(config.database),
-    }
-    text = json.dumps(document, separators=(",", ":"))
+    text = json.dumps(config.to_apply(), separators=(",", ":"))
     return re.sub(r'"(?:[^"\\]|\\.)*+"|e\+', _escape_tokens, text)
 
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import cast
 
 from aws_cdk import Stack, Token
-from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from pgdrain.config import Config
 from pgdrain.config.location import in_s3
 from pgdrain_cdk.handler import Handler
-from pgdrain_cdk.waivers import waive
+from pgdrain_cdk.permissions import waive
 
 
 def archive_faults(config: Config) -> Iterator[str]:
@@ -39,20 +38,9 @@ def allow_archives(config: Config, worker: Handler, control: Handler) -> None:
                 f"AwsSolutions-IAM5[Resource::arn:{in_findings}:s3:::{bucket}/{inside}]",
                 "Each run writes new objects under the archive's prefix.",
             )
-        control.function.add_to_role_policy(
-            iam.PolicyStatement(
-                actions=["s3:ListBucket"],
-                resources=[arn],
-                conditions={"StringLike": {"s3:prefix": inside}},
-            )
-        )
+        control.allow(arn, "s3:ListBucket", like={"s3:prefix": inside})
     if places and (key := config.aws.archive_key_arn):
         for handler in (worker, control):
-            handler.function.add_to_role_policy(
-                iam.PolicyStatement(
-                    actions=["kms:Decrypt", "kms:GenerateDataKey"],
-                    resources=[key],
-                    conditions={"StringLike": {"kms:ViaService": "s3.*.amazonaws.com"}},
-                )
-            )
+            through_s3 = {"kms:ViaService": "s3.*.amazonaws.com"}
+            handler.allow(key, "kms:Decrypt", "kms:GenerateDataKey", like=through_s3)
             handler.function.add_environment("PGDRAIN_ARCHIVE_KEY_ARN", key)

@@ -7,7 +7,7 @@ from aws_cdk import aws_ec2 as ec2
 from constructs import Construct
 
 from pgdrain.config import Aws
-from pgdrain_cdk.waivers import waive
+from pgdrain_cdk.permissions import waive
 
 
 def warn_of_missing(scope: Construct, vpc: ec2.IVpc, reads_secret: bool) -> None:

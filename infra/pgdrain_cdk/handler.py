@@ -13,7 +13,7 @@ from pgdrain.config import Aws
 from pgdrain_cdk.asset import Asset
 from pgdrain_cdk.login import Login
 from pgdrain_cdk.network import Network
-from pgdrain_cdk.waivers import waive
+from pgdrain_cdk.permissions import statement, waive
 
 # The only retention periods, in days, that CloudWatch Logs accepts.
 _LOG_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731)
@@ -75,10 +75,8 @@ class Handler(Construct):
             "The asset's wheels are built for one Python version, which [aws] chooses.",
         )
 
-    def allow(self, resource_arn: str, *actions: str) -> None:
-        self.function.add_to_role_policy(
-            iam.PolicyStatement(actions=list(actions), resources=[resource_arn])
-        )
+    def allow(self, resource_arn: str, *actions: str, like: dict[str, str] | None = None) -> None:
+        self.function.add_to_role_policy(statement(resource_arn, *actions, like=like))
 
     def _log_group(self, aws: Aws) -> logs.LogGroup:
         # Retain the logs, or the rollback of a failed first deploy would delete the reason for it.
@@ -89,15 +87,10 @@ class Handler(Construct):
         return group
 
     def _role(self, shared: Shared) -> iam.Role:
-        writing = iam.PolicyStatement(
-            actions=["logs:CreateLogStream", "logs:PutLogEvents"],
-            resources=[self.logs.log_group_arn],
-        )
+        writing = statement(self.logs.log_group_arn, "logs:CreateLogStream", "logs:PutLogEvents")
         statements = [writing, *shared.login.statements]
         if shared.network:
-            statements.append(
-                iam.PolicyStatement(actions=_NETWORK_INTERFACE_ACTIONS, resources=["*"])
-            )
+            statements.append(statement("*", *_NETWORK_INTERFACE_ACTIONS))
         # Use an inline policy, so that the cdk-nag waiver does not cover an app's later grants.
         role = iam.Role(
             self,

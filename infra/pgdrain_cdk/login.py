@@ -11,6 +11,7 @@ from pgdrain.config import Aws
 from pgdrain_cdk.address import Address
 from pgdrain_cdk.bundle.build import LAMBDA_ROOT
 from pgdrain_cdk.bundle.trust import CA_FILE, DOWNLOAD
+from pgdrain_cdk.permissions import statement
 
 
 def login_faults(aws: Aws, secret_given: bool) -> Iterator[str]:
@@ -55,16 +56,10 @@ class Login(Construct):
         self._warn_about_tls(aws, address)
 
     def _allow_secret(self, arn: str, key_arn: str | None) -> None:
-        self.statements.append(
-            iam.PolicyStatement(actions=["secretsmanager:GetSecretValue"], resources=[arn])
-        )
+        self.statements.append(statement(arn, "secretsmanager:GetSecretValue"))
         if key_arn:
-            only_for_secrets = {"StringLike": {"kms:ViaService": "secretsmanager.*.amazonaws.com"}}
-            self.statements.append(
-                iam.PolicyStatement(
-                    actions=["kms:Decrypt"], resources=[key_arn], conditions=only_for_secrets
-                )
-            )
+            only_for_secrets = {"kms:ViaService": "secretsmanager.*.amazonaws.com"}
+            self.statements.append(statement(key_arn, "kms:Decrypt", like=only_for_secrets))
 
     def _allow_token(self, aws: Aws) -> None:
         user = Stack.of(self).format_arn(
@@ -73,7 +68,7 @@ class Login(Construct):
             resource_name=f"{aws.iam_resource_id}/{aws.iam_user}",
             arn_format=ArnFormat.COLON_RESOURCE_NAME,
         )
-        self.statements.append(iam.PolicyStatement(actions=["rds-db:connect"], resources=[user]))
+        self.statements.append(statement(user, "rds-db:connect"))
 
     def _warn_about_tls(self, aws: Aws, address: Address) -> None:
         if aws.sslmode == "require":

@@ -8,6 +8,8 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_scheduler as scheduler
 from constructs import Construct
 
+from pgdrain_cdk.permissions import statement
+
 
 class Tick(Construct):
     """A failed tick is not retried, because the next one does everything that it would have."""
@@ -16,9 +18,7 @@ class Tick(Construct):
         super().__init__(scope, id)
         # Scheduler invokes asynchronously, so Lambda's retries come on top of its own.
         trigger.configure_async_invoke(retry_attempts=0, max_event_age=Duration.seconds(seconds))
-        invoke = iam.PolicyStatement(
-            actions=["lambda:InvokeFunction"], resources=[trigger.function_arn]
-        )
+        invoke = statement(trigger.function_arn, "lambda:InvokeFunction")
         role = iam.Role(
             self,
             "Role",

@@ -13,7 +13,7 @@ import boto3
 import pytest
 
 from pgdrain.archive import manifest, stores
-from pgdrain.archive.stores import StoreError, Taken
+from pgdrain.archive.store import StoreError, Taken, sha256
 from pgdrain_cli.sandbox.host import LOOPBACK
 from tests.archive.folders import archive, refusal
 from tests.families.support import THREE, ids
@@ -60,7 +60,7 @@ def test_only_the_owner_can_read_what_is_written(tmp_path, umask):
     location, before = str(tmp_path / "archive/p/run"), os.umask(umask)
     try:
         manifest.write_first(location, b"first", [])
-        manifest.write_last(location, b"last", [stores.sha256([b"first"])])
+        manifest.write_last(location, b"last", [sha256([b"first"])])
         stores.at(location).put("t/1", BytesIO(b"rows"))
     finally:
         os.umask(before)

@@ -161,9 +161,9 @@ def test_what_psql_saves_holds_its_rows_and_ends_the_hold(project, form):
     assert project.do("exempt.list") == []
 
 
-@pytest.mark.parametrize(("flags", "only"), [((), None), (("--only",), True)])
+@pytest.mark.parametrize(("flags", "only"), [((), False), (("--only",), True)])
 def test_only_reaches_the_operation_when_it_is_given(project, monkeypatch, flags, only):
-    def perform(self, operation, **arguments):
+    def perform(self, operation, result, **arguments):
         raise BadArgument(f"only={arguments.get('only')}")
 
     monkeypatch.setattr(Invocation, "perform", perform)

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import re
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from enum import EnumType
 from pathlib import Path
@@ -29,7 +30,7 @@ for module in FILES.values():
     importlib.import_module(module)
 QUERIES = list(queries.QUERIES.values())
 
-PARAMETER = re.compile(r"%\((\w+)\)s")
+PARAMETER = re.compile(r"%\(([\w.]+)\)s")
 SENT_AS = {bool: "bool", int: "int4", float: "float8", datetime: "timestamptz", Json: "jsonb"}
 READ_FROM = {
     bool: {"bool"},
@@ -57,6 +58,8 @@ def without_none(annotation):
 
 def parameter_oid(annotation):
     """As psycopg sends a value of this type. It leaves the type of text to the server."""
+    if get_origin(annotation) is Mapping:
+        annotation = Json
     if get_origin(annotation := without_none(annotation)) is list:
         name = SENT_AS.get(get_args(annotation)[0])
         return postgres.types[name].array_oid if name else 0
@@ -76,12 +79,12 @@ def can_hold(annotation, oid):
 
 def faults(connection, query):
     text = blocks(query.file)[query.name]
-    names = [name for name in query.types if name not in ("tx", "return")]
-    if (used := set(PARAMETER.findall(text))) != set(names):
-        yield f"the SQL and the function differ in the parameters {used ^ set(names)}"
+    names, declared = list(query.parameters), query.types.keys() - {"tx", "return"}
+    if (used := {name.partition(".")[0] for name in names}) != declared:
+        yield f"the SQL and the function differ in the parameters {used ^ declared}"
         return
     text = PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", text).replace("%%", "%")
-    oids = [parameter_oid(query.types[name]) for name in names]
+    oids = [parameter_oid(query.parameters[name]) for name in names]
     prepared = connection.pgconn.prepare(b"", text.encode(), oids)
     if prepared.status != pq.ExecStatus.COMMAND_OK:
         yield prepared.error_message.decode()

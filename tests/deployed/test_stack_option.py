@@ -253,7 +253,7 @@ def test_a_crashed_function_is_one_message(project, stack, invoke_api):
         return 200, {"X-Amz-Function-Error": "Unhandled"}, body
 
     invoke_api.instead = crash
-    done = project.pgdrain("status", *STACK)
+    done = project.pgdrain("status", "7", *STACK)
     assert (done.returncode, done.stdout) == (1, "")
     assert "The control function of game failed" in done.stderr
     assert "'newer'. See the function's log" in done.stderr

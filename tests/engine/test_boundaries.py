@@ -26,7 +26,7 @@ def test_only_a_kinds_own_folder_compares_it_with_a_literal():
 @pytest.mark.parametrize(
     ("arguments", "unused"),
     [
-        (["check"], "pgdrain.engine pgdrain.tasks.drain.planning pgdrain_cli.suggestions"),
+        (["check"], "pgdrain.control pgdrain.tasks.drain.planning pgdrain_cli.suggestions"),
         (["status"], "pgdrain.tasks.drain.planning pgdrain.tasks.drain.working pgdrain.hosts"),
         (["history"], "pgdrain.tasks pgdrain.rows pgdrain.archive"),
         (["run", "p"], "pgdrain.tasks.restore.ranges pgdrain.tasks.job.runner boto3 tomlkit"),

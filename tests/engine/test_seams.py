@@ -17,6 +17,7 @@ from pgdrain.engine.worker import Worker
 from pgdrain.rows.actions import Sink
 from pgdrain.rows.actions.base import Action
 from pgdrain.rows.filters import FILTERS, Filter
+from pgdrain.store import literal
 from pgdrain.tasks.drain import sinks
 from tests.support import faults
 from tests.support.command import call
@@ -36,7 +37,7 @@ class OnlyEven(Filter):
         return []
 
     def condition(self, target):
-        return "{} % 2 = 0 OR false".format(target.qualified("id"))
+        return f"{target.qualified('id')} % 2 = 0 OR false"
 
 
 class Forget(Action):
@@ -73,7 +74,7 @@ class Stamping(Task):
 class Stamps(Halving):
     def act(self, batch, part):
         stamp = "UPDATE public.notes SET stamps = stamps + 1 WHERE id = ANY ({})"
-        rows = batch.tx.run(stamp.format(list(part.items)))
+        rows = batch.tx.run(stamp.format(literal(list(part.items))))
         batch.checkpoint(part.items[-1] + 1, Tally(rows, {"batches": 1}))
 
     def blame(self, item, rejected):

@@ -65,7 +65,7 @@ def test_the_example_synthesizes_for_arm_with_no_account(tmp_path):
     (asset,) = tmp_path.glob("asset.*")
     assert list(asset.glob("psycopg_binary/*.cpython-313-aarch64-linux-gnu.so"))
     assert (asset / f"botocore-{metadata.version('botocore')}.dist-info").is_dir()
-    assert (asset / "pgdrain/aws/credentials.py").is_file()
+    assert (asset / "pgdrain/hosts/aws/credentials.py").is_file()
     assert not {"pgdrain_cli", "pgdrain_cdk", "rich", "bin"} & {p.name for p in asset.iterdir()}
 
 

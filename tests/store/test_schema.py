@@ -18,7 +18,7 @@ from pgdrain.store import Database, schema
 def test_racing_applies_run_each_migration_once(project):
     def migrate(_):
         with Database(project.dsn) as db:
-            return apply(db, Config())["migrations"]
+            return apply(db, Config()).migrations
 
     with ThreadPoolExecutor(4) as pool:
         applied = [version for versions in pool.map(migrate, range(4)) for version in versions]
@@ -42,7 +42,7 @@ def test_a_role_that_cannot_create_the_schema_is_told_the_grant(project):
 
         project.admin.execute("create schema pgdrain authorization other")
 
-        assert apply(db, Config())["migrations"] == list(range(1, schema.VERSION + 1))
+        assert apply(db, Config()).migrations == list(range(1, schema.VERSION + 1))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pgdrain.errors import BadArgument
 from pgdrain.operations.archive_check import Checked
 from pgdrain.operations.restore import Begun
 from pgdrain_cli.commands.work import work_here, workers_option
-from pgdrain_cli.invocation import Invocation, common_options, complete_name, login_name
+from pgdrain_cli.invocation import Command, Group, Invocation, complete_name, login_name
 from pgdrain_cli.render import archives, receipts
 
 _run = click.argument("run", required=False, shell_complete=complete_name)
@@ -21,7 +21,7 @@ _from = click.option(
 )
 
 
-@click.command()
+@click.command(cls=Command)
 @_run
 @_from
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
@@ -33,18 +33,15 @@ _from = click.option(
     help="[default: the policy's]",
 )
 @workers_option
-@common_options()
 def restore(call: Invocation, source: str | None, workers: int, **asked: Any) -> None:
     """Put back the rows that a run archived. It overwrites nothing.
 
     RUN is a run's id, or a policy's name for its latest run that archived anything. A whole restore
     first stops that policy. The same command goes on with one that was interrupted.
 
-    \b
-    Examples:
-      pgdrain restore old_orders
-      pgdrain restore old_orders --key 4711
-      pgdrain restore --from s3://acme/old_orders/RUN-FOLDER --into look
+    pgdrain restore old_orders
+    pgdrain restore old_orders --key 4711
+    pgdrain restore --from s3://acme/old_orders/RUN-FOLDER --into look
     """
     by = login_name() or "pgdrain"
     begun = call.perform("restore", Begun, source=_source(call, source), by=by, **asked)
@@ -62,28 +59,23 @@ def restore(call: Invocation, source: str | None, workers: int, **asked: Any) ->
     call.show(receipt, receipts.receipt, 0 if is_whole else 1)
 
 
-@click.group()
+@click.group(cls=Group)
 def archive() -> None:
     """Look after archives.
 
-    \b
-    Example:
-      pgdrain archive check old_orders
+    pgdrain archive check old_orders
     """
 
 
 @archive.command()
 @_run
 @_from
-@common_options()
 def check(call: Invocation, run: str | None, source: str | None) -> None:
     """Read every file of a run's archive against its manifest.
 
     With --from, it needs no database. Exits with 1 if a file is missing or damaged.
 
-    \b
-    Example:
-      pgdrain archive check 7
+    pgdrain archive check 7
     """
     result = call.perform("archive.check", Checked, run=run, source=_source(call, source))
     call.show(result, archives.checked, 1 if result.problems else 0)

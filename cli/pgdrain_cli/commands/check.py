@@ -2,21 +2,19 @@
 
 import click
 
+from pgdrain.notices import count
 from pgdrain.tasks.drain.config_warnings import config_warnings
-from pgdrain_cli.invocation import Invocation, common_options
-from pgdrain_cli.render.text import count, notices
+from pgdrain_cli.invocation import Command, Invocation
+from pgdrain_cli.render.text import notices
 
 
-@click.command()
-@common_options(instead_of_stack="It reads only the file.")
+@click.command(cls=Command, instead_of_stack="It reads only the file.")
 def check(call: Invocation) -> None:
     """Validate the config without a database, as in CI.
 
     It cannot tell whether the tables, the columns and the SQL fit. `plan` does that.
 
-    \b
-    Example:
-      pgdrain check --config pgdrain.toml
+    pgdrain check --config pgdrain.toml
     """
     config = call.config()
     found = [

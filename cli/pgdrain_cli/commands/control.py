@@ -7,25 +7,22 @@ import click
 from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument
 from pgdrain.operations.control import AllPaused, Changed
-from pgdrain_cli.invocation import Invocation, by_option, common_options, complete_name
+from pgdrain_cli.invocation import Command, Invocation, by_option, complete_name
 from pgdrain_cli.render import receipts
 
 _all = click.option("--all", "everything", is_flag=True, help="Every run, later ones included.")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run", required=False, shell_complete=complete_name)
 @_all
-@common_options()
 def pause(call: Invocation, run: str | None, everything: bool) -> None:
     """Stop a run at its next commit. Returns once no transaction is in flight.
 
     A job that has begun is waited for.
 
-    \b
-    Examples:
-      pgdrain pause old_matches
-      pgdrain pause --all
+    pgdrain pause old_matches
+    pgdrain pause --all
     """
     _require_one(run, everything)
     kind = AllPaused if everything else Changed
@@ -36,17 +33,14 @@ def pause(call: Invocation, run: str | None, everything: bool) -> None:
     call.show(result, receipts.all_paused if everything else receipts.receipt)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run", required=False, shell_complete=complete_name)
 @_all
-@common_options()
 def resume(call: Invocation, run: str | None, everything: bool) -> None:
     """Let a paused run go on from its checkpoints.
 
-    \b
-    Examples:
-      pgdrain resume old_matches
-      pgdrain resume --all
+    pgdrain resume old_matches
+    pgdrain resume --all
     """
     _require_one(run, everything)
     if everything:
@@ -56,49 +50,40 @@ def resume(call: Invocation, run: str | None, everything: bool) -> None:
     call.show(result, receipts.receipt, int(result.state in ("paused", "held")))
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run", shell_complete=complete_name)
-@common_options()
 def cancel(call: Invocation, run: str) -> None:
     """End a run for good. What it deleted stays deleted.
 
     For a run that failed or left blocked rows, this only clears its alarm.
 
-    \b
-    Example:
-      pgdrain cancel 7
+    pgdrain cancel 7
     """
     call.show(call.perform("cancel", Changed, run=run), receipts.cancelled)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run", shell_complete=complete_name)
 @by_option
-@common_options()
 def approve(call: Invocation, run: str, by: str | None) -> None:
     """Let a held run go ahead, and later runs of the same policy too.
 
-    \b
-    Example:
-      pgdrain approve old_matches
+    pgdrain approve old_matches
     """
     call.by = by
     call.show(call.perform("approve", Receipt, run=run), receipts.receipt)
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run", shell_complete=complete_name)
 @click.option(
     "--range", "range_id", type=click.IntRange(1, 2**63 - 1), metavar="ID", help="Only this range."
 )
-@common_options()
 def replay(call: Invocation, run: str, range_id: int | None) -> None:
     """Reopen a run's quarantined ranges, from their checkpoints.
 
-    \b
-    Examples:
-      pgdrain replay old_matches
-      pgdrain replay 7 --range 112
+    pgdrain replay old_matches
+    pgdrain replay 7 --range 112
     """
     call.show(call.perform("replay", Changed, run=run, range_id=range_id), receipts.receipt)
 

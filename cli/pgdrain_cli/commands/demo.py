@@ -8,12 +8,12 @@ import click
 
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
-from pgdrain_cli.invocation import Invocation, common_options
+from pgdrain_cli.invocation import Command, Invocation
 
 _NEEDS = ("moto", "flask", "rattler")  # moto's server runs on Flask.
 
 
-@click.command()
+@click.command(cls=Command, instead_of_stack="The demo brings its own database and queue.")
 @click.option(
     "--rows",
     type=click.IntRange(1000, 100_000_000),
@@ -22,7 +22,6 @@ _NEEDS = ("moto", "flask", "rattler")  # moto's server runs on Flask.
     metavar="N",
     help="The size of the table, from 1000 to 100 million.",
 )
-@common_options(instead_of_stack="The demo brings its own database and queue.")
 def demo(call: Invocation, rows: int) -> None:
     """Watch the whole pipeline on a throwaway Postgres and moto.
 
@@ -31,9 +30,7 @@ def demo(call: Invocation, rows: int) -> None:
     reaches neither your database nor an AWS account, whatever --config, --dsn or the environment
     say.
 
-    \b
-    Example:
-      pgdrain demo --rows 100000
+    pgdrain demo --rows 100000
     """
     if not all(map(find_spec, _NEEDS)):
         raise Refused(

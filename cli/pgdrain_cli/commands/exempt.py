@@ -8,7 +8,7 @@ from pgdrain.errors import BadArgument
 from pgdrain.operations.exemption_reach import Added
 from pgdrain.operations.exemptions import Exemption, Removed
 from pgdrain_cli import value_files
-from pgdrain_cli.invocation import Invocation, common_options, login_name
+from pgdrain_cli.invocation import Group, Invocation, login_name
 from pgdrain_cli.render import exemptions
 
 
@@ -34,13 +34,11 @@ _by = click.option(
 )
 
 
-@click.group()
+@click.group(cls=Group)
 def exempt() -> None:
     """Keep certain rows from every policy, as for a legal hold.
 
-    \b
-    Example:
-      pgdrain exempt add orders customer_id 4711 --reason "Case 2026-17"
+    pgdrain exempt add orders customer_id 4711 --reason "Case 2026-17"
     """
 
 
@@ -54,17 +52,14 @@ def exempt() -> None:
 @_file
 @_verbatim
 @_by
-@common_options()
 def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) -> None:
     """Keep the rows whose column has one of these values, and all that refers to them.
 
     It returns once no batch that began without them is in flight. Put -- before a value that
     starts with a hyphen.
 
-    \b
-    Examples:
-      pgdrain exempt add orders customer_id 4711 4712 --reason "Case 2026-17"
-      pgdrain exempt add orders id --file ids --reason Audit --until 2031-01-01
+    pgdrain exempt add orders customer_id 4711 4712 --reason "Case 2026-17"
+    pgdrain exempt add orders id --file ids --reason Audit --until 2031-01-01
     """
     given = [*asked.pop("values"), *value_files.read(files, asked["column"], verbatim=verbatim)]
     call.show(call.perform("exempt.add", Added, values=given, **asked), exemptions.added)
@@ -81,16 +76,13 @@ def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) 
 @_file
 @_verbatim
 @_by
-@common_options()
 def remove(
     call: Invocation, everything: bool, files: tuple[str, ...], verbatim: bool, **asked: Any
 ) -> None:
     """End exemptions. Their rows can go from now on.
 
-    \b
-    Examples:
-      pgdrain exempt remove orders customer_id 4711 --reason "Case closed"
-      pgdrain exempt remove orders id --all --placed-for Audit
+    pgdrain exempt remove orders customer_id 4711 --reason "Case closed"
+    pgdrain exempt remove orders id --all --placed-for Audit
     """
     given = [*asked.pop("values"), *value_files.read(files, asked["column"], verbatim=verbatim)]
     if bool(given) + everything + asked["stale"] != 1:
@@ -101,12 +93,9 @@ def remove(
 
 @exempt.command("list")
 @click.option("--all", "ended_too", is_flag=True, help="Those that have ended too.")
-@common_options()
 def list_all(call: Invocation, ended_too: bool) -> None:
     """Show who placed each exemption, when and why.
 
-    \b
-    Example:
-      pgdrain exempt list --all --json
+    pgdrain exempt list --all --json
     """
     call.show(call.perform("exempt.list", list[Exemption], ended_too=ended_too), exemptions.listing)

@@ -6,26 +6,23 @@ import click
 
 from pgdrain.errors import BadArgument
 from pgdrain.operations.history import Page
-from pgdrain_cli.invocation import Invocation, common_options, complete_name
+from pgdrain_cli.invocation import Command, Invocation, complete_name
 from pgdrain_cli.render import history as render
 
 _RECENT_RUNS = 30
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("name", required=False, shell_complete=complete_name)
 @click.option("--since", metavar="ISO", help="Only the runs that were not over by then.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV for a spreadsheet.")
-@common_options()
 def history(call: Invocation, name: str | None, since: str | None, as_csv: bool) -> None:
     """List past runs, with who started and approved each.
 
     It shows the latest 30. With --since, --csv or --json it lists them all.
 
-    \b
-    Examples:
-      pgdrain history old_matches
-      pgdrain history --since 2026-01-01 --csv > runs.csv
+    pgdrain history old_matches
+    pgdrain history --since 2026-01-01 --csv > runs.csv
     """
     if as_csv and call.as_json:
         raise BadArgument("--csv and --json each take standard output. Give one of the two.")

@@ -9,16 +9,17 @@ from typing import Any
 import click
 
 from pgdrain.errors import BadArgument, Refused
-from pgdrain_cli.invocation import Invocation, common_options
+from pgdrain_cli.invocation import Command, Invocation
 from pgdrain_cli.render.text import wrapped
 from pgdrain_cli.suggestions import catalog, config_file, grants, tables
 from pgdrain_cli.suggestions.quoting import comment
 from pgdrain_cli.suggestions.trial import Suggestion
 
 
-@click.command()
+@click.command(
+    cls=Command, instead_of_stack="Run it where the database, or a copy of it, can be reached."
+)
 @click.option("--role", default="pgdrain", show_default=True, help="The role to print grants for.")
-@common_options(instead_of_stack="Run it where the database, or a copy of it, can be reached.")
 def init(call: Invocation, role: str) -> None:
     """Write a first config, and print the grants for its role.
 
@@ -26,16 +27,13 @@ def init(call: Invocation, role: str) -> None:
     disabled, and ranked by the space that they would free. It knows the tables of Django, Airflow,
     Celery and Procrastinate. What it prints is SQL.
 
-    \b
-    Examples:
-      pgdrain init --dsn postgresql://admin@localhost/game
-      pgdrain init --role cleaner --config staging.toml > grants.sql
+    pgdrain init --dsn postgresql://admin@localhost/game
+    pgdrain init --role cleaner --config staging.toml > grants.sql
     """
     grants.check_role(role)
     if os.path.lexists(call.config_path):  # Only to spare the wait: _create decides.
         raise _exists(call.config_path)
-    with call.db.transaction(read_only=True) as tx:
-        found = catalog.role(tx, role)
+    found = call.db.read(catalog.role, role)
     findings = tables.suggest(call.db)
     suggested = config_file.named(findings.suggestions)
     _create(call.config_path, config_file.text(suggested, findings.passed_over, found.dbname))
@@ -51,8 +49,8 @@ def init(call: Invocation, role: str) -> None:
         "notes": grants.notes(found),
     }
     call.show(result, _script)
-    if sys.stderr.isatty() and not sys.stdout.isatty():
-        click.echo(call.text(result, _summary), err=True)
+    if sys.stderr.isatty() and not sys.stdout.isatty():  # The script has gone to a file.
+        click.echo(call.text(_outcome(result), wrapped), err=True)
 
 
 def _as_json(name: str, one: Suggestion) -> dict[str, Any]:
@@ -105,11 +103,6 @@ def _outcome(result: dict[str, Any]) -> str:
         f"Wrote {result['config']} with {counted}{biggest}. None is enabled: read it, then run "
         "`pgdrain plan`."
     )
-
-
-def _summary(result: dict[str, Any]) -> Iterator[str]:
-    """For the terminal, when the script went to a file."""
-    yield from wrapped(_outcome(result))
 
 
 def _script(result: dict[str, Any]) -> Iterator[str]:

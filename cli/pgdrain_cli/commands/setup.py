@@ -2,37 +2,32 @@
 
 import click
 
-from pgdrain.config import to_json
-from pgdrain.errors import Refused, nearest
-from pgdrain.notices import Code
+from pgdrain.errors import BadArgument, NotFound, Refused, nearest
 from pgdrain.operations.apply import apply as apply_config
 from pgdrain.operations.plan import Plans
 from pgdrain_cli.commands.changes import changes_in
-from pgdrain_cli.invocation import Invocation, common_options, complete_name
+from pgdrain_cli.invocation import Command, Invocation, complete_name
 from pgdrain_cli.render import plans
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("policy", required=False, shell_complete=complete_name)
 @click.option("--cutoff", metavar="ISO", help="Plan for this earlier cutoff.")
-@common_options()
 def plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     """Show what each policy would delete, and what `apply` would change.
 
     It changes nothing.
 
-    \b
-    Examples:
-      pgdrain plan
-      pgdrain plan old_matches --json
+    pgdrain plan
+    pgdrain plan old_matches --json
     """
     config = call.config()
     if policy in config.jobs:
-        raise Refused(f"{policy} is a job, and only policies have a plan.", code=Code.BAD_ARGUMENT)
+        raise BadArgument(f"{policy} is a job, and only policies have a plan.")
     if policy is not None and policy not in config.policies:
         hint = nearest(policy, config.policies) or " Leave the name out to plan them all."
-        raise Refused(f"{call.config_path} has no policy {policy}.{hint}", code=Code.NOT_FOUND)
-    every = {name: to_json(one) for name, one in config.policies.items()}
+        raise NotFound(f"{call.config_path} has no policy {policy}.{hint}")
+    every = config.to_apply()["policies"]
     chosen = {name: keys for name, keys in every.items() if policy in (None, name)}
     found = call.perform("plan", Plans, policies=chosen, cutoff=cutoff, others=every)
     result = plans.Planned(found.policies, changes_in(call, config, policy))
@@ -40,15 +35,12 @@ def plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     call.show(result, plans.plans, Refused.exit_code if refused else 0)
 
 
-@click.command()
-@common_options(instead_of_stack="`cdk deploy` applies the config to a stack.")
+@click.command(cls=Command, instead_of_stack="`cdk deploy` applies the config to a stack.")
 def apply(call: Invocation) -> None:
     """Store the config in the database, all or nothing.
 
     A policy that was changed, disabled or removed has its unfinished run cancelled.
 
-    \b
-    Example:
-      pgdrain apply --dsn postgresql://pgdrain@localhost/game
+    pgdrain apply --dsn postgresql://pgdrain@localhost/game
     """
     call.show(apply_config(call.db, call.config()), plans.applied)

@@ -10,27 +10,24 @@ from pgdrain.control.states import WORKING
 from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument, Unreachable
 from pgdrain.operations.status import Overview
-from pgdrain_cli.invocation import Invocation, Render, common_options, complete_name
+from pgdrain_cli.invocation import Command, Invocation, Render, complete_name
 from pgdrain_cli.render import overview, receipts
 
 _WATCH_SECONDS = 2
 T = TypeVar("T")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("run", required=False, shell_complete=complete_name)
 @click.option("--watch", is_flag=True, help="Refresh until Ctrl-C, or until RUN stops.")
-@common_options()
 def status(call: Invocation, run: str | None, watch: bool) -> None:
     """Show everything at a glance, or one run's receipt.
 
     RUN is a run's id, or a name for its latest run. Exits with 1 if something needs a person.
 
-    \b
-    Examples:
-      pgdrain status --watch
-      pgdrain status old_matches --json
-      pgdrain status 7 --stack pgdrain
+    pgdrain status --watch
+    pgdrain status old_matches --json
+    pgdrain status 7 --stack pgdrain
     """
     if watch and call.as_json and run is None:
         raise BadArgument("--watch without a RUN never ends, so it cannot print one JSON value.")

@@ -9,16 +9,15 @@ from pgdrain.errors import BadArgument, Busy, PgdrainError, Refused
 from pgdrain.operations import plain
 from pgdrain.operations.lookup import instant
 from pgdrain.operations.verify import Verified
-from pgdrain_cli.invocation import Invocation, common_options, complete_name
+from pgdrain_cli.invocation import Command, Invocation, complete_name
 from pgdrain_cli.render.verify import NotVerified, verified
 
 _COUNTS = ("rows_overdue", "rows_exempt", "rows_failing")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("policy", required=False, shell_complete=complete_name)
 @click.option("--cutoff", metavar="ISO", help="Count the rows before this time instead.")
-@common_options()
 def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     """Count the rows that a policy should have taken. Changes nothing.
 
@@ -26,10 +25,8 @@ def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     minus `keep` minus `max_behind` if that is later. Without POLICY, it verifies each one that is
     enabled. Exits with 1 if a row is overdue, or if it cannot prove that none is.
 
-    \b
-    Examples:
-      pgdrain verify
-      pgdrain verify old_matches --json --stack pgdrain
+    pgdrain verify
+    pgdrain verify old_matches --json --stack pgdrain
     """
     if cutoff is not None:  # A malformed one is bad input, and not a policy that does not hold.
         instant(cutoff, "--cutoff")

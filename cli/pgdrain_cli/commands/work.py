@@ -13,14 +13,13 @@ from pgdrain.control.schedules import Listed
 from pgdrain.control.states import WORKING
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.receipts import Receipt
-from pgdrain.errors import PgdrainError, Refused, nearest
+from pgdrain.errors import NotFound, PgdrainError, Refused, nearest
 from pgdrain.hosts.standalone import serving
-from pgdrain.notices import Code
 from pgdrain.operations.lookup import only_a_schedule
 from pgdrain.operations.start import follow
 from pgdrain.tasks.drain import archiving
 from pgdrain_cli.commands.changes import changes_in
-from pgdrain_cli.invocation import Invocation, by_option, common_options, complete_name
+from pgdrain_cli.invocation import Command, Invocation, by_option, complete_name
 from pgdrain_cli.render import receipts
 from pgdrain_cli.render.changes import undeployed
 from pgdrain_cli.render.progress import progress_bar
@@ -42,19 +41,16 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     return name(cutoff(approve(window(by_option(command)))))
 
 
-@click.command()
+@click.command(cls=Command, instead_of_stack="Use `pgdrain start`, and the stack's workers run it.")
 @_run_options
 @workers_option
-@common_options(instead_of_stack="Use `pgdrain start`, and the stack's workers run it.")
 def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any) -> None:
     """Run a policy or job here and now, and print its receipt.
 
     Ctrl-C stops at the next commit. The same command then goes on from the checkpoints.
 
-    \b
-    Examples:
-      pgdrain run old_matches
-      pgdrain run old_matches --cutoff 2025-06-01T00:00:00Z --workers 4
+    pgdrain run old_matches
+    pgdrain run old_matches --cutoff 2025-06-01T00:00:00Z --workers 4
     """
     call.by, asked["expected"] = by, _in_file(call, name)
     begun = call.perform("start", Receipt, name=name, resume_stalled=True, **asked)
@@ -65,15 +61,12 @@ def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any)
     call.show(receipt, receipts.receipt, 0 if is_clean else 1)
 
 
-@click.command()
+@click.command(cls=Command)
 @_run_options
-@common_options()
 def start(call: Invocation, name: str, by: str | None, **asked: Any) -> None:
     """Create a run for the workers, and print its receipt.
 
-    \b
-    Example:
-      pgdrain start old_matches --stack pgdrain
+    pgdrain start old_matches --stack pgdrain
     """
     call.by = by
     expected = _in_file(call, name) if call.has_config and not call.stack else None
@@ -109,7 +102,7 @@ def _warn_if_undeployed(call: Invocation, name: str) -> None:
 
 def _in_file(call: Invocation, name: str) -> dict[str, Any]:
     config = call.config()
-    if spec := config.policies.get(name) or config.jobs.get(name):
+    if spec := config.definitions.get(name):
         return to_json(spec)
     schedules = []
     with suppress(PgdrainError):  # The name is refused either way.
@@ -117,8 +110,8 @@ def _in_file(call: Invocation, name: str) -> dict[str, Any]:
     for schedule in schedules:
         if schedule.id == name and not schedule.from_config:
             raise only_a_schedule(name, schedule.type)
-    hint = nearest(name, [*config.policies, *config.jobs]) or " Add it, and run `pgdrain apply`."
-    raise Refused(f"{call.config_path} has no policy or job {name}.{hint}", code=Code.NOT_FOUND)
+    hint = nearest(name, config.definitions) or " Add it, and run `pgdrain apply`."
+    raise NotFound(f"{call.config_path} has no policy or job {name}.{hint}")
 
 
 def until_signalled(call: Invocation, run_id: int | None = None) -> WorkerContext:

@@ -10,29 +10,26 @@ from pgdrain.hosts.standalone import serving
 from pgdrain.operations.status import Overview
 from pgdrain.store.schema import TooOld
 from pgdrain_cli.commands.work import until_signalled, workers_option
-from pgdrain_cli.invocation import Invocation, common_options
+from pgdrain_cli.invocation import Command, Invocation
 from pgdrain_cli.render import logs, receipts
 from pgdrain_cli.render.text import printable
 
 log = logging.getLogger("pgdrain.worker")
 
 
-@click.command()
+@click.command(cls=Command, instead_of_stack="A stack has its own workers.")
 @workers_option
 @click.option("--once", is_flag=True, help="Do what is due, then exit.")
 @click.option("--listen", metavar="HOST:PORT", help="Serve /metrics and /healthz at this address.")
-@common_options(instead_of_stack="A stack has its own workers.")
 def worker(call: Invocation, workers: int, once: bool, listen: str | None) -> None:
     """Run every schedule in this process, without AWS.
 
     Any number can run at once. SIGTERM or Ctrl-C stops it at the next commit. It logs to
     standard error, as JSON lines with --json.
 
-    \b
-    Examples:
-      pgdrain worker --workers 4
-      pgdrain worker --listen 127.0.0.1:9810
-      pgdrain worker --once
+    pgdrain worker --workers 4
+    pgdrain worker --listen 127.0.0.1:9810
+    pgdrain worker --once
     """
     if once and listen is not None:
         raise BadArgument(

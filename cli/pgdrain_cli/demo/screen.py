@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from pgdrain_cli.render.text import EXACT, WIDTH, count, field, moment, span
+from pgdrain.notices import count
+from pgdrain_cli.render.text import EXACT, WIDTH, field, moment, span
 
 _LABEL = "bold cyan"
 _LABEL_WIDTH = 12  # The width that `field` gives a label.
@@ -52,7 +54,7 @@ class Screen:
         run, ranges = result["receipt"], result["receipt"]["ranges"]
         self._console.print()
         self._console.print(f"Run {run['run_id']} of {run['policy']}: {run['state']}", style="bold")
-        self.say("cutoff", moment(run["cutoff"], EXACT))
+        self.say("cutoff", moment(datetime.fromisoformat(run["cutoff"]), EXACT))
         self.say("ranges", f"{ranges['done']:,} of {ranges['total']:,} done")
         self.say("took", f"{span(run['seconds'])}, with the kill and the start of new workers")
         self._headings("pgdrain says", "plain SQL counts")

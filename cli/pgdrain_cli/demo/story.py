@@ -9,12 +9,12 @@ from typing import Any
 
 from pgdrain import config
 from pgdrain.errors import PgdrainError
+from pgdrain.notices import count
 from pgdrain.operations import perform
 from pgdrain.operations.apply import apply
 from pgdrain_cli.demo import game, verdict
 from pgdrain_cli.demo.screen import Screen
 from pgdrain_cli.demo.services import BUCKET, WORKERS, Services, find_note, set_up
-from pgdrain_cli.render.text import count
 
 Facts = dict[str, Any]
 _STALL_SECONDS = 180

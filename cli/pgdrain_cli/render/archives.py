@@ -3,9 +3,10 @@
 import shlex
 from collections.abc import Iterator
 
+from pgdrain.notices import count
 from pgdrain.operations.archive_check import Checked
 from pgdrain.operations.restore import Begun
-from pgdrain_cli.render.text import COMMAND_SUFFIX, count, field, fields, size, some, wrapped
+from pgdrain_cli.render.text import COMMAND_SUFFIX, field, fields, size, some, wrapped
 
 
 def first_steps(begun: Begun) -> Iterator[str]:

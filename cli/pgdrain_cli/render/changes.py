@@ -17,7 +17,7 @@ def undeployed(changes: Changes | None) -> Iterator[str]:
 
 def listed(changes: Changes) -> Iterator[str]:
     for word, names in (("added", changes.added), ("removed", changes.removed)):
-        yield from field(word, ", ".join(names)) if names else []
+        yield from field(word, ", ".join(names))
     sections = changes.changed | ({"[database]": changes.database} if changes.database else {})
     for name, keys in sections.items():
         said = [f"{key} from {_shown(v.applied)} to {_shown(v.file)}" for key, v in keys.items()]

@@ -1,12 +1,14 @@
 """What the `exempt` commands print."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import msgspec
 
+from pgdrain.notices import count
 from pgdrain.operations.exemption_reach import Added, Branch
 from pgdrain.operations.exemptions import Covered, Exemption, Removed
-from pgdrain_cli.render.text import count, drawn, field, moment, some, wrapped
+from pgdrain_cli.render.text import drawn, field, moment, some, wrapped
 
 _MOST_VALUES, _MOST_TABLES = 10, 50
 
@@ -87,20 +89,21 @@ def _group(one: Exemption, values: list[str]) -> Iterator[str]:
         said = f"It has lost a way to {', '.join(one.cut_off)}, which stops the policies there."
         yield from field("warning", f"{said} `pgdrain plan` gives the cure.")
     for lost in one.given_up:
-        when = f"{moment(lost.at)} UTC by {lost.by}"
-        why = f": {lost.reason}" if lost.reason else ""
-        yield from field("gave up", f"its lost way to {lost.table}, {when}{why}")
-    if one.other_values:
-        yield from field("with", ", ".join(map(" = ".join, one.other_values.items())))
+        said = _deed(lost.at, lost.by, lost.reason)
+        yield from field("gave up", f"its lost way to {lost.table}, {said}")
+    yield from field("with", ", ".join(map(" = ".join, one.other_values.items())))
     if one.only:
         yield from field("only", "these rows and their listed family")
     yield from field("reason", one.reason)
-    yield from field("placed", f"{moment(one.added_at)} UTC by {one.added_by}")
+    yield from field("placed", _deed(one.added_at, one.added_by))
     if one.until:
         yield from field("until", f"{moment(one.until)} UTC")
     if one.removed_at:
-        why = f": {one.removal_reason}" if one.removal_reason else ""
-        yield from field("removed", f"{moment(one.removed_at)} UTC by {one.removed_by}{why}")
+        yield from field("removed", _deed(one.removed_at, one.removed_by, one.removal_reason))
+
+
+def _deed(at: datetime, by: str | None, reason: str | None = None) -> str:
+    return f"{moment(at)} UTC by {by}" + (f": {reason}" if reason else "")
 
 
 def _column(result: Added | Removed | Exemption | Covered) -> str:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from pgdrain.engine.receipts import Summary
+from pgdrain.notices import count
 from pgdrain.operations.status import Entry, Overview
 from pgdrain_cli.render.receipts import delays, pace
-from pgdrain_cli.render.text import advice, count, field, moment, size, span, table, wrapped
+from pgdrain_cli.render.text import advice, field, moment, size, span, table, wrapped
 
 _SHORT = "%b %d %H:%M"
 _MOST_RUNS = 10
@@ -39,10 +40,8 @@ def _heading(status: Overview) -> Iterator[str]:
         age = status.now - status.last_tick
         tick = f"last tick {span(max(age.total_seconds(), 0))} ago"
     lag, wal = database.replica_lag_seconds, database.slot_wal_bytes
-    replicas, slots = (
-        "unknown" if lag is None else span(lag),
-        "unknown" if wal is None else size(wal),
-    )
+    replicas = "unknown" if lag is None else span(lag)
+    slots = "unknown" if wal is None else size(wal)
     yield f"{moment(status.now)} UTC, {tick}"
     yield f"Replica lag {replicas}, WAL held by slots {slots}"
     for signal, why in database.unknown.items():
@@ -83,5 +82,4 @@ def _progress(run: Summary) -> Iterator[str]:
     yield from wrapped(f"{run.subject}: {how}", "", "  ")
     for label, text in delays(run):
         yield from field(label, text)
-    if run.last_error:
-        yield from field("error", run.last_error)
+    yield from field("error", run.last_error)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
+from pgdrain.notices import count
 from pgdrain.operations.apply import Applied
 from pgdrain.operations.changes import Changes
 from pgdrain.operations.plan import Plans, Refusal
 from pgdrain.tasks.drain.planning.description import Description
 from pgdrain.tasks.drain.planning.examples import Example
 from pgdrain_cli.render.changes import listed
-from pgdrain_cli.render.text import EXACT, count, drawn, field, fields, moment, notices, some
+from pgdrain_cli.render.text import EXACT, drawn, field, fields, moment, notices, some
 
 _MOST_LINKS = 60
 _EFFECTS = {
@@ -58,8 +59,7 @@ def _plan(plan: Description) -> Iterator[str]:
     yield from drawn("family", _family(plan))
     if held := [f"{one['column']} in {one['table']}" for one in plan.exemptions]:
         yield from field("exempt", f"Rows stay for the exempt values of {', '.join(held)}.")
-    if plan.archive:
-        yield from field("archive", plan.archive)
+    yield from field("archive", plan.archive)
     yield from field("pace", plan.pace)
     if plan.window:
         yield from field("window", f"{plan.window}. Runs wait outside it.")

@@ -6,12 +6,11 @@ from pgdrain.control.ranges import InError
 from pgdrain.control.runs import FailedJob
 from pgdrain.engine.advice import step
 from pgdrain.engine.receipts import Receipt, Reclaim, Restored, Summary
-from pgdrain.notices import Code
+from pgdrain.notices import Code, count
 from pgdrain.operations.control import AllPaused, Changed, InFlight
 from pgdrain_cli.render.text import (
     EXACT,
     advice,
-    count,
     field,
     fields,
     moment,
@@ -28,8 +27,7 @@ UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain wo
 
 def receipt(run: Receipt) -> Iterator[str]:
     yield f"Run {run.run_id} of {run.policy}: {run.state}"
-    if run.reason:
-        yield from field("reason", run.reason, run.reason_sql)
+    yield from field("reason", run.reason, run.reason_sql)
     for label, text in _facts(run):
         yield from field(label, text)
     for label, lines in _lists(run).items():
@@ -92,10 +90,7 @@ def pace(run: Summary) -> str:
         return f"planning, {tables.done:,} of {count(tables.total, 'table')}"
     parts = [f"{run.progress:.0%}", count(run.rows, "row")]
     if run.seconds_left is not None:
-        parts += [
-            f"{run.rows_per_second or 0:,} rows/s",
-            f"about {span(run.seconds_left)} left",
-        ]
+        parts += [f"{run.rows_per_second or 0:,} rows/s", f"about {span(run.seconds_left)} left"]
     return ", ".join(parts)
 
 
@@ -139,10 +134,7 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
         yield "cleared", "It was dismissed or made good, and needs nobody now."
     if not run.verb or run.state == "skipped":
         last = f" to {moment(run.last_slot, EXACT)}" if run.last_slot else ""
-        yield (
-            "slot",
-            moment(run.slot, EXACT) + (last if run.last_slot != run.slot else ""),
-        )
+        yield "slot", moment(run.slot, EXACT) + (last if run.last_slot != run.slot else "")
         if run.state == "complete":
             yield "took", span(run.seconds)
         return

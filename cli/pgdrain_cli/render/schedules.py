@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from pgdrain.control.schedules import Listed
+from pgdrain.notices import count
 from pgdrain.operations.schedules import Backfilled
-from pgdrain_cli.render.text import count, moment, table, wrapped
+from pgdrain_cli.render.text import moment, table, wrapped
 
 
 def listing(schedules: list[Listed]) -> Iterator[str]:

@@ -36,9 +36,9 @@ def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
     return [*lines, *(indent + line for line in whole)]
 
 
-def field(label: str, text: str, sql: str | None = None) -> Iterator[str]:
-    """A labelled paragraph. If the text ends with `sql`, that gets one line, to be copied."""
-    yield from wrapped(text.removesuffix(sql or ""), f"  {label:<{_LABEL - 2}}")
+def field(label: str, text: str | None, sql: str | None = None) -> Iterator[str]:
+    """A labelled paragraph, if there is text. `sql` gets one line at its end, to be copied."""
+    yield from wrapped((text or "").removesuffix(sql or ""), f"  {label:<{_LABEL - 2}}")
     if sql:
         yield " " * _LABEL + sql
 
@@ -61,10 +61,7 @@ def notices(label: str, some: Iterable[Notice]) -> Iterator[str]:
 
 def advice(step: Step) -> Iterator[str]:
     """The command is never broken across lines, so that it can be copied."""
-    lines, command = (
-        list(field("next", step.advice + ":")),
-        step.command + COMMAND_SUFFIX.get(),
-    )
+    lines, command = list(field("next", step.advice + ":")), step.command + COMMAND_SUFFIX.get()
     if len(lines[-1]) + len(command) < WIDTH:
         yield from [*lines[:-1], f"{lines[-1]} {command}"]
     else:
@@ -89,10 +86,6 @@ def some(lines: Sequence[str], most: int = 10, total: int = 0) -> list[str]:
         return list(lines)
     listed = f"the first {len(lines):,}" if total > len(lines) else "them"
     return [*lines[:most], f"and {left_out:,} more (--json lists {listed})"]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def moment(at: datetime | None, form: str = "%Y-%m-%d %H:%M") -> str:

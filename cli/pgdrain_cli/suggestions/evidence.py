@@ -33,7 +33,8 @@ class Evidence:
         table, is_unknown = self.table, self.kind in (Kind.UNKNOWN, Kind.PART)
         if self.kind in (Kind.LOG, Kind.BUSINESS):
             return
-        if self.times[0].meaning is Meaning.EXPIRY and words.is_short_lived(table.name):
+        is_short_lived = words.has_word(Kind.SHORT_LIVED, table.name)
+        if is_short_lived and self.times[0].meaning is Meaning.EXPIRY:
             return
         for column in named(table, "lasting"):
             yield f"it has the column {column.quoted}"

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from pgdrain.store.quoting import literal
+from pgdrain.store import literal
+from pgdrain.tasks.drain.planning.times import TIMES
 from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.sample import Sample
-from pgdrain_cli.suggestions.schema import TEXTS, TIMES, Column, Table
+from pgdrain_cli.suggestions.schema import TEXTS, Column, Table
 from pgdrain_cli.suggestions.times import Meaning, Time
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import msgspec
 
+from pgdrain.tasks.drain.planning.times import TIMES
 from pgdrain_cli.suggestions.proposal import PassedOver, Proposal
-from pgdrain_cli.suggestions.schema import TIMES, Schema, Table
+from pgdrain_cli.suggestions.schema import Schema, Table
 
 _TABLE = re.compile(r"\{(\w+)\}")
 

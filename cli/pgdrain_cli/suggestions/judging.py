@@ -52,7 +52,7 @@ def judge(db: Database, schema: Schema, table: Table) -> Proposal | PassedOver:
         return PassedOver(
             table, f"Its {states.column.quoted} does not show which rows are finished."
         )
-    if not (states or has_end) and words.is_queue(table.name):
+    if not (states or has_end) and words.has_word("queue", table.name, at_end=True):
         return PassedOver(table, "It looks like a queue, and no column shows which rows are done.")
     return _proposal(evidence, states if is_work and states and states.finished else None)
 
@@ -78,9 +78,9 @@ def _proposal(evidence: Evidence, ends: expiry.States | None) -> Proposal:
 
 
 def _caution(evidence: Evidence, ends: expiry.States | None) -> str | None:
-    best = evidence.times[0]
+    best, name = evidence.times[0], evidence.table.name
     if best.meaning is Meaning.EXPIRY:
-        if words.is_short_lived(evidence.table.name) or _MEANS_REMOVAL.search(best.column.name):
+        if words.has_word(Kind.SHORT_LIVED, name) or _MEANS_REMOVAL.search(best.column.name):
             return None
         return (
             f"{best.column.quoted} may mark the end of something, such as a trial or a "
@@ -94,8 +94,8 @@ def _caution(evidence: Evidence, ends: expiry.States | None) -> str | None:
         return "Its name does not say what it holds. Check that nothing needs its old rows."
     if evidence.kind is Kind.LIKELY_LOG and evidence.schema.keys_into[evidence.table.oid]:
         return "Other rows refer to its rows, which is rare for a log. Check that it is one."
-    if words.is_written(evidence.table.name):
+    if words.has_word("written", name, at_end=True):
         return "If people wrote these, they may expect them to stay. Check what the table holds."
-    if words.is_proof(evidence.table.name):
+    if words.has_word("proof", name):
         return "By its name, its rows may be needed as proof. Ask, and consider `archive`."
     return None

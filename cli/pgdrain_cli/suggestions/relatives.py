@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from pgdrain.config.models import MAX_RELATED
+from pgdrain.rows.family.graph import columns_to_unlink
 from pgdrain.tasks.drain.planning import ownership
 from pgdrain_cli.suggestions import evidence, times, words
 from pgdrain_cli.suggestions.catalog import ForeignKey
@@ -54,12 +55,8 @@ def _stands_alone(schema: Schema, root: Table, parent: Table, key: ForeignKey) -
     child = schema.tables[key.child]
     is_above = any(one.parent == child.oid for one in schema.keys_from[root.oid])
     is_named = ownership.names_the_parent([(name, "id") for name in key.columns], parent.name)
-    if (
-        child is root
-        or is_above
-        or ownership.names_a_role(key.columns, parent.name)
-        or not is_named
-    ):
+    has_a_role = ownership.names_a_role(key.columns, parent.name)
+    if child is root or is_above or has_a_role or not is_named:
         return True
     kind = words.kind_of(child.name)
     is_thing = kind in (Kind.LASTING, Kind.BUSINESS) or bool(evidence.named(child, "naming"))
@@ -82,7 +79,5 @@ def _must_stay(root: Table, parent: Table, child: Table, key: ForeignKey) -> boo
 
 
 def _to_unlink(child: Table, key: ForeignKey) -> list[Column]:
-    nullable = [one for one in map(child.column, key.columns) if one.may_be_null]
-    if key.is_match_full:
-        return nullable if len(nullable) == len(key.columns) else []
-    return nullable[-1:]  # In a key such as (tenant, id), the last column is the link.
+    may_be_null = {name: child.column(name).may_be_null for name in key.columns}
+    return list(map(child.column, columns_to_unlink(may_be_null, key.is_match_full)))

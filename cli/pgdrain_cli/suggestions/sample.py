@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import psycopg
 
-from pgdrain.store import Database, Transaction
-from pgdrain_cli.render.changes import listed
-from pgdrain_cli.suggestions.schema import NUMBERS, TIMES, Column, Table
+from pgdrain.store import Database, Transaction, listed
+from pgdrain.tasks.drain.planning.times import TIMES
+from pgdrain_cli.suggestions.schema import NUMBERS, Column, Table
 
 _BYTES = 512 * 1024
 _MOST_ROWS = 20_000

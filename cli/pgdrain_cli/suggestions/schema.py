@@ -10,7 +10,6 @@ from pgdrain.store import Database
 from pgdrain_cli.suggestions import catalog
 from pgdrain_cli.suggestions.catalog import ForeignKey
 
-TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
 NUMBERS = ("integer", "bigint", "numeric", "real", "double precision")
 TEXTS = ("text", "character varying", "bpchar", "citext", "enum")
 

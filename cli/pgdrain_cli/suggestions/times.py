@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from enum import IntEnum, auto
 from itertools import pairwise
 
-from pgdrain.tasks.drain.planning.boundary import PER_SECOND
+from pgdrain.tasks.drain.planning.times import PER_SECOND, TIMES
 from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.sample import Sample
-from pgdrain_cli.suggestions.schema import NUMBERS, TEXTS, TIMES, Column, Table
+from pgdrain_cli.suggestions.schema import NUMBERS, TEXTS, Column, Table
 
 _YEAR_1990, _YEAR_2010, _YEAR_2200 = 631_152_000, 1_262_304_000, 7_258_118_400
 _DAY = 86_400

@@ -59,10 +59,8 @@ def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
     except Refused as refusal:
         needs_grant = refusal.notice.code == Code.MISSING_PRIVILEGE
         return replace(one, refusal=refusal.notice, needs_grant=needs_grant)
-    warnings, freed = (
-        survey.warnings + review.warnings(policy, made),
-        _freed_bytes(one, made, survey),
-    )
+    warnings = survey.warnings + review.warnings(policy, made)
+    freed = _freed_bytes(one, made, survey)
     return replace(one, warnings=warnings, expired_rows=made.expired_rows, freed_bytes=freed)
 
 

@@ -49,20 +49,8 @@ def kind_of(table: str) -> Kind:
     return next(kinds, Kind.UNKNOWN)
 
 
-def is_short_lived(table: str) -> bool:
-    return any(_is(Kind.SHORT_LIVED, word) for word in split(table))
-
-
-def is_proof(table: str) -> bool:
-    return any(_is("proof", word) for word in split(table))
-
-
-def is_written(table: str) -> bool:
-    return any(_is("written", word) for word in split(table)[-1:])
-
-
-def is_queue(table: str) -> bool:
-    return any(_is("queue", word) for word in split(table)[-1:])
+def has_word(key: str, table: str, *, at_end: bool = False) -> bool:
+    return any(_is(key, word) for word in split(table)[-1 if at_end else 0 :])
 
 
 def is_migrations(table: str, columns: list[str]) -> bool:

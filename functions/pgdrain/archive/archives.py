@@ -20,22 +20,11 @@ class Archive(NamedTuple):
 class Claim(NamedTuple):
     run_id: int
     token: int
+    lease: float
     location: str
     ending: str | None
     is_own: bool  # This database made the folder.
     manifests: list[str]
-
-
-class Locked(NamedTuple):
-    location: str
-    is_open: bool
-    is_own: bool
-
-
-class Folder(NamedTuple):
-    run_id: int
-    started_at: datetime
-    name: str
 
 
 class File(NamedTuple):
@@ -69,7 +58,10 @@ def with_rows(tx: Transaction, name: str) -> list[int]:
 
 
 @query
-def lock(tx: Transaction, run_id: int, route: str) -> Locked | None: ...
+def lock(tx: Transaction, run_id: int, route: str) -> tuple[str, bool, bool] | None:
+    """Its location, whether it is open, and whether this database made it."""
+
+
 @query
 def lock_at(tx: Transaction, run_id: int, location: str) -> bool:
     """False if the run's folder is now another."""
@@ -85,7 +77,10 @@ def files_left(tx: Transaction, run_id: int) -> list[tuple[str, str]]: ...
 @query
 def note_brought(tx: Transaction, run_id: int, path: str) -> None: ...
 @query
-def folders(tx: Transaction) -> list[Folder]: ...
+def folders(tx: Transaction) -> list[tuple[int, datetime, str]]:
+    """Each run's id, when it started, and the name of its folder."""
+
+
 @query
 def folders_since(tx: Transaction) -> datetime:
     """Every run that this database has begun since then is among its `folders`."""
@@ -119,11 +114,11 @@ def any_ends(tx: Transaction) -> bool:
 @query
 def claim(tx: Transaction, run_id: int, lease: float, route: str) -> Claim | None: ...
 @query
-def renew(tx: Transaction, run_id: int, token: int, lease: float) -> bool: ...
+def renew(tx: Transaction, held: Claim) -> bool: ...
 @query
-def note_manifest(tx: Transaction, run_id: int, token: int, ending: str | None) -> bool: ...
+def note_manifest(tx: Transaction, held: Claim) -> bool: ...
 @query
-def release(tx: Transaction, run_id: int, token: int) -> None: ...
+def release(tx: Transaction, held: Claim) -> None: ...
 @query
 def set_drained(tx: Transaction, run_id: int, drained: bool) -> None: ...
 @query

@@ -108,23 +108,24 @@ set token = token + 1, writing_until = pgdrain.now() + make_interval(secs => %(l
 from pgdrain.identities(%(route)s) mine
 where run_id = %(run_id)s and opened_at is not null and not is_closed
   and coalesce(writing_until <= pgdrain.now(), true)
-returning run_id, token, location, owner && mine as is_own, manifests,
+returning run_id, token, %(lease)s::float as lease, location, owner && mine as is_own, manifests,
           (select ending from pgdrain.open_archives where run_id = a.run_id) as ending
 
 -- name: renew
-update pgdrain.archives set writing_until = pgdrain.now() + make_interval(secs => %(lease)s)
-where run_id = %(run_id)s and token = %(token)s
+update pgdrain.archives set writing_until = pgdrain.now() + make_interval(secs => %(held.lease)s)
+where run_id = %(held.run_id)s and token = %(held.token)s
 
 -- name: note_manifest
 update pgdrain.archives a
-set manifest_state = %(ending)s, error = null, failing_since = null, retry_at = null,
+set manifest_state = %(held.ending)s, error = null, failing_since = null, retry_at = null,
     is_closed = exists (select from pgdrain.open_archives
-                        where run_id = a.run_id and is_over and ending = %(ending)s
+                        where run_id = a.run_id and is_over and ending = %(held.ending)s
                           and pending_bytes = 0)
-where run_id = %(run_id)s and token = %(token)s
+where run_id = %(held.run_id)s and token = %(held.token)s
 
 -- name: release
-update pgdrain.archives set writing_until = null where run_id = %(run_id)s and token = %(token)s
+update pgdrain.archives set writing_until = null
+where run_id = %(held.run_id)s and token = %(held.token)s
 
 -- name: set_drained
 update pgdrain.archives set is_drained = %(drained)s, manifest_state = null

@@ -57,12 +57,8 @@ class Folder(Store):
             finally:
                 partial.unlink(missing_ok=True)
             # An earlier try may have made the run's folders, and died before it synced them.
-            for folder in {
-                final.parent,
-                self._root,
-                *self._root.parents[:2],
-                *(f.parent for f in new),
-            }:
+            of_the_run = self._root, *self._root.parents[:2]
+            for folder in {final.parent, *of_the_run, *(one.parent for one in new)}:
                 with _opened(folder) as handle:
                     os.fsync(handle)
 

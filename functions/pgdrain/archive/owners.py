@@ -36,10 +36,9 @@ def new_location(tx: Transaction, old: str) -> str:
     return f"{root}/{policy}/{name.rpartition('-')[0]}-{secrets.token_hex(4)}"
 
 
-def bring_files(db: Database, held: archives.Claim, lease: float) -> None:
+def bring_files(db: Database, held: archives.Claim) -> None:
     """Copies the files that lie in a folder which the run has left, while the lease lasts."""
-    left = db.once(archives.files_left, held.run_id)
-    for path, folder in left:
+    for path, folder in db.once(archives.files_left, held.run_id):
         with TemporaryFile() as copy:
             try:
                 copy.writelines(stores.at(folder).read(path))
@@ -50,7 +49,7 @@ def bring_files(db: Database, held: archives.Claim, lease: float) -> None:
                 ) from None
             stores.at(held.location).put(path, copy)
         with db.transaction() as tx:
-            if not archives.renew(tx, held.run_id, held.token, lease):
+            if not archives.renew(tx, held):
                 return
             archives.note_brought(tx, held.run_id, path)
         log.info("archive file copied", extra={"run_id": held.run_id, "file": path})

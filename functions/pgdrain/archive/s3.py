@@ -94,11 +94,9 @@ class Bucket(Store):
 
     def read(self, path: str) -> Iterator[bytes]:
         with self._explained(path, "read"):
-            body = _client().get_object(Bucket=self._name, Key=self._prefix + path)["Body"]
-            try:
+            found = _client().get_object(Bucket=self._name, Key=self._prefix + path)
+            with closing(found["Body"]) as body:
                 yield from body.iter_chunks(2**20)
-            finally:
-                body.close()
 
     def folders(self) -> list[str]:
         with self._explained("", "read"):

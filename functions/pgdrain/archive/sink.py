@@ -43,8 +43,7 @@ class Spool(Sink):
         self._is_open, full = True, writer.segment_bytes(limits)
         if self._spooled >= full / 4:  # So that a long range does not fill the spool.
             self._spooled = 0
-            is_due = self.run_id in db.once(archives.due, full)
-            if is_due:
+            if self.run_id in db.once(archives.due, full):
                 writer.write(db, self.run_id, limits)
         return None
 

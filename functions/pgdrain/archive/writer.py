@@ -38,11 +38,12 @@ def segment_bytes(limits: Limits) -> int:
 def open_archive(db: Database, run_id: int) -> StoreError | None:
     """Makes the run's folder with its first manifest, which proves that the archive is writable."""
     with db.transaction(synchronous_commit="on") as tx:
-        archive = archives.lock(tx, run_id, owners.route(tx))
-        if archive is None or archive.is_open:
-            return None if archive else StoreError("The run has no archive. Start a new run.")
-        location = archive.location
-        if not archive.is_own:
+        if not (archive := archives.lock(tx, run_id, owners.route(tx))):
+            return StoreError("The run has no archive. Start a new run.")
+        location, is_open, is_own = archive
+        if is_open:
+            return None
+        if not is_own:
             location = owners.new_location(tx, location)
             archives.move(tx, run_id, location, owners.route(tx))
         text = _first_manifest(tx, run_id, location)
@@ -53,10 +54,7 @@ def open_archive(db: Database, run_id: int) -> StoreError | None:
         now = db.once(archives.find, run_id)
         # If this took long, another worker may have opened the archive, and even finished it.
         return None if now and now.opened_at else _note(db, run_id, error)
-    with db.transaction() as tx:
-        if archives.note_opened(tx, run_id, location):
-            return None
-    return open_archive(db, run_id)
+    return None if db.once(archives.note_opened, run_id, location) else open_archive(db, run_id)
 
 
 def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False) -> bool:
@@ -69,7 +67,7 @@ def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False
     if not held:
         return False
     try:
-        own = _in_own_folder(db, held, limits)
+        own = _in_own_folder(db, held)
         return own is not None and _write_out(db, own, limits, everything or bool(held.ending))
     except StoreError as error:
         _note(db, run_id, error)
@@ -77,12 +75,12 @@ def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False
         said = f"A temporary file cannot be written: {error.strerror}. Make room in TMPDIR."
         _note(db, run_id, StoreError(said))
     finally:
-        with suppress(Unreachable), db.transaction() as tx:  # Otherwise the lease runs out.
-            archives.release(tx, run_id, held.token)
+        with suppress(Unreachable):  # Otherwise the lease runs out.
+            db.once(archives.release, held)
     return False
 
 
-def _in_own_folder(db: Database, held: archives.Claim, limits: Limits) -> archives.Claim | None:
+def _in_own_folder(db: Database, held: archives.Claim) -> archives.Claim | None:
     """The claim, with a new folder if this database did not make the run's. None if it is lost."""
     if held.is_own:
         _require_here(held.location)
@@ -95,7 +93,7 @@ def _in_own_folder(db: Database, held: archives.Claim, limits: Limits) -> archiv
         _require_here(held.location)
     manifest.write_first(location, text, [digest := sha256([text])])
     with db.transaction(synchronous_commit="on") as tx:
-        if not archives.renew(tx, held.run_id, held.token, limits.lease.seconds):
+        if not archives.renew(tx, held):
             return None
         archives.move(tx, held.run_id, location, owners.route(tx))
         known = archives.add_manifest(tx, held.run_id, digest)
@@ -121,9 +119,9 @@ def _write_out(db: Database, held: archives.Claim, limits: Limits, everything: b
     while (segment := _next_segment(db, held, limits, least)) is not None:
         _write_segment(db, held, segment)
     if everything:
-        owners.bring_files(db, held, limits.lease.seconds)
+        owners.bring_files(db, held)
     with db.transaction(synchronous_commit="on") as tx:
-        if not archives.renew(tx, run_id, held.token, limits.lease.seconds):
+        if not archives.renew(tx, held):
             return False
         if held.ending:
             text = manifest.encoded(manifest_of(tx, run_id, held.location, held.ending))
@@ -131,7 +129,7 @@ def _write_out(db: Database, held: archives.Claim, limits: Limits, everything: b
     if text:
         manifest.write_last(held.location, text, known)
     with db.transaction() as tx:
-        if not archives.note_manifest(tx, run_id, held.token, held.ending) and text:
+        if not archives.note_manifest(tx, held) and text:
             archives.doubt_manifest(tx, run_id)
     return True
 
@@ -139,7 +137,7 @@ def _write_out(db: Database, held: archives.Claim, limits: Limits, everything: b
 def _next_segment(db: Database, held: archives.Claim, limits: Limits, least: int) -> int | None:
     # Durable whatever the server's default: a name that is in use must never get other batches.
     with db.transaction(synchronous_commit="on") as tx:
-        if not archives.renew(tx, held.run_id, held.token, limits.lease.seconds):
+        if not archives.renew(tx, held):
             return None
         if (segment := spool.unwritten_segment(tx, held.run_id)) is not None:
             return segment

@@ -230,6 +230,14 @@ class Config(msgspec.Struct, frozen=True):
     def definitions(self) -> dict[str, Scheduled]:
         return {**self.policies, **self.jobs}
 
+    def to_apply(self) -> dict[str, Any]:
+        """The sections that the database stores, as JSON."""
+        return {
+            "policies": {name: to_json(policy) for name, policy in self.policies.items()},
+            "jobs": {name: to_json(job) for name, job in self.jobs.items()},
+            "database": to_json(self.database),
+        }
+
 
 def matches(pattern: str, schema: str) -> bool:
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), schema, re.DOTALL))

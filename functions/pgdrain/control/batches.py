@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from pgdrain.control.leases import Lease
 from pgdrain.control.tally import Tally
 from pgdrain.store import Json, Transaction, query
 
@@ -76,19 +77,12 @@ class Writes(NamedTuple):
 
 @query
 def begin(
-    tx: Transaction,
-    id: int,
-    token: int,
-    takes_turns: bool,
-    lock_table: str | None,
-    relids: list[int],
+    tx: Transaction, lease: Lease, takes_turns: bool, lock_table: str | None, relids: list[int]
 ) -> Begun: ...
 @query
 def run(
     tx: Transaction,
-    id: int,
-    token: int,
-    lease: float,
+    lease: Lease,
     takes_turns: bool,
     lock_table: str,
     relids: list[int],
@@ -105,7 +99,7 @@ def run(
     within: float | None,
 ) -> Ran: ...
 @query
-def standing(tx: Transaction, id: int, token: int) -> Standing | None: ...
+def standing(tx: Transaction, lease: Lease) -> Standing | None: ...
 @query
 def try_each(tx: Transaction, act: str, keys: Json, within: float) -> list[Tried]: ...
 @query

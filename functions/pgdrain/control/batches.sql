@@ -1,18 +1,18 @@
 -- name: begin
 select * from pgdrain.begin_batch(
-    %(id)s, %(token)s, %(takes_turns)s, %(lock_table)s, %(relids)s::oid[])
+    %(lease.range_id)s, %(lease.token)s, %(takes_turns)s, %(lock_table)s, %(relids)s::oid[])
 
 -- name: run
 select * from pgdrain.batch(
-    act => %(act)s, weigh => %(weigh)s, lock_table => %(lock_table)s,
-    range_id => %(id)s, own_token => %(token)s, lease => %(lease)s, takes_turns => %(takes_turns)s,
+    act => %(act)s, weigh => %(weigh)s, lock_table => %(lock_table)s, takes_turns => %(takes_turns)s,
+    range_id => %(lease.range_id)s, own_token => %(lease.token)s, lease => %(lease.seconds)s,
     relids => %(relids)s::oid[], tallies => %(tallies)s, known_version => %(version)s,
     start => %(start)s, finish => %(finish)s, is_last => %(is_last)s, most_rows => %(most_rows)s,
     has_triggers => %(has_triggers)s, max_lock_wait => %(max_lock_wait)s, within => %(within)s)
 
 -- name: standing
 select coalesce(checkpoint, lo) as position, checkpoint_at, rows_deleted as rows from pgdrain.ranges
-where id = %(id)s and token = %(token)s and state = 'leased'
+where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
 
 -- name: try_each
 select * from pgdrain.try_each(%(act)s, %(keys)s, %(within)s)

@@ -15,11 +15,6 @@ class Totals(NamedTuple):
     any_locked: bool
 
 
-class Blocked(NamedTuple):
-    id: int
-    key: list[str]
-
-
 class Listed(msgspec.Struct):
     table: str | None
     key: dict[str, str]
@@ -43,7 +38,12 @@ def count_in_range(tx: Transaction, range_id: int) -> int: ...
 @query
 def totals(tx: Transaction, run_id: int, lock_classes: list[str] = LOCK_CLASSES) -> Totals: ...
 @query
-def below(tx: Transaction, run_id: int, relid: int, id: int, most: int) -> list[Blocked]: ...
+def below(
+    tx: Transaction, run_id: int, relid: int, id: int, most: int
+) -> list[tuple[int, list[str]]]:
+    """The id and key of each, the latest first."""
+
+
 @query
 def forget_keys(tx: Transaction, run_id: int, relid: int, keys: Json) -> None: ...
 @query

@@ -17,7 +17,7 @@ select count(*) as rows,
 from pgdrain.blocked_rows where run_id = %(run_id)s
 
 -- name: below
-select * from pgdrain.blocked_rows
+select id, key from pgdrain.blocked_rows
 where run_id = %(run_id)s and relid = %(relid)s and id < %(id)s
 order by id desc limit %(most)s
 

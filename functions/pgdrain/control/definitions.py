@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 from datetime import datetime
-from typing import NamedTuple
+
+import msgspec
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import Unreadable, stored_policy
 from pgdrain.store import Json, Transaction, query
 
 
-class Definition(NamedTuple):
+class Definition(msgspec.Struct, frozen=True):
     name: str
     kind: str
     spec: Json
@@ -19,11 +20,7 @@ class Definition(NamedTuple):
     applied_at: datetime
 
 
-class WithSchedule(NamedTuple):
-    name: str
-    kind: str
-    spec: Json
-    enabled: bool
+class WithSchedule(Definition, frozen=True):
     drained_to: datetime | None
     cron_expression: str | None
     is_active: bool | None
@@ -34,7 +31,7 @@ class WithSchedule(NamedTuple):
 def policies(tx: Transaction, key: str = "table") -> dict[str, tuple[Policy, str]]:
     """Those that use this key, each with its search path. One that is damaged is left out."""
     found = {}
-    for one in with_key(tx, key):
+    for one in listing(tx, key):
         with suppress(Unreadable):
             found[one.name] = stored_policy(one.spec), one.search_path
     return found
@@ -45,9 +42,10 @@ def lock(tx: Transaction, name: str) -> Definition | None: ...
 @query
 def lock_all(tx: Transaction) -> list[Definition]: ...
 @query
-def listing(tx: Transaction) -> list[Definition]: ...
-@query
-def with_key(tx: Transaction, key: str) -> list[Definition]: ...
+def listing(tx: Transaction, key: str | None = None) -> list[Definition]:
+    """With `key`, only those that use it."""
+
+
 @query
 def with_schedules(tx: Transaction) -> list[WithSchedule]: ...
 @query

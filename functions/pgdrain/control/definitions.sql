@@ -15,10 +15,7 @@ left join pgdrain.cron_schedules s on s.id = d.name and s.from_config
 order by d.kind desc, d.name
 
 -- name: listing
-select * from pgdrain.definitions
-
--- name: with_key
-select * from pgdrain.definitions where spec ? %(key)s order by name
+select * from pgdrain.definitions where coalesce(spec ? %(key)s, true) order by name
 
 -- name: matches
 select from pgdrain.definitions where name = %(name)s and spec = %(spec)s

@@ -38,21 +38,6 @@ class Lease(msgspec.Struct, frozen=True):
     position: Json  # its checkpoint when it was claimed
     checkpoint_at: datetime | None
 
-    def renew(self, tx: Transaction) -> bool:
-        return renew(tx, self.range_id, self.token, self.seconds)
-
-    def checkpoint(
-        self,
-        tx: Transaction,
-        position: Json = None,
-        tally: Tally = NOTHING,
-        done: bool = False,
-        outcome: str | None = None,
-    ) -> datetime | None:
-        """Returns the checkpoint's time, or None if the range has gone to another worker."""
-        own = self.range_id, self.token, self.seconds
-        return checkpoint(tx, *own, position, tally.own, tally.others, done, outcome)
-
 
 class Expired(NamedTuple):
     range_id: int
@@ -93,26 +78,27 @@ def claim(
 @query
 def checkpoint(
     tx: Transaction,
-    id: int,
-    token: int,
-    lease: float,
-    position: Json,
-    rows: int,
-    others: Json,
-    done: bool,
-    outcome: str | None,
-) -> datetime | None: ...
+    lease: Lease,
+    position: Json = None,
+    tally: Tally = NOTHING,
+    done: bool = False,
+    outcome: str | None = None,
+) -> datetime | None:
+    """Returns the checkpoint's time, or None if the range has gone to another worker."""
+
+
 @query
-def renew(tx: Transaction, id: int, token: int, lease: float) -> bool: ...
+def renew(tx: Transaction, lease: Lease) -> bool: ...
 @query
-def release(tx: Transaction, id: int, token: int, seconds: float) -> None: ...
+def release(tx: Transaction, lease: Lease | Expired, seconds: float) -> None: ...
 @query
 def fail(
-    tx: Transaction, id: int, token: int, error_class: str, error: str, seconds: float
+    tx: Transaction, lease: Lease | Expired, error_class: str, error: str, seconds: float
 ) -> bool: ...
 @query
-def quarantine_with_message(tx: Transaction, id: int, message_id: str) -> None: ...
-@query
-def quarantine(tx: Transaction, id: int) -> None: ...
+def quarantine(tx: Transaction, id: int, message_id: str | None) -> None:
+    """The message fails until SQS moves it to the DLQ. If there is none, a tick sends one."""
+
+
 @query
 def expired(tx: Transaction, id: int | None) -> list[Expired]: ...

@@ -68,38 +68,32 @@ returning g.id as range_id, g.run_id, g.token, %(lease)s::float as seconds, g.at
 
 -- name: checkpoint
 select checkpoint_at
-from pgdrain.checkpoint(%(id)s, %(token)s, %(lease)s, %(position)s, %(rows)s,
-                        %(others)s, %(done)s, %(outcome)s) checkpoint_at
+from pgdrain.checkpoint(%(lease.range_id)s, %(lease.token)s, %(lease.seconds)s, %(position)s,
+                        %(tally.own)s, %(tally.others)s, %(done)s, %(outcome)s) checkpoint_at
 where checkpoint_at is not null
 
 -- name: renew
-update pgdrain.ranges set lease_expires_at = pgdrain.now() + make_interval(secs => %(lease)s)
-where id = %(id)s and token = %(token)s and state = 'leased'
+update pgdrain.ranges
+set lease_expires_at = pgdrain.now() + make_interval(secs => %(lease.seconds)s)
+where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
 
 -- name: release
 update pgdrain.ranges
 set state = 'pending', lease_expires_at = null,
     available_at = pgdrain.now() + make_interval(secs => %(seconds)s)
-where id = %(id)s and token = %(token)s and state = 'leased'
+where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
 
 -- name: fail
 update pgdrain.ranges
 set state = 'pending', attempts = attempts + 1, error_class = %(error_class)s, error = %(error)s,
     lease_expires_at = null, available_at = pgdrain.now() + make_interval(secs => %(seconds)s)
-where id = %(id)s and token = %(token)s and state = 'leased'
-
--- name: quarantine_with_message
--- The message in hand goes on failing until SQS moves it to the DLQ.
-update pgdrain.ranges
-set state = 'quarantined', poison_message_id = %(message_id)s, quarantined_at = pgdrain.now(),
-    sent_at = coalesce(sent_at, pgdrain.now())
-where id = %(id)s and state = 'pending'
+where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
 
 -- name: quarantine
--- The worker has no message for this range. The next tick sends one, which then fails into the DLQ.
 update pgdrain.ranges
-set state = 'quarantined', poison_message_id = null, publication = publication + 1, sent_at = null,
-    quarantined_at = pgdrain.now()
+set state = 'quarantined', poison_message_id = %(message_id)s, quarantined_at = pgdrain.now(),
+    publication = publication + (%(message_id)s::text is null)::int,
+    sent_at = case when %(message_id)s::text is not null then coalesce(sent_at, pgdrain.now()) end
 where id = %(id)s and state = 'pending'
 
 -- name: expired

@@ -42,18 +42,15 @@ where id in (select g.id from pgdrain.runs r join pgdrain.ranges g on g.run_id =
              for no key update of g skip locked)
 
 -- name: unrequested_plans
-select 0 as range_id, r.id as run_id, 0 as publication, r.name as policy,
-       case when isfinite(r.cutoff) then r.cutoff end as cutoff,
-       least(greatest(r.deadline_at, 'epoch'), '9999-01-01') as deadline,
-       null::jsonb as lo, null::jsonb as hi
-from pgdrain.working_runs w join pgdrain.runs r using (id)
+select id from pgdrain.working_runs w join pgdrain.runs r using (id)
 where r.planned_at is null and r.plan_requested_at is null and r.planner_expires_at is null
   and coalesce(r.wait_until <= pgdrain.now(), true)
-order by r.id
 
 -- name: about_runs
 select 0 as range_id, id as run_id, 0 as publication, name as policy,
-       null::timestamptz as cutoff, pgdrain.now() as deadline, null::jsonb as lo, null::jsonb as hi
+       case when isfinite(cutoff) then cutoff end as cutoff,
+       least(greatest(deadline_at, 'epoch'), '9999-01-01') as deadline,
+       null::jsonb as lo, null::jsonb as hi
 from pgdrain.runs where id = any(%(ids)s::bigint[]) order by id
 
 -- name: mark_requested

@@ -20,24 +20,19 @@ class Claim(NamedTuple):
     lease: float
 
 
-class Result(NamedTuple):
-    relid: int
-    found: Json
-
-
 @query
 def claim(tx: Transaction, run_id: int | None, lease: float, unasked: bool = False) -> Claim | None:
     """Leases one run that has no plan. `unasked` leaves out those that a message asks for."""
 
 
 @query
-def renew(tx: Transaction, id: int, token: int, lease: float) -> bool: ...
+def renew(tx: Transaction, run: Claim) -> bool: ...
 @query
-def release(tx: Transaction, id: int, token: int) -> None: ...
+def release(tx: Transaction, run: Claim) -> None: ...
 @query
 def save_results(tx: Transaction, id: int, target: Json, found: Json, tables: int) -> None: ...
 @query
-def results(tx: Transaction, id: int, target: Json) -> list[Result]: ...
+def results(tx: Transaction, id: int, target: Json) -> list[tuple[int, Json]]: ...
 @query
 def count_results(tx: Transaction, id: int) -> int: ...
 @query

@@ -20,13 +20,13 @@ returning r.id, r.kind, r.spec, r.cutoff, r.slot, r.search_path,
           %(lease)s::float as lease
 
 -- name: renew
-update pgdrain.runs set planner_expires_at = pgdrain.now() + make_interval(secs => %(lease)s)
-where id = %(id)s and planner_token = %(token)s
-  and exists (select from pgdrain.working_runs where id = %(id)s and planned_at is null)
+update pgdrain.runs set planner_expires_at = pgdrain.now() + make_interval(secs => %(run.lease)s)
+where id = %(run.id)s and planner_token = %(run.token)s
+  and exists (select from pgdrain.working_runs where id = %(run.id)s and planned_at is null)
 
 -- name: release
 update pgdrain.runs set planner_expires_at = null, plan_requested_at = null
-where id = %(id)s and planner_token = %(token)s
+where id = %(run.id)s and planner_token = %(run.token)s
 
 -- name: save_results
 with run as (

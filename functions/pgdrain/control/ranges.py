@@ -12,12 +12,6 @@ from pgdrain.control.tally import Tally
 from pgdrain.store import Database, Json, Transaction, query
 
 
-class Seen(NamedTuple):
-    run_id: int
-    state: RangeState
-    publication: int
-
-
 class Locked(NamedTuple):
     state: RangeState
     publication: int
@@ -26,17 +20,24 @@ class Locked(NamedTuple):
     quiet_seconds: float | None  # since it was last sent or quarantined
 
 
-class Totals(NamedTuple):
+class RangeCounts(msgspec.Struct):
     total: int
+    done: int
+    quarantined: int
     pending: int
     queued: int
     leased: int
-    done: int
-    quarantined: int
+
+
+class Totals(RangeCounts):
     alive: int  # leases that have not run out
     rows_deleted: int
     retries: int  # passes over the blocked rows
     worked_at: datetime | None
+
+    @property
+    def are_over(self) -> bool:
+        return self.done + self.quarantined == self.total
 
 
 class InError(msgspec.Struct):
@@ -68,8 +69,7 @@ def tally(tx: Transaction, run_id: int) -> Tally:
 
 def wait_for_batches(db: Database, run_ids: list[int] | None) -> None:
     """Returns once every batch that is in flight now has ended."""
-    with db.transaction() as tx:
-        waiting = [row.id for row in in_flight(tx, run_ids) if row.in_batches]
+    waiting = [row.id for row in db.once(in_flight, run_ids) if row.in_batches]
     while waiting:
         with suppress(psycopg.errors.LockNotAvailable), db.transaction() as tx:
             wait_for_batch(tx, waiting[-1])
@@ -87,7 +87,10 @@ def supersede(tx: Transaction, run_id: int, leaf_id: int) -> None:
 
 
 @query
-def peek(tx: Transaction, id: int) -> Seen | None: ...
+def peek(tx: Transaction, id: int) -> tuple[int, int, str] | None:
+    """Its run, its publication and its state."""
+
+
 @query
 def lock(tx: Transaction, id: int) -> Locked | None: ...
 @query

@@ -19,7 +19,7 @@ where id in (select id from pgdrain.ranges
              for no key update skip locked)
 
 -- name: peek
-select run_id, state, publication from pgdrain.ranges where id = %(id)s
+select run_id, publication, state from pgdrain.ranges where id = %(id)s
 
 -- name: lock
 select g.state, g.publication, g.poison_message_id, r.is_over,

@@ -58,12 +58,6 @@ class Skipped(NamedTuple):
     reason: str
 
 
-class Unsettled(NamedTuple):
-    id: int
-    name: str
-    cutoff: datetime | None
-
-
 class Unfinished(msgspec.Struct):
     run_id: int
     name: str
@@ -144,5 +138,5 @@ def is_idle(tx: Transaction) -> bool: ...
 @query
 def trim(tx: Transaction, history: str) -> None: ...
 @query
-def unsettled(tx: Transaction, run_id: int | None) -> list[Unsettled]:
+def unsettled(tx: Transaction, run_id: int | None) -> list[tuple[int, str, datetime | None]]:
     """The working runs that have no range left to hand out or wait for."""

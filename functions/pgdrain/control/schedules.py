@@ -5,12 +5,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from pgdrain.config.models import Scheduled
 from pgdrain.store import Json, Transaction, query
-
-
-class Due(NamedTuple):
-    id: str
-    type: str
 
 
 class Schedule(NamedTuple):
@@ -39,22 +35,12 @@ class Listed(msgspec.Struct):
     id_is_taken: bool
 
 
-class InTrouble(NamedTuple):
-    id: str
-    error: str | None  # None if its latest slot was skipped
-
-
-class Overdue(NamedTuple):
-    id: str
-    seconds: float
-
-
 def find(tx: Transaction, id: str) -> Listed | None:
     return next(iter(listing(tx, id)), None)
 
 
 @query
-def due(tx: Transaction, most: int) -> list[Due]: ...
+def due(tx: Transaction, most: int) -> list[tuple[str, str]]: ...
 @query
 def lock_if_due(tx: Transaction, id: str, type: str) -> Schedule | None: ...
 @query
@@ -71,14 +57,7 @@ def restart_applications(
 ) -> None: ...
 @query
 def put(
-    tx: Transaction,
-    name: str,
-    payload: Json | None,
-    schedule: str,
-    timezone: str,
-    enabled: bool,
-    toggled: bool,
-    next: datetime,
+    tx: Transaction, name: str, spec: Scheduled, payload: Json | None, toggled: bool, next: datetime
 ) -> bool:
     """False if an application's row has this id."""
 
@@ -94,8 +73,11 @@ def listing(tx: Transaction, id: str | None = None) -> list[Listed]: ...
 @query
 def unchecked(tx: Transaction, most: int) -> list[Schedule]: ...
 @query
-def in_trouble(tx: Transaction) -> list[InTrouble]: ...
+def in_trouble(tx: Transaction) -> list[tuple[str, str | None]]:
+    """Each with its error, or with None if its latest slot was skipped."""
+
+
 @query
 def count_overdue(tx: Transaction, seconds: float) -> int: ...
 @query
-def most_overdue(tx: Transaction) -> Overdue | None: ...
+def most_overdue(tx: Transaction) -> tuple[str, float] | None: ...

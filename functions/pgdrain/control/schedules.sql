@@ -40,7 +40,8 @@ where not from_config and type = %(name)s
 -- name: put
 insert into pgdrain.cron_schedules as s
     (id, type, payload, cron_expression, timezone, is_active, from_config, next_run_at)
-values (%(name)s, %(name)s, %(payload)s, %(schedule)s, %(timezone)s, %(enabled)s, true, %(next)s)
+values (%(name)s, %(name)s, %(payload)s, %(spec.schedule)s, %(spec.timezone)s, %(spec.enabled)s,
+        true, %(next)s)
 on conflict (id) do update
 set type = excluded.type, payload = excluded.payload,
     cron_expression = excluded.cron_expression, timezone = excluded.timezone,

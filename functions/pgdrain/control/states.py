@@ -16,7 +16,6 @@ class RunState(StrEnum):
 
 
 WORKING = (RunState.RUNNING, RunState.DRAINING)
-OVER = (RunState.COMPLETE, RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED)
 
 
 class RangeState(StrEnum):

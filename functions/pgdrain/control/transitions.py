@@ -1,26 +1,10 @@
 """The statements that write a run's state. Only engine/states.py may call them."""
 
 from datetime import datetime
-from typing import NamedTuple
 
 from pgdrain.control.states import RunState
+from pgdrain.notices import Notice
 from pgdrain.store import Json, Transaction, query
-
-
-class Moved(NamedTuple):
-    id: int
-    lane: str
-
-
-class InState(NamedTuple):
-    id: int
-    state: RunState
-
-
-class Overdue(NamedTuple):
-    id: int
-    spec: Json
-    waiting_on: str | None
 
 
 @query
@@ -60,12 +44,12 @@ def move(
     ids: list[int],
     states: list[RunState],
     to: RunState,
-    is_over: bool,
     needs_person: bool,
-    reason: str | None,
-    reason_code: str | None,
-    reason_sql: str | None,
-) -> list[Moved]: ...
+    reason: Notice | None,
+) -> list[tuple[int, str]]:
+    """Returns the id and lane of each that it moved."""
+
+
 @query
 def advance_lines(tx: Transaction, lanes: list[str] | None) -> None: ...
 @query
@@ -74,12 +58,10 @@ def sync_clocks(tx: Transaction, lanes: list[str] | None) -> None: ...
 
 # These find the runs to move. Those that a tick calls skip any run that is locked.
 @query
-def handed_out(tx: Transaction, run_id: int | None) -> list[InState]: ...
+def handed_out(tx: Transaction, run_id: int | None) -> list[tuple[int, str]]: ...
 @query
-def overdue(tx: Transaction) -> list[Overdue]: ...
+def overdue(tx: Transaction) -> list[tuple[int, Json, str | None]]: ...
 @query
 def created_ahead(tx: Transaction, margin: str) -> list[int]: ...
-@query
-def unfinished_of(tx: Transaction, name: str) -> list[int]: ...
 @query
 def stalled_up_to(tx: Transaction, lane: str, cutoff: datetime) -> list[int]: ...

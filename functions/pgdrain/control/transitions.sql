@@ -46,9 +46,11 @@ returning id
 -- name: move
 update pgdrain.runs
 set state = %(to)s, needs_person = %(needs_person)s,
-    reason = %(reason)s, reason_code = %(reason_code)s, reason_sql = %(reason_sql)s,
-    finished_at = case when %(is_over)s then pgdrain.now() end,
-    waiting_on = case when not %(is_over)s then waiting_on end
+    reason = %(reason.text)s::text || coalesce(' ' || %(reason.sql)s, ''),
+    reason_code = %(reason.code)s, reason_sql = %(reason.sql)s,
+    finished_at = case when is_ending then pgdrain.now() end,
+    waiting_on = case when not is_ending then waiting_on end
+from cast(%(to)s in ('complete', 'failed', 'cancelled') as bool) is_ending
 where id = any(%(ids)s::bigint[]) and state = any(%(states)s::text[])
 returning id, lane
 
@@ -100,9 +102,6 @@ for no key update skip locked
 select id from pgdrain.runs
 where not is_over and created_at > pgdrain.now() + %(margin)s::interval
 for no key update skip locked
-
--- name: unfinished_of
-select id from pgdrain.runs where name = %(name)s and not is_over order by id
 
 -- name: stalled_up_to
 select id from pgdrain.runs

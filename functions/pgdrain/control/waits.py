@@ -1,14 +1,6 @@
 """Why a run waits, and until when. All of the run's workers obey what is stored here."""
 
-from typing import NamedTuple
-
 from pgdrain.store import Json, Transaction, query
-
-
-class Working(NamedTuple):
-    id: int
-    kind: str
-    spec: Json
 
 
 @query
@@ -16,7 +8,7 @@ def may_work(tx: Transaction, id: int) -> bool: ...
 @query
 def wait(tx: Transaction, id: int, waiting_on: str, seconds: float) -> None: ...
 @query
-def working_in_batches(tx: Transaction) -> list[Working]: ...
+def working_in_batches(tx: Transaction) -> list[tuple[int, str, Json]]: ...
 @query
 def wait_all(tx: Transaction, ids: list[int], waiting_on: str, seconds: float) -> None:
     """For the tick, so it skips any run that is locked."""

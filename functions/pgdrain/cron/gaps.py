@@ -27,18 +27,10 @@ def _most_days(day: str, month: str, weekday: str) -> int:
     fits = all if day.startswith("*") or weekday.startswith("*") else any
 
     @cache
-    def in_a_month(first_weekday: int, length: int) -> tuple[int, int, int] | None:
-        """Its first and last matching day, and the longest gap within it."""
-        found = [
-            n
-            for n in range(length)
-            if fits(
-                (
-                    n + 1 in days or (has_last and n + 1 == length),
-                    (first_weekday + n) % 7 in weekdays,
-                )
-            )
-        ]
+    def in_a_month(first: int, length: int) -> tuple[int, int, int] | None:
+        """Its first and last matching day, and its longest gap. `first` is the 1st's weekday."""
+        dates = days | {length} if has_last else days
+        found = [n for n in range(length) if fits((n + 1 in dates, (first + n) % 7 in weekdays))]
         gaps = [b - a for a, b in pairwise(found)]
         return (found[0], found[-1], max(gaps, default=0)) if found else None
 

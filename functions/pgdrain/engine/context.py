@@ -33,7 +33,7 @@ class WorkerContext:
     only_run: int | None = None  # `pgdrain run` serves one run, and gives way to no other
     folder: Path | None = None  # where this machine keeps the jobs' handlers
     # Each worker asks once for each policy or job, so only one thread writes to the result.
-    new_counters: Callable[[str], Counters] = lambda name: Counters()
+    new_counters: Callable[[str], Counters] | None = None
 
 
 @dataclass

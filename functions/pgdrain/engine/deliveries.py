@@ -15,14 +15,13 @@ def classify(
 ) -> Literal["work", "stale", "poison"]:
     # Look without a lock first, so that a repeat never waits for the worker that has the range.
     seen = ranges.peek(tx, message.range_id)
-    if not seen or (seen.run_id, seen.publication) != (message.run_id, message.publication):
-        return "stale"
-    if seen.state is RangeState.QUARANTINED:
+    state = seen[2] if seen and seen[:2] == (message.run_id, message.publication) else None
+    if state == RangeState.QUARANTINED:
         runs.lock(tx, message.run_id)  # Before the range, as `replay` does.
-    elif seen.state is not RangeState.QUEUED:
+    elif state != RangeState.QUEUED:
         return "stale"
     row = ranges.lock(tx, message.range_id)
-    if not row or row.is_over or (row.state, row.publication) != (seen.state, seen.publication):
+    if not row or row.is_over or (row.state, row.publication) != (state, message.publication):
         return "stale"
     if row.state is RangeState.QUARANTINED:
         if row.poison_message_id in (None, message_id):

@@ -10,6 +10,7 @@ from pgdrain.config.stored import Unreadable
 from pgdrain.control import leases, waits
 from pgdrain.control.leases import Lease
 from pgdrain.engine import states
+from pgdrain.engine.faults import storable
 from pgdrain.engine.rules import Rules
 from pgdrain.store import Transaction, brief
 
@@ -55,7 +56,7 @@ def release(tx: Transaction, held: Lease, wait: Wait) -> None:
     if wait.is_scheduled:
         states.wait_for_window(tx, [held.run_id])
     # The run's own wait holds the range back. Unlike the range's, it can be ended early.
-    leases.release(tx, held.range_id, held.token, 0 if wait.whole_run else wait.seconds)
+    leases.release(tx, held, 0 if wait.whole_run else wait.seconds)
 
 
 def fail(
@@ -69,19 +70,9 @@ def fail(
     with suppress(Unreadable):
         rules = Rules.of(held.spec)
     first_wait = (rules or Rules()).backoff.seconds
-    failed = leases.fail(
-        tx,
-        held.range_id,
-        held.token,
-        failure.error_class,
-        error=failure.message[:2000].encode(errors="replace").decode().replace("\0", ""),
-        seconds=min(first_wait * 2 ** min(held.attempts, 30), max(first_wait, _LONGEST_BACKOFF)),
-    )
-    is_last = failure.is_final or (rules and held.attempts + 1 >= rules.max_attempts)
-    if not (failed and is_last):
-        return False
-    if message_id:
-        leases.quarantine_with_message(tx, held.range_id, message_id)
-    else:
-        leases.quarantine(tx, held.range_id)
-    return True
+    seconds = min(first_wait * 2 ** min(held.attempts, 30), max(first_wait, _LONGEST_BACKOFF))
+    failed = leases.fail(tx, held, failure.error_class, storable(failure.message[:2000]), seconds)
+    is_last = failure.is_final or bool(rules and held.attempts + 1 >= rules.max_attempts)
+    if failed and is_last:
+        leases.quarantine(tx, held.range_id, message_id)
+    return failed and is_last

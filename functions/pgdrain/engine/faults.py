@@ -24,14 +24,16 @@ class Faults:
         self.found: dict[str, str] = {}  # each subject, and its problem
 
     @contextmanager
-    def of(self, subject: str) -> Iterator[None]:
-        """Notes an error and goes on. Only a lost database ends the tick."""
+    def of(self, subject: str, errors: list[Exception] | None = None) -> Iterator[None]:
+        """Notes an error, also in `errors`, and goes on. Only a lost database ends the tick."""
         try:
             yield
         except Unreachable:
             raise
         except Exception as error:
             self.note(subject, error)
+            if errors is not None:
+                errors.append(error)
 
     def note(self, subject: str, error: Exception) -> None:
         is_known = isinstance(error, PgdrainError | psycopg.Error)
@@ -53,4 +55,8 @@ def describe(error: Exception) -> str:
     if isinstance(error, psycopg.Error):
         return brief(error)
     said = str(error) if isinstance(error, PgdrainError) else f"{type(error).__name__}: {error}"
-    return " ".join(said[:1000].encode(errors="replace").decode().replace("\0", "").split())
+    return " ".join(storable(said[:1000]).split())
+
+
+def storable(text: str) -> str:
+    return text.encode(errors="replace").decode().replace("\0", "")

@@ -36,4 +36,4 @@ def make_plan(
         with suppress(Unreachable), db.transaction() as tx:  # Otherwise the lease runs out.
             if reason:
                 states.move(tx, states.FAIL, run.id, reason=reason)
-            planning.release(tx, run.id, run.token)
+            planning.release(tx, run)

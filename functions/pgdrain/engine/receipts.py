@@ -5,19 +5,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from pgdrain.control.blocked_rows import Listed
-from pgdrain.control.ranges import InError
+from pgdrain.control.ranges import InError, RangeCounts
 from pgdrain.control.states import RunState
 from pgdrain.engine.advice import Step
 from pgdrain.notices import Notice
-
-
-class RangeCounts(Struct):
-    total: int
-    done: int
-    quarantined: int
-    pending: int
-    queued: int
-    leased: int
 
 
 class Planning(Struct):

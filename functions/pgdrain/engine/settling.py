@@ -21,18 +21,17 @@ def settle(db: Database, run_id: int | None = None, faults: Faults | None = None
 
 def conclude(db: Database, run_id: int | None = None, faults: Faults | None = None) -> None:
     """Completes or stalls each such run, or gives it more ranges."""
-    ready = db.once(runs.unsettled, run_id)
-    for run in ready:
-        with (faults or Strict()).of(f"run {run.id}"), db.transaction() as tx:
-            if run.cutoff:
-                definitions.lock(tx, run.name)  # Before the run, as `apply` does.
-            _conclude(tx, runs.lock_and_get(tx, run.id))
+    for id, name, cutoff in db.once(runs.unsettled, run_id):
+        with (faults or Strict()).of(f"run {id}"), db.transaction() as tx:
+            if cutoff:
+                definitions.lock(tx, name)  # Before the run, as `apply` does.
+            _conclude(tx, runs.lock_and_get(tx, id))
 
 
 def _conclude(tx: Transaction, run: runs.Run) -> None:
     # Count again under the run's lock. A `replay` may have come in between.
     totals = ranges.totals(tx, run.id)
-    if run.state not in WORKING or totals.done + totals.quarantined < totals.total:
+    if run.state not in WORKING or not totals.are_over:
         return
     try:
         if totals.quarantined:

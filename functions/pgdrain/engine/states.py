@@ -14,7 +14,7 @@ from pgdrain.config import to_json
 from pgdrain.config.section import Section
 from pgdrain.control import ranges, runs, settings, transitions, waits
 from pgdrain.control.definitions import Definition
-from pgdrain.control.states import OVER, RunState
+from pgdrain.control.states import RunState
 from pgdrain.engine import clocks
 from pgdrain.engine.task import task_of
 from pgdrain.notices import Code, Notice
@@ -58,23 +58,13 @@ def move(
     """Returns the runs that it moved. A run that fails always needs a person."""
     if not run_ids:
         return []
-    moved = transitions.move(
-        tx,
-        list(run_ids),
-        list(transition.states),
-        transition.to,
-        is_over=transition.to in OVER,
-        needs_person=needs_person or transition is FAIL,
-        reason=str(reason) if reason else None,
-        reason_code=reason.code if reason else None,
-        reason_sql=reason.sql if reason else None,
-    )
+    (states, to), needs_person = transition, needs_person or transition is FAIL
+    moved = transitions.move(tx, list(run_ids), list(states), to, needs_person, reason)
     if moved and transition not in (ALL_HANDED_OUT, MORE_TO_HAND_OUT):
-        _follow_up(tx, list({run.lane for run in moved}))
-    if transition is FAIL:
-        for run in moved:
-            log.error("run failed", extra={"run_id": run.id, "reason": str(reason)})
-    return [run.id for run in moved]
+        _follow_up(tx, list({lane for _, lane in moved}))
+    for run_id, _ in moved if transition is FAIL else ():
+        log.error("run failed", extra={"run_id": run_id, "reason": str(reason)})
+    return [run_id for run_id, _ in moved]
 
 
 def create(
@@ -160,8 +150,8 @@ def pause_all(tx: Transaction, paused: bool) -> None:
 
 
 def cancel_all(tx: Transaction, name: str, why: str, code: Code = Code.CONFIG_CHANGED) -> list[int]:
-    reason = Notice(code, why)
-    return move(tx, CANCEL, *transitions.unfinished_of(tx, name), reason=reason)
+    run_ids = [run.run_id for run in runs.unfinished_by_name(tx, [name])]
+    return move(tx, CANCEL, *run_ids, reason=Notice(code, why))
 
 
 def cancel_superseded(tx: Transaction, lane: str, cutoff: datetime, by_run: int) -> None:
@@ -181,14 +171,14 @@ def fail_created_ahead(tx: Transaction, margin: str) -> None:
 def catch_up(tx: Transaction, run_id: int | None) -> None:
     """Makes the changes that come with time, or with the progress of a run's ranges."""
     overdue = defaultdict(list)
-    for run in transitions.overdue(tx):
-        overdue[_past_deadline(run.spec, run.waiting_on)].append(run.id)
+    for id, spec, waiting_on in transitions.overdue(tx):
+        overdue[_past_deadline(spec, waiting_on)].append(id)
     if overdue and not clocks.disagreement(tx):
         for reason, run_ids in overdue.items():
             move(tx, FAIL, *run_ids, reason=reason)
     changed = transitions.handed_out(tx, run_id)
-    move(tx, ALL_HANDED_OUT, *(run.id for run in changed if run.state is RUNNING))
-    move(tx, MORE_TO_HAND_OUT, *(run.id for run in changed if run.state is DRAINING))
+    move(tx, ALL_HANDED_OUT, *(id for id, state in changed if state == RUNNING))
+    move(tx, MORE_TO_HAND_OUT, *(id for id, state in changed if state == DRAINING))
     _follow_up(tx, None)  # For the runs that were locked when their lane last changed.
 
 
@@ -196,7 +186,7 @@ def as_of_now(run: runs.Run, totals: ranges.Totals) -> runs.Run:
     """The run as a tick would leave it. `status` shows this, because it may not write."""
     if run.state not in (RUNNING, DRAINING):
         return run
-    is_done = run.planned_at and totals.done + totals.quarantined == totals.total
+    is_done = run.planned_at and totals.are_over
     if not is_done and run.stopped_at is None and run.deadline_at <= run.now:
         reason = _past_deadline(run.spec, run.waiting_on)
         return run._replace(

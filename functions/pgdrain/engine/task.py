@@ -62,11 +62,7 @@ class Task(ABC, Generic[S]):
         return None
 
     def plan(
-        self,
-        db: Database,
-        run: planning.Claim,
-        goes_on: Callable[[], bool],
-        most_seconds: float = 0,
+        self, db: Database, run: planning.Claim, goes_on: Callable[[], bool], most_seconds: float
     ) -> None:
         """Gives a run its ranges, until `goes_on` says no or a statement takes `most_seconds`."""
         raise NotImplementedError

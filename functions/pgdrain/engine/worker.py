@@ -38,24 +38,13 @@ class Worker:
     _limits: Limits | None  # None if they cannot be read. Jobs go on without them.
 
     def __init__(self, db: Database, context: WorkerContext) -> None:
-        self._counters: dict[str, Counters] = {}  # of each policy and job
+        self.counters = Counters()  # of all its runs, unless its host counts each policy apart
+        self._counters_of = cache(context.new_counters or (lambda name: self.counters))
         self.has_worked = False  # A stale message, or the daily one, leaves this as it is.
         self._db, self._context = db, context
         self._task = cache(task_of)
         self._unreleased: Lease | None = None  # held when the connection was lost
         self._logged_waits: dict[tuple[int, str], float] = {}
-
-    @property
-    def counters(self) -> Counters:
-        """Of all its policies and jobs together."""
-        each = self._counters.values()
-        return Counters(
-            rows_deleted=sum(one.rows_deleted for one in each),
-            rows_scrubbed=sum(one.rows_scrubbed for one in each),
-            ranges_done=sum(one.ranges_done for one in each),
-            lock_waits=sum(one.lock_waits for one in each),
-            longest_batch_seconds=max((one.longest_batch_seconds for one in each), default=0),
-        )
 
     def handle(self, message: Message, message_id: str, sent_at: float | None = None) -> None:
         """Works on what a message names. Returning acknowledges the message.
@@ -188,7 +177,7 @@ class Worker:
     ) -> tuple[bool, bool]:
         """Says whether the range is done, and whether it is quarantined."""
         about = {"run_id": held.run_id, "range_id": held.range_id, held.kind: held.name}
-        counters, limits = self._counters_of(held), self._limits or Limits()
+        counters, limits = self._counters_of(held.name), self._limits or Limits()
         turn = Turn(self._db, held, self._context, self._settings, limits, counters, last_look)
         self._unreleased, before = held, counters.rows_deleted
         ending, quarantined = self._attempt(turn), False
@@ -202,11 +191,6 @@ class Worker:
                 log.info("range released", extra=about | {"why": ending.why})
         self._unreleased = None
         return ending is None, quarantined
-
-    def _counters_of(self, held: Lease) -> Counters:
-        if held.name not in self._counters:
-            self._counters[held.name] = self._context.new_counters(held.name)
-        return self._counters[held.name]
 
     def _is_worth_logging(self, held: Lease, wait: Wait) -> bool:
         now, key = time.monotonic(), (held.run_id, wait.why)

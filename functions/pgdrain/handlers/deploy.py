@@ -69,8 +69,7 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
 def _refuse_a_newer_schema(db: Database) -> None:
     """`apply` checks the policies first, and a refusal of one would hide this."""
     try:
-        with db.transaction(read_only=True) as tx:
-            schema.require(tx)
+        db.read(schema.require)
     except Refused as refusal:  # `apply` mends or repeats any other refusal.
         if isinstance(refusal, schema.TooOld):
             raise

@@ -11,8 +11,8 @@ from pgdrain.engine.scheduler.tick import tick
 from pgdrain.errors import PgdrainError, Unreachable
 from pgdrain.handlers.container import database, logger
 from pgdrain.hosts.aws import metrics, queue
-from pgdrain.snapshot import Snapshot, read
-from pgdrain.store import Database, schema
+from pgdrain.snapshot import read
+from pgdrain.store import schema
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, float]:
@@ -32,13 +32,9 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, float]:
         raise
     except Exception:
         with suppress(PgdrainError, psycopg.Error):  # One bad step must not blind the alarms.
-            metrics.report_tick(_read(db), succeeded=False)
+            metrics.report_tick(db.once(read), succeeded=False)
         raise
-    snapshot = _read(db)
+    snapshot = db.once(read)
     metrics.report_tick(snapshot)
     logger.info("tick", extra={"scheduled_time": event.get("scheduled_time")})
     return {metric.value: value for metric, value in snapshot.values.items()}
-
-
-def _read(db: Database) -> Snapshot:
-    return db.once(read)

@@ -16,4 +16,4 @@ def read(tx: Transaction) -> Activity:
     """When the server does not say whether others are working, assume that they are."""
     monitor = Monitor(tx)
     others_work = monitor.one(views.others_work) is not False
-    return Activity(others_work, [table.oid for table in monitor.all(views.wraparound_vacuums)])
+    return Activity(others_work, [oid for oid, _ in monitor.all(views.wraparound_vacuums)])

@@ -1,7 +1,7 @@
 """Queries on the monitoring views. A managed database may refuse any, so go through `Monitor`."""
 
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from pgdrain.store import Transaction, query
 
@@ -26,20 +26,10 @@ class Waiter(NamedTuple):
     seconds: float
 
 
-class LockedTable(NamedTuple):
-    oid: int
-    name: str
-
-
 class Session(NamedTuple):
     pid: int | None  # None for a prepared transaction
     role: str | None
     application: str | None
-
-
-class VacuumHolder(NamedTuple):
-    kind: Literal["transaction", "replica", "slot", "prepared"]
-    name: str
 
 
 @query
@@ -60,9 +50,9 @@ def longest_waiter(tx: Transaction) -> list[Waiter]:
 @query
 def others_work(tx: Transaction) -> list[bool]: ...
 @query
-def wraparound_vacuums(tx: Transaction) -> list[LockedTable]: ...
+def wraparound_vacuums(tx: Transaction) -> list[tuple[int, str]]: ...
 @query
-def table_locks(tx: Transaction) -> list[LockedTable]: ...
+def table_locks(tx: Transaction) -> list[tuple[int, str]]: ...
 @query
 def lock_holders(tx: Transaction, tables: list[int], harmless: list[str]) -> list[Session]: ...
 @query
@@ -73,7 +63,10 @@ def locked_tables(tx: Transaction) -> list[int]:
 @query
 def vacuum_holders(
     tx: Transaction, first_xid: str | None, finished_at: datetime | None
-) -> list[VacuumHolder]: ...
+) -> list[tuple[str, str]]:
+    """Each one's kind, and its pid or name."""
+
+
 @query
 def last_restart(tx: Transaction) -> list[datetime | None]: ...
 @query

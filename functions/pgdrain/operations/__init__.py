@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import psycopg
 
-from pgdrain.errors import PgdrainError, Refused
+from pgdrain.errors import MissingPrivilege, PgdrainError, Refused
 from pgdrain.notices import Code
 from pgdrain.store import Database, brief
 
@@ -52,7 +52,7 @@ def explain(error: psycopg.Error) -> PgdrainError:
     """For an error of the database that nothing closer to it expected."""
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         said = f"This role may not do that: {brief(error)} Use the role that ran `apply`."
-        return Refused(said, code=Code.MISSING_PRIVILEGE)
+        return MissingPrivilege(said)
     if isinstance(error, psycopg.errors.LockNotAvailable):
         return PgdrainError(
             "Another session holds a lock on pgdrain's control tables. End its transaction, and "

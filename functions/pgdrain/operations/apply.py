@@ -14,12 +14,12 @@ from pgdrain.engine import settling, states
 from pgdrain.engine.faults import Faults
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.operations import differences, exemptions, publications
+from pgdrain.operations import changes, exemptions, publications
+from pgdrain.operations.changes import Difference, readable
 from pgdrain.operations.control import wind_up
-from pgdrain.operations.differences import Difference, readable
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.operations.plan import scope_now
-from pgdrain.store import Database, Json, Transaction, ledger, schema
+from pgdrain.store import Database, Transaction, ledger, schema
 from pgdrain.tasks.drain.planning import clashes
 from pgdrain.tasks.drain.planning.description import describe
 from pgdrain.tasks.drain.task import is_a_policy
@@ -40,7 +40,7 @@ class Applied(Struct):
 def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Applied:
     """A deploy passes `check_unchanged=False`, so that a rollback cannot be refused."""
     path = session_search_path(db)
-    known = {} if check_unchanged else _accepted_before(db, config.policies)
+    known = {} if check_unchanged else db.once(_accepted_before, config)
     to_check = {n for n, p in config.policies.items() if p.enabled and known.get(n) != p}
     warnings = _preflight(db, config.policies, to_check, path)
     _settle(db)
@@ -49,9 +49,9 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         warnings += publications.warnings(tx, config.database.allow_publications)
         stored = definitions.lock_all(tx)
         before = {row.name: row.spec for row in stored if is_a_policy(row)}
-        if before != _as_stored(config.policies):
+        if before != config.to_apply()["policies"]:
             settings.note_replaced(tx, before)
-        found = differences.find(tx, stored, config.definitions, path)
+        found = changes.differences(tx, stored, config.definitions, path)
         cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
         warnings += exemptions.bring_up_to_date(tx)
         _register_schedules(tx, config.definitions, {row.name: row for row in stored})
@@ -73,24 +73,16 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
 def _settle(db: Database) -> None:
     """A run that is past its deadline has failed. A change to its policy must not cancel it."""
     with suppress(Refused):  # The control schema has another version.
-        with db.transaction() as tx:
-            if not ledger.find(tx).has_ledger:
-                return
-            schema.require(tx)
-        settling.settle(db, faults=Faults())
+        if db.once(schema.is_there):
+            settling.settle(db, faults=Faults())
 
 
-def _as_stored(policies: dict[str, Policy]) -> dict[str, Json]:
-    return {name: to_json(policy) for name, policy in policies.items()}
-
-
-def _accepted_before(db: Database, policies: dict[str, Policy]) -> dict[str, Scheduled]:
-    with db.transaction() as tx:
-        if not ledger.find(tx).has_ledger:
-            return {}
-        if settings.was_replaced(tx, _as_stored(policies)):
-            return dict(policies)  # A rollback. Each run still has its own preflight.
-        return {row.name: spec for row in definitions.listing(tx) if (spec := readable(row))}
+def _accepted_before(tx: Transaction, config: Config) -> dict[str, Scheduled]:
+    if not ledger.find(tx).has_ledger:
+        return {}
+    if settings.was_replaced(tx, config.to_apply()["policies"]):
+        return dict(config.policies)  # A rollback. Each run still has its own preflight.
+    return {row.name: spec for row in definitions.listing(tx) if (spec := readable(row))}
 
 
 def _preflight(
@@ -151,16 +143,9 @@ def _register_schedules(
             continue
         names.append(name)
         first = next(Cron(spec.schedule, spec.timezone).after(now))
-        if not schedules.put(
-            tx,
-            name,
-            payload=spec.payload if isinstance(spec, JobSpec) else None,
-            schedule=spec.schedule,
-            timezone=spec.timezone,
-            enabled=spec.enabled,
-            toggled=name in stored and stored[name].enabled != spec.enabled,
-            next=first,
-        ):
+        payload = spec.payload if isinstance(spec, JobSpec) else None
+        toggled = name in stored and stored[name].enabled != spec.enabled
+        if not schedules.put(tx, name, spec, payload, toggled, first):
             raise Refused(
                 f"Nothing was applied: an application's row in pgdrain.cron_schedules already has "
                 f"the id {name}. Rename one of the two.",

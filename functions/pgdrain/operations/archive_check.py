@@ -1,5 +1,6 @@
 """`archive check`: reads every file of a run against its manifest."""
 
+from collections import Counter
 from tempfile import TemporaryFile
 
 from msgspec import Struct
@@ -37,19 +38,16 @@ def check(db: Database, run: str | None = None, source: str | None = None) -> Ch
             ((location, manifest),) = sources.find(db, run, source)
     except Damaged as error:  # For this command, that is a finding and not a refusal.
         raise PgdrainError(str(error), code=error.code) from None
-    rows: dict[str, int] = {}
-    problems = []
+    rows, problems = Counter[str](), []
     listed = [(table, file) for table in manifest.tables for file in table.files]
     for table, file in listed:
-        rows[table.label] = rows.get(table.label, 0) + file.rows
+        rows[table.label] += file.rows
         try:
             with TemporaryFile() as copy:
                 members = files.fetch(location, file, copy)
                 files.check_rows(location, file, files.text_of(copy, members))
         except (Damaged, StoreError) as error:
             problems.append(Problem(file.path, error.code, str(error)))
-    about, size = (
-        (manifest.policy, manifest.run_id, manifest.state),
-        sum(f.bytes for _, f in listed),
-    )
-    return Checked(location, *about, len(listed), size, rows, problems)
+    about = manifest.policy, manifest.run_id, manifest.state
+    size = sum(f.bytes for _, f in listed)
+    return Checked(location, *about, len(listed), size, dict(rows), problems)

@@ -1,22 +1,71 @@
-"""How a config differs from the applied one, and what `apply` would cancel. It only reads."""
+"""How a config differs from the applied one. `plan` shows that, and `apply` carries it out."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Struct
 
-from pgdrain.config import JobSpec, Limits, Policy
+from pgdrain.config import Config, Limits, Policy, to_json
 from pgdrain.config.models import Scheduled
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored, stored_limits
 from pgdrain.control import definitions, runs, settings
+from pgdrain.control.definitions import Definition
 from pgdrain.control.runs import Unfinished
-from pgdrain.operations import differences
-from pgdrain.operations.differences import Difference
+from pgdrain.engine.task import task_of
 from pgdrain.operations.lookup import session_search_path
-from pgdrain.store import Database, Transaction, ledger, schema
+from pgdrain.store import Database, Transaction, schema
 
-Keys = dict[str, Any]
+
+class Difference(NamedTuple):
+    name: str
+    old: Definition | None
+    new: Scheduled | None
+
+    @property
+    def before(self) -> Scheduled | None:
+        """None also if it cannot be read."""
+        return readable(self.old) if self.old else None
+
+    @property
+    def why_runs_end(self) -> str | None:
+        """None if its unfinished runs go on."""
+        if not self.new:
+            return "It was removed from the config."
+        if not self.new.enabled:
+            return "It was disabled in the config."
+        is_same_kind = self.old and self.old.kind == self.new.kind
+        follows = is_same_kind and task_of(self.new.kind).follows_changes
+        return None if follows else "Its policy was changed."
+
+
+def differences(
+    tx: Transaction, applied: list[Definition], wanted: dict[str, Scheduled], path: str
+) -> list[Difference]:
+    """`path` is the search path under which the config would be applied."""
+    stored = {one.name: one for one in applied}
+    removed = [Difference(name, stored[name], None) for name in sorted(stored.keys() - wanted)]
+    return removed + [
+        Difference(name, stored.get(name), spec)
+        for name, spec in wanted.items()
+        if name not in stored or not _is_same(tx, stored[name], spec, path)
+    ]
+
+
+def readable(definition: Definition) -> Scheduled | None:
+    with suppress(Unreadable):
+        return cast(Scheduled, task_of(definition.kind).read(definition.spec))
+    return None
+
+
+def _is_same(tx: Transaction, old: Definition, spec: Scheduled, path: str) -> bool:
+    if old.search_path != path or not (stored := readable(old)):
+        return False
+    if isinstance(spec, Policy):
+        return stored == spec
+    # Postgres compares payloads: to Python, 1 is true, and 1e300 changes on its way through jsonb.
+    return definitions.matches(tx, old.name, to_json(spec))
 
 
 class Change(Struct):
@@ -32,34 +81,22 @@ class Changes(Struct):
     cancels: list[Unfinished]
 
 
-def changes(
-    db: Database,
-    policies: dict[str, Keys],
-    jobs: dict[str, Keys],
-    database: Keys,
-    only: str | None = None,
-) -> Changes:
+def changes(db: Database, only: str | None = None, **sections: Any) -> Changes:
     """With `only`, it leaves out all that is not about this policy or job."""
-    wanted: dict[str, Scheduled] = {
-        n: read_stored(Policy, keys, "policy") for n, keys in policies.items()
-    }
-    wanted |= {name: read_stored(JobSpec, keys, "job") for name, keys in jobs.items()}
-    wanted = {name: spec for name, spec in wanted.items() if only in (None, name)}
+    config = read_stored(Config, sections, "config")
+    wanted = {name: spec for name, spec in config.definitions.items() if only in (None, name)}
     path = session_search_path(db)
     with db.transaction(read_only=True) as tx:
-        is_set_up = ledger.find(tx).has_ledger
-        if is_set_up:  # An older control schema stores its policies in another form.
-            schema.require(tx)
+        is_set_up = schema.is_there(tx)  # An older one stores its policies in another form.
         listed = definitions.listing(tx) if is_set_up else []
         applied = [one for one in listed if only in (None, one.name)]
-        found = differences.find(tx, applied, wanted, path)
+        found = differences(tx, applied, wanted, path)
         ended = [one.name for one in found if one.old and one.why_runs_end]
-        limits = read_stored(Limits, database, "[database] section")
         return Changes(
             added=[one.name for one in found if not one.old],
             changed={one.name: _keys(one, path) for one in found if one.old and one.new},
             removed=[one.name for one in found if not one.new],
-            database=_of_limits(tx, limits) if is_set_up and only is None else {},
+            database=_of_limits(tx, config.database) if is_set_up and only is None else {},
             cancels=runs.unfinished_by_name(tx, ended) if ended else [],
         )
 

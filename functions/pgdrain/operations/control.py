@@ -60,10 +60,7 @@ def _come_to_rest(db: Database, run_ids: list[int] | None, and_jobs: bool) -> li
     """Waits until nothing that began before the runs were stopped can still commit."""
     ranges.wait_for_batches(db, run_ids)
     while True:
-        with db.transaction() as tx:
-            jobs = [
-                one for one in ranges.in_flight(tx, run_ids) if one.alive and not one.in_batches
-            ]
+        jobs = [g for g in db.once(ranges.in_flight, run_ids) if g.alive and not g.in_batches]
         if not (jobs and and_jobs):
             return [InFlight(one.run_id, one.lane, one.seconds) for one in jobs]
         time.sleep(0.1)

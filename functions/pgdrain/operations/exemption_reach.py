@@ -18,13 +18,12 @@ from pgdrain.control import definitions, settings
 from pgdrain.errors import Refused
 from pgdrain.notices import Notice
 from pgdrain.operations.lookup import session_search_path
-from pgdrain.rows.family.graph import Link, mentioned
+from pgdrain.rows.family.graph import Link
 from pgdrain.rows.holds import exemptions, loading
 from pgdrain.rows.holds.reach import HELD, Reach
 from pgdrain.rows.schemas import Schemas
 from pgdrain.rows.scope import Scope
-from pgdrain.store import Database, Transaction, query
-from pgdrain.store.quoting import literal, quoted
+from pgdrain.store import Database, Transaction, literal, query, quoted
 from pgdrain.tables.catalog import FoundTable
 from pgdrain.tasks.drain.planning import preflight
 
@@ -83,8 +82,7 @@ def add_rows(
 def add_tree(db: Database, result: Added, column_id: int) -> None:
     """The tables that it flows down to, each once, and those that look as if it should."""
     path = session_search_path(db)
-    with db.transaction(read_only=True) as tx:
-        now = settings.get(tx).now
+    now = db.read(settings.get).now
     with db.transaction(read_only=True, **Scope(path, now, now).settings()) as tx:
         reach = loading.of_hold(tx, exemptions.in_force(tx, [column_id]))
         members, rows = reach.ways.members, None
@@ -97,14 +95,12 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
         likely += [pair.child for link in links for pair in link.pairs]
         known = {(one.label, one.column) for some in reach.held.values() for one in some}
         for link in reach.ways.links:
-            child = members[link.child]
-            columns = mentioned(child, link.on) if link.on else [one.child for one in link.pairs]
-            known |= {(child.label, name) for name in columns}
+            known |= {(members[link.child].label, name) for name in reach.ways.columns_of(link)}
         found = unkeyed_columns(tx, list(members), likely)
     result.not_reached = [one for one in found if (one.table, one.column) not in known]
     for link, depth in _outline(reach):
         way, count = (
-            link.key.columns if link.key else None,
+            link.key and link.key.columns,
             None if rows is None else rows.get(link.child, 0),
         )
         result.tree.append(Branch(members[link.child].label, depth, way, link.on, count))
@@ -134,7 +130,7 @@ def _names_for(table: str) -> list[str]:
 def add_policies(db: Database, result: Added, column_id: int, schema: str) -> None:
     """`schema` is the exempt table's."""
     with db.transaction(read_only=True) as tx:
-        applied = definitions.with_key(tx, "table")
+        applied = definitions.listing(tx, "table")
         now, stop_at = settings.get(tx).now, time.monotonic() + _SECONDS
     bound: list[str] = []
     result.not_checked = [one.name for one in applied]

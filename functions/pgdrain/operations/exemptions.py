@@ -11,14 +11,13 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from pgdrain.control import ranges, settings
-from pgdrain.errors import BadArgument, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import BadArgument, NotFound, Refused
+from pgdrain.notices import Notice
 from pgdrain.operations import exemption_reach as reach
 from pgdrain.operations.lookup import control_tables, instant, session_search_path
 from pgdrain.rows.holds import exempt_ways, exemptions, losses
 from pgdrain.rows.holds import values as exempt
-from pgdrain.store import Database, Transaction, brief, schema
-from pgdrain.store.quoting import listed, literal, quoted, typed
+from pgdrain.store import Database, Transaction, brief, listed, literal, quoted, schema, typed
 from pgdrain.tables import catalog, names
 
 MOST_VALUES = 1_000_000  # of one column
@@ -48,9 +47,6 @@ class Exemption(exemptions.Listed):
     given_up: list[exempt_ways.GivenUp]
 
 
-_Match = tuple[int, str]  # an exemption's id, and its value as it was given
-
-
 def add(
     db: Database,
     table: str,
@@ -78,13 +74,10 @@ def add(
             name: catalog.base_type(tx, names.find_column(tx, found, quoted(name)).type_oid)
             for name in rest_of_key or ()
         }
-        place = found.oid, found.label, own.name, own.number
-        id = exemptions.put_column(tx, *place, type_name, not only, others)
-        exemptions.note_sighting(tx, id, *place)
-        rest = [
-            dict(zip(others, row, strict=True))
-            for row in zip(*(rest_of_key or {}).values(), strict=True)
-        ]
+        id = exemptions.put_column(tx, found, own, type_name, not only, others)
+        exemptions.note_sighting(tx, id, found.oid, found.label, own.name, own.number)
+        rows = zip(*(rest_of_key or {}).values(), strict=True)
+        rest = [dict(zip(others, row, strict=True)) for row in rows]
         read = values if rest else read
         added = exemptions.add(tx, id, read, reason.strip(), by.strip(), ends, rest)
         if (total := exemptions.count_in_force(tx, id)) > MOST_VALUES:
@@ -135,9 +128,8 @@ def remove(
                 exempt_ways.note_given_up(tx, id, [label], by.strip(), reason)
             columns = [one for one in columns if one.id in gone - kept]
             found.no_longer_reaches = sorted({*given_up, *[label] * bool(kept)})
-            if found.no_longer_reaches and not any(
-                exemptions.count_in_force(tx, c.id) for c in columns
-            ):
+            left = (exemptions.count_in_force(tx, one.id) for one in columns)
+            if found.no_longer_reaches and not any(left):
                 return found
         equals = {one.id: one.equals for one in now if one.is_intact}
         matches = [
@@ -150,10 +142,9 @@ def remove(
         if missing or not matches:
             what = f"{missing[0][:80]} is not an" if missing else "There is no" + " stale" * stale
             why = f" placed for {placed_for}" if placed_for else ""
-            raise Refused(
+            raise NotFound(
                 f"{what} exempt value of {column} in {label}{why}, so nothing was removed. "
-                "`pgdrain exempt list` shows them.",
-                code=Code.NOT_FOUND,
+                "`pgdrain exempt list` shows them."
             )
         ended = exemptions.remove(tx, [id for id, _ in matches], by.strip(), reason)
     others = {one.label for one in now if one.id in {c.id for c in columns}} - {label}
@@ -182,10 +173,8 @@ def bring_up_to_date(tx: Transaction) -> list[Notice]:
 
     Returns a warning for each hold that has lost a way.
     """
-    outdated = exemptions.with_outdated_filter(tx)
-    for id, type_name in {
-        one.id: one.type for one in exemptions.in_force(tx, outdated) if one.is_intact
-    }.items():
+    outdated = exemptions.in_force(tx, exemptions.with_outdated_filter(tx))
+    for id, type_name in {one.id: one.type for one in outdated if one.is_intact}.items():
         _index(tx, id, type_name)
     lost = losses.follow(tx)
     exemptions.raise_version(tx)
@@ -279,10 +268,11 @@ def _table(tx: Transaction, written: str) -> tuple[int | None, str]:
         found = names.find_table(tx, written, "TABLE")
     except Refused:
         spelt = names.table_spellings(written)
-        gone = [t for t in exemptions.tables(tx) if spelt & {(t.schema, t.name), (None, t.name)}]
+        known = exemptions.tables(tx)
+        gone = [label for label, schema, name in known if spelt & {(schema, name), (None, name)}]
         if len(gone) != 1:
             raise
-        return None, gone[0].label
+        return None, gone[0]
     return found.oid, found.label
 
 
@@ -292,19 +282,19 @@ def _matches(
     equals: str,
     values: list[str] | None,
     reason: str | None,
-) -> list[_Match]:
-    """The exemptions in force for these values."""
+) -> list[tuple[int, str]]:
+    """The id of each exemption in force for these values, with the value as it was given."""
     own = (
         "SELECT id, e.value FROM pgdrain.exempt_values JOIN pgdrain.exemptions e USING (id)"
         f" WHERE e.column_id = {column.id} AND reason = coalesce({literal(reason)}, reason)"
     )
     if values is None:
-        return tx.all(_Match, own)
+        return tx.all(tuple[int, str], own)
     query = f"WITH own AS MATERIALIZED ({own}) SELECT id, given"
     query += f" FROM own JOIN unnest({literal(values)}::text[]) given ON"
     tx.set(enable_nestloop="off")
     with suppress(psycopg.DataError, psycopg.ProgrammingError), tx.savepoint():
         kind = column.type or "text"
-        return tx.all(_Match, f"{query} own.value::{kind} {equals} given::{kind}")
+        return tx.all(tuple[int, str], f"{query} own.value::{kind} {equals} given::{kind}")
     # A value is not of the column's type, or that type has changed.
-    return tx.all(_Match, f"{query} own.value = given")
+    return tx.all(tuple[int, str], f"{query} own.value = given")

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from pgdrain.config import Duration
 from pgdrain.control import definitions, runs, schedules
-from pgdrain.errors import BadArgument, Refused, nearest
+from pgdrain.errors import BadArgument, NotFound, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.store import Database, Transaction, schema
 from pgdrain.tables import catalog
@@ -29,11 +29,10 @@ def lock_definition(tx: Transaction, name: str) -> definitions.Definition:
 
 
 def only_a_schedule(name: str, job: str) -> Refused:
-    return Refused(
+    return BadArgument(
         f"{name} is an application's schedule for the job {job}. To run it now, set its row's "
         "next_run_at to now(). For past slots, use "
-        f"`pgdrain schedule backfill {shlex.quote(name)} --from ISO --to ISO`.",
-        code=Code.BAD_ARGUMENT,
+        f"`pgdrain schedule backfill {shlex.quote(name)} --from ISO --to ISO`."
     )
 
 
@@ -51,7 +50,7 @@ def find_run(tx: Transaction, reference: str) -> runs.Run:
         said = f"{reference} has no run yet. `pgdrain schedule list` shows when it is due."
     else:
         raise unknown(tx, reference)
-    raise Refused(said, code=Code.NOT_FOUND)
+    raise NotFound(said)
 
 
 def instant(text: str, flag: str) -> datetime:
@@ -64,7 +63,7 @@ def instant(text: str, flag: str) -> datetime:
     except (ValueError, OverflowError):
         pass
     said = f'{flag}: "{text}" is not an instant. Write it like 2025-06-01T00:00:00Z.'
-    raise Refused(said, code=Code.BAD_ARGUMENT)
+    raise BadArgument(said)
 
 
 def unknown(tx: Transaction, name: str) -> Refused:

@@ -4,13 +4,15 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import asdict
 
 from pgdrain.control import blocked_rows, ranges, runs, settings
+from pgdrain.control.ranges import RangeCounts
 from pgdrain.control.runs import Run
 from pgdrain.control.states import WORKING, RunState
 from pgdrain.engine import states
 from pgdrain.engine.advice import Step, step
-from pgdrain.engine.receipts import RangeCounts, Receipt, Summary
+from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.engine.task import task_of
 from pgdrain.notices import Code, Notice
 from pgdrain.store import Database, Transaction
@@ -43,7 +45,7 @@ def summary(tx: Transaction, run_id: int) -> Summary:
 
 
 def extended(known: Summary, kind: type[R], **more: Any) -> R:
-    return kind(**msgspec.structs.asdict(known), **more)
+    return kind(**asdict(known), **more)
 
 
 def _summarized(tx: Transaction, run_id: int) -> tuple[Run, Summary]:
@@ -84,7 +86,7 @@ def _summarized(tx: Transaction, run_id: int) -> tuple[Run, Summary]:
         children=ranges.tally(tx, run.id).tables if run.in_batches else {},
         rows_blocked=blocked,
         estimated_rows=run.estimated_rows,
-        ranges=msgspec.convert(totals._asdict(), RangeCounts),
+        ranges=msgspec.convert(asdict(totals), RangeCounts),
     )
     found.next_step = _next_step(tx, run, found, all_paused)
     task.summarize(tx, run, found)

@@ -20,12 +20,11 @@ from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument, Refused
 from pgdrain.notices import Code, first_few
 from pgdrain.operations import control, exemptions, publications, sources
-from pgdrain.operations.lookup import find_run, session_search_path
+from pgdrain.operations.lookup import control_tables, find_run, session_search_path
 from pgdrain.operations.receipt import extended
 from pgdrain.operations.sources import Source
 from pgdrain.rows.scope import search_path
-from pgdrain.store import Database, Transaction, ledger, schema
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Database, Transaction, quoted, schema
 from pgdrain.tables import names
 from pgdrain.tasks.drain.task import is_a_policy
 from pgdrain.tasks.restore import restores
@@ -74,9 +73,8 @@ def restore(
     name, path = found[0].manifest.policy, session_search_path(db)
     plan = _plan(found, only_schema)
     with db.transaction(search_path=path) as tx:  # A refusal undoes all of this.
-        if not ledger.find(tx).has_ledger:
+        if not schema.is_there(tx):
             publications.migrate(tx)
-        schema.require(tx)
         policy, began = sources.applied_policy(tx, name), settings.get(tx).now
         spec = Restore(
             policy=name,
@@ -95,8 +93,7 @@ def restore(
         is_disabled, cancelled = _stop_policy(db, name)
         found = [sources.finished(db, one) for one in found]  # It may have archived more meanwhile.
         plan = _plan(found, only_schema)
-        with db.transaction() as tx:
-            others = [id for id in archives.with_rows(tx, name) if id < found[0].manifest.run_id]
+        others = [id for id in db.once(archives.with_rows, name) if id < found[0].manifest.run_id]
         earlier_runs = others[:_MOST_NAMED] if run == name else []
     return extended(
         control.settled_receipt(db, _run_for(db, spec, plan, path, began, by)),
@@ -130,8 +127,7 @@ def _stopping_anyway(db: Database, run: str | None) -> Iterator[None]:
 def _earlier_restore(db: Database, run: str | None) -> Restore | None:
     if not (run and run.isascii() and run.isdigit() and len(run) < 19):
         return None
-    with db.transaction() as tx:
-        schema.require(tx)
+    with control_tables(db) as tx:
         return asked_of(tx, int(run))
 
 
@@ -185,9 +181,8 @@ def _joins(tx: Transaction, policy: Policy, plan: Plan, path: str) -> tuple[Join
         tx.set(search_path=search_path(path, first))
         for child in children:
             with suppress(Refused):
-                own, parent = (
-                    names.find_table(tx, n) for n in (child.table, child.parent or policy.table)
-                )
+                own = names.find_table(tx, child.table)
+                parent = names.find_table(tx, child.parent or policy.table)
                 joins.append(Join((own.schema, own.name), (parent.schema, parent.name), child.on))
     tx.set(search_path=path)
     return tuple(joins)
@@ -199,13 +194,11 @@ def _exempt(
     """Before the rows are back, so that no run can take them again."""
     done = []
     times = names.spellings(policy.column) if policy and policy.column else set()
-    for names_, key in dict.fromkeys(
-        (one.names, one.key) for one in tables if one.is_own and one.key
-    ):
+    for table, key in dict.fromkeys((t.names, t.key) for t in tables if t.is_own and t.key):
         column = "id" if "id" in key else ([name for name in key if name not in times] or key)[-1]
         if keys := [one for one in spec.keys if len(one) == len(key)]:
             rest = dict(zip(key, map(list, zip(*keys, strict=True)), strict=True))
-            place = quoted(*names_), quoted(column), rest.pop(column)
+            place = quoted(*table), quoted(column), rest.pop(column)
             added = exemptions.add(db, *place, _reason(spec), by, only=True, rest_of_key=rest)
             done.append({"table": added.table, "column": column})
     return done
@@ -241,9 +234,7 @@ def _run_for(db: Database, spec: Restore, plan: Plan, path: str, began: datetime
         rows = None if spec.keys else sum(manifest.own_rows for manifest in plan.manifests)
         placed = restores.exemptions_since(tx, _reason(spec), began) if spec.keys else []
         asked = {restores.as_one(key) for key in spec.keys}
-        each = (
-            (one.id, restores.as_one([one.value, *one.other_values.values()])) for one in placed
-        )
+        each = ((id, restores.as_one([value, *rest.values()])) for id, value, rest in placed)
         own = tuple((id, key) for id, key in each if key in asked)
         plan = msgspec.structs.replace(plan, exemptions=own)
         bounds = plan.bounds(by_key=bool(spec.keys))

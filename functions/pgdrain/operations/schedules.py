@@ -11,7 +11,7 @@ from pgdrain.engine.faults import Faults
 from pgdrain.engine.rules import Rules
 from pgdrain.engine.scheduler import slots
 from pgdrain.engine.task import task_of
-from pgdrain.errors import BadArgument, Refused, nearest
+from pgdrain.errors import BadArgument, NotFound, Refused, nearest
 from pgdrain.notices import Code
 from pgdrain.operations.lookup import control_tables, instant
 from pgdrain.store import Database, Transaction
@@ -107,4 +107,4 @@ def _find(tx: Transaction, name: str) -> schedules.Listed:
         return schedule
     hint = nearest(name, (row.id for row in schedules.listing(tx)))
     said = f"There is no schedule {name}.{hint or ' `pgdrain schedule list` shows them.'}"
-    raise Refused(said, code=Code.NOT_FOUND)
+    raise NotFound(said)

@@ -9,10 +9,9 @@ from pgdrain.archive.manifest import Damaged, Manifest
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Policy, location
 from pgdrain.control import definitions, runs, settings
-from pgdrain.errors import BadArgument, BadConfig, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import BadArgument, BadConfig, NotFound, Refused
 from pgdrain.operations.lookup import control_tables, find_run
-from pgdrain.store import Database, Transaction, ledger, schema
+from pgdrain.store import Database, Transaction, schema
 from pgdrain.tasks.drain import archiving
 
 
@@ -42,10 +41,9 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
         root = stores.resolved(policy.archive, folder)
         found += _own_under(db, f"{root}/{run}", {one.location for one in found})
     if not (found := [one for one in found if one.manifest.tables]):
-        raise Refused(
+        raise NotFound(
             f"No run of {run} in this database has archived any row. Check the name. For another "
-            "database's archive, give the run's folder with --from.",
-            code=Code.NOT_FOUND,
+            "database's archive, give the run's folder with --from."
         )
     found.sort(key=lambda one: one.manifest.started_at.timestamp(), reverse=True)
     return found if every else found[:1]
@@ -58,7 +56,7 @@ def finished(db: Database, source: Source) -> Source:
 
 
 def applied_policy(tx: Transaction, name: str) -> Policy | None:
-    return next((one for n, (one, _) in definitions.policies(tx).items() if n == name), None)
+    return definitions.policies(tx).get(name, [None])[0]
 
 
 def at(place: str) -> Source:
@@ -70,9 +68,8 @@ def at(place: str) -> Source:
     except Missing:
         inside = sorted(stores.at(where).folders(), reverse=True)[:3]
         hint = f" This one holds {', '.join(inside)}." if inside else ""
-        raise Refused(
-            f"--from: {where}/{manifest.NAME} does not exist. Name the folder of one run.{hint}",
-            code=Code.NOT_FOUND,
+        raise NotFound(
+            f"--from: {where}/{manifest.NAME} does not exist. Name the folder of one run.{hint}"
         ) from None
 
 
@@ -88,9 +85,8 @@ def _is_recorded(tx: Transaction, source: Source) -> bool:
 def _against_record(db: Database, source: Source) -> Source:
     """A folder that this database knows is read as its run is. Any other is taken as it is."""
     with db.transaction() as tx:
-        if not ledger.find(tx).has_ledger:
+        if not schema.is_there(tx):
             return source
-        schema.require(tx)
         run = runs.find(tx, source.manifest.run_id)
     if run and not run.is_over and not source.manifest.tables:
         return source  # A whole restore stops the run first, and then calls `finished`.
@@ -103,7 +99,7 @@ def _of_run(db: Database, run_id: int) -> Source:
         archive, is_over = archives.find(tx, run_id), runs.get(tx, run_id).is_over
     if not (archive and archive.opened_at):
         said = f"Run {run_id} has archived nothing. Name a run whose receipt shows an archive."
-        raise Refused(said, code=Code.NOT_FOUND)
+        raise NotFound(said)
     if not archive.is_closed and (archive.error or is_over):
         why = archive.error or "A worker that can reach it must finish it. Then try again."
         raise StoreError(f"The archive of run {run_id} is not whole yet. {why}")
@@ -132,7 +128,7 @@ def _summary(one: Manifest) -> str:
 def _own_under(db: Database, folder: str, known: set[str]) -> list[Source]:
     """A copy has this database's origins, so they count only for runs older than its record."""
     with db.transaction() as tx:
-        names = {(one.run_id, one.started_at): one.name for one in archives.folders(tx)}
+        names = {(run_id, started): name for run_id, started, name in archives.folders(tx)}
         origins, since = set(archives.origins(tx)), archives.folders_since(tx)
 
     def is_own(found: Manifest) -> bool:

@@ -6,10 +6,8 @@ from pgdrain.config import to_json
 from pgdrain.control import history, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import RunState
-from pgdrain.engine import clocks, settling, states
+from pgdrain.engine import clocks, gates, settling, states
 from pgdrain.engine.faults import Faults
-from pgdrain.engine.gates import stored as stored_gate
-from pgdrain.engine.gates.window import closed_at
 from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.engine.rules import Rules
 from pgdrain.engine.task import task_of
@@ -48,9 +46,8 @@ def start(
                 f"Let it finish, or run `pgdrain cancel {back}`.",
                 code=Code.WRONG_STATE,
             )
-        closed = (
-            None if ignore_window else closed_at(Rules.of(definition.spec), settings.get(tx).now)
-        )
+        rules = Rules() if ignore_window else Rules.of(definition.spec)
+        closed = gates.closed_at(rules, settings.get(tx).now)
     if closed and resume_stalled:
         raise Refused(
             f"{name} may not run now, because {closed.why}. `pgdrain start {name}` creates a run "
@@ -71,7 +68,7 @@ def start(
         if ignore_window:
             states.ignore_window(tx, run_id)
         elif closed and runs.get(tx, run_id).sets("window"):
-            stored_gate.make_wait(tx, [run_id], closed)
+            gates.make_wait(tx, [run_id], closed)
     return control.settled_receipt(db, run_id)
 
 

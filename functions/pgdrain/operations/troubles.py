@@ -23,8 +23,8 @@ from pgdrain.engine.scheduler import slots
 from pgdrain.engine.scheduler.tick import CLOCKS
 from pgdrain.engine.task import task_of
 from pgdrain.errors import Refused
-from pgdrain.notices import Code
-from pgdrain.operations.differences import readable
+from pgdrain.notices import Code, count
+from pgdrain.operations.changes import readable
 from pgdrain.operations.receipt import QUIET, is_ticking, summary
 from pgdrain.signals import STUCK_SECONDS
 from pgdrain.snapshot import Snapshot
@@ -55,14 +55,11 @@ def find(
 ) -> list[Trouble]:
     if refusal := clocks.disagreement(tx):  # By a wrong clock, every run and schedule looks late.
         return [_of_the_clocks(str(refusal))]
+    abandoned = [run for run in unfinished if run.abandoned]
     return [
         *_of_the_system(tx, system, snapshot),
         *islice(_of_definitions(applied, system.now), MOST_LISTED),
-        *(
-            _trouble(r.subject, _ABANDONED, r.next_step)
-            for r in unfinished
-            if r.abandoned and r.next_step
-        ),
+        *(_trouble(r.subject, _ABANDONED, r.next_step) for r in abandoned if r.next_step),
         *islice(_of_late_runs(tx, system, snapshot), MOST_LISTED),
         *_of_stopped_runs(tx, snapshot),
         *islice(_of_archives(snapshot), MOST_LISTED),
@@ -93,13 +90,12 @@ def _of_the_system(tx: Transaction, system: Settings, snapshot: Snapshot) -> Ite
             f"The last tick failed here, and went on with the rest. {fault.problem}",
             step(Code.TICK_FAULT, advice, "worker", "--once"),
         )
-    if (overdue := snapshot.most_overdue) and overdue.seconds > _OVERDUE_SECONDS:
-        problem = (
-            f"It has been due for {overdue.seconds / 60:,.0f} minutes, and no tick has claimed it."
-        )
+    schedule, seconds = snapshot.most_overdue or ("", 0)
+    if seconds > _OVERDUE_SECONDS:
+        problem = f"It has been due for {seconds / 60:,.0f} minutes, and no tick has claimed it."
         if (more := schedules.count_overdue(tx, _OVERDUE_SECONDS) - 1) > 0:
             problem += f" {more:,} more {'is' if more == 1 else 'are'} overdue."
-        yield _trouble(f"schedule {overdue.id}", problem, keep_ticking(Code.SCHEDULE_OVERDUE))
+        yield _trouble(f"schedule {schedule}", problem, keep_ticking(Code.SCHEDULE_OVERDUE))
 
 
 def _of_definitions(applied: list[WithSchedule], now: datetime) -> Iterator[Trouble]:
@@ -161,8 +157,7 @@ def _of_stopped_runs(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:
         if not run.next_step:  # Someone has dealt with it since the snapshot.
             continue
         if run.state is RunState.COMPLETE:
-            rows = "row" if run.rows_blocked == 1 else "rows"
-            problem = f"It left {run.rows_blocked:,} blocked {rows}, and its receipt says why."
+            problem = f"It left {count(run.rows_blocked, 'blocked row')}, and its receipt says why."
         elif run.state is RunState.FAILED:
             problem = f"It has failed. {run.reason}"
         elif run.state in (RunState.HELD, RunState.PAUSED):
@@ -175,16 +170,13 @@ def _of_stopped_runs(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:
 def _of_archives(snapshot: Snapshot) -> Iterator[Trouble]:
     for one in snapshot.unfinished_archives:
         cause = one.error or "The run is over, and no worker has finished its archive."
-        safe = f" {one.pending_bytes:,} bytes of its rows are safe in the spool." * bool(
-            one.pending_bytes
-        )
-        yield _trouble(
-            f"the archive of run {one.run_id} of {one.name}", cause + safe, HOW_TO_FINISH
-        )
+        if one.pending_bytes:
+            cause += f" {one.pending_bytes:,} bytes of its rows are safe in the spool."
+        yield _trouble(f"the archive of run {one.run_id} of {one.name}", cause, HOW_TO_FINISH)
 
 
 def _of_schedules(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:
-    errors = {row.id: row.error for row in snapshot.schedules[:MOST_LISTED]}
+    errors = dict(islice(snapshot.schedules.items(), MOST_LISTED))
     by_name = {row.name: row for row in definitions.listing(tx)}
     for row in schedules.unchecked(tx, MOST_LISTED):
         try:
@@ -247,8 +239,7 @@ def _why_behind(tx: Transaction, system: Settings, row: WithSchedule) -> tuple[s
     if row.cron_expression is None:
         return "It has no schedule.", _behind("To catch up", "start", name)
     if not is_ticking(system):
-        advice = "Check the trigger's log or, without AWS, keep this running"
-        return "Nothing ticks, so its slots do not run.", _behind(advice, "worker")
+        return "Nothing ticks, so its slots do not run.", keep_ticking(Code.BEHIND)
     last = runs.get(tx, latest) if latest else None
     if last and last.state in (RunState.FAILED, RunState.CANCELLED):
         ended = "failed" if last.state is RunState.FAILED else "was cancelled"
@@ -270,5 +261,5 @@ def _why_unfinished(run: runs.Run, shown: Summary) -> tuple[str, Step]:
         cause = f"Run {run.id} waits because {waiting}."
         return cause, _behind("Mend that, and it goes on. See", "status", str(run.id))
     return f"Run {run.id} is still working.", _behind(
-        "For its rate and time left", "status", str(run.id)
+        "For its rate and time left", "status", run.id
     )

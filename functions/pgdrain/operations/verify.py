@@ -70,11 +70,7 @@ def verify(
         clocks.require_agreement(tx)
         applied = {one.name: one for one in definitions.listing(tx)}
         if name is None:
-            return {
-                "names": [
-                    n for n in sorted(applied) if is_a_policy(applied[n]) and applied[n].enabled
-                ]
-            }
+            return {"names": sorted(n for n, d in applied.items() if is_a_policy(d) and d.enabled)}
         if name not in applied:
             raise unknown(tx, name)
         if not is_a_policy(definition := applied[name]):

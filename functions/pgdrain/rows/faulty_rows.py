@@ -9,9 +9,8 @@ from pgdrain.rows import sample
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.sample import Sample
 from pgdrain.rows.table import Table
-from pgdrain.store import Transaction
+from pgdrain.store import Transaction, enclosed, literal
 from pgdrain.store.database import on_one_line
-from pgdrain.store.quoting import enclosed, literal
 from pgdrain.tables import catalog
 
 _MOST_PAGES = 32  # Each of their rows takes a statement of its own.

@@ -10,9 +10,13 @@ from pgdrain.rows.keys import CTID, Column, Columns
 from pgdrain.rows.plan import TablePlan, WalkName
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import EXPRESSION, Target
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import listed, quoted
+from pgdrain.store import Transaction, listed, quoted
 from pgdrain.tables import catalog
+
+_ONLY_IF_IMMUTABLE = (
+    "Postgres can index an expression only if it is immutable and reads no other table. If yours "
+    "is not, keep its value in a column."
+)
 
 
 class Other(NamedTuple):
@@ -31,11 +35,6 @@ class Indexes(NamedTuple):
     others: list[Other]
     brin: str | None  # the name of one that covers the expiry column
     walks: set[WalkName]
-
-
-class Advice(NamedTuple):
-    text: str  # It ends by introducing the SQL.
-    sql: str
 
 
 def of(tx: Transaction, tables: list[Table]) -> list[Indexes]:
@@ -59,28 +58,20 @@ def columns_before_the_time(index: catalog.Index) -> list[dict[str, object]] | N
     return before if all(column["is_plain"] for column in before) else None
 
 
-def how_to_build(label: str, terms: str, is_partitioned: bool, where: str = "") -> Advice:
-    """An index that pgdrain suggests. `terms` and `where` are SQL."""
+def how_to_build(label: str, terms: str, is_partitioned: bool, where: str = "") -> tuple[str, str]:
+    """An index that pgdrain suggests: the words that introduce it, and its SQL."""
     how = "" if is_partitioned else " CONCURRENTLY"  # A partitioned table has no such form.
     blocks = "Building it blocks writes, so choose a quiet time. " if is_partitioned else ""
-    return Advice(
-        f"{blocks}As the table's owner, run:",
-        f"CREATE INDEX{how} ON {label} ({terms}){where and f' WHERE {where}'};",
-    )
+    index = f"CREATE INDEX{how} ON {label} ({terms}){where and f' WHERE {where}'};"
+    return f"{blocks}As the table's owner, run:", index
 
 
 def advice(
     target: Target, label: str, columns: list[str], is_partitioned: bool = False, where: str = ""
-) -> Advice:
-    terms = (target.time if name == EXPRESSION else quoted(name) for name in columns)
-    found = how_to_build(label, listed(terms), is_partitioned, where)
-    if not target.expression:
-        return found
-    return Advice(
-        "Postgres can index an expression only if it is immutable and reads no other table. "
-        f"If yours is not, keep its value in a column. {found.text}",
-        found.sql,
-    )
+) -> tuple[str, str]:
+    terms = listed(target.time if name == EXPRESSION else quoted(name) for name in columns)
+    said, index = how_to_build(label, terms, is_partitioned, where)
+    return f"{_ONLY_IF_IMMUTABLE} {said}" if target.expression else said, index
 
 
 def still_fit(tx: Transaction, table: Table, plan: TablePlan) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from pgdrain.rows.target import Target
-from pgdrain.store.quoting import listed, literal, typed
+from pgdrain.store import listed, literal, typed
 
 Values = list[str]
 

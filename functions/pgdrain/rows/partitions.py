@@ -9,8 +9,7 @@ from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.rows import placeholders
 from pgdrain.rows.target import Target
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import listed, typed
+from pgdrain.store import Transaction, listed, typed
 from pgdrain.tables.catalog import Member
 
 _RANGE = re.compile(r"FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)")

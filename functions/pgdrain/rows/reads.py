@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from pgdrain.store import Transaction, query
-from pgdrain.store.quoting import enclosed, quoted
+from pgdrain.store import Transaction, enclosed, query, quoted
 
 _NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _TOKEN = re.compile(

@@ -13,8 +13,7 @@ from pgdrain.rows import placeholders
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Target
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import listed, literal, typed
+from pgdrain.store import Transaction, listed, literal, typed
 from pgdrain.tables import catalog
 
 _TOO_FEW_ROWS = 1000

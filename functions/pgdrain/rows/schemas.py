@@ -9,7 +9,6 @@ from pgdrain.notices import Code
 from pgdrain.rows.scope import Scope
 from pgdrain.store import Database
 from pgdrain.tables import catalog, names, relations
-from pgdrain.tables.catalog import Matched
 
 MOST_SCHEMAS = 10_000
 T = TypeVar("T")
@@ -20,23 +19,23 @@ class Schemas:
 
     def __init__(self, db: Database, policy: Policy) -> None:
         self._policy = policy
-        self._found = _find(db, policy) if policy.schemas else [Matched("", False)]
-        self.names = [one.schema for one in self._found]
+        self._has_matched_heir = dict(_find(db, policy)) if policy.schemas else {"": False}
+        self.names = list(self._has_matched_heir)
 
     def each(
         self, scope: Scope, work: Callable[[Scope], T], done: Container[str] = ()
     ) -> Iterator[tuple[str, T | Refused | Busy]]:
         """A named schema may be refused alone. Any other error is the policy's, and is raised."""
-        for one in (one for one in self._found if one.schema not in done):
+        for name in (name for name in self.names if name not in done):
             outcome: T | Refused | Busy
             try:
-                _require_usable(self._policy, one)
-                outcome = work(scope._replace(schema=one.schema or None))
+                _require_usable(self._policy, name, self._has_matched_heir[name])
+                outcome = work(scope._replace(schema=name or None))
             except (Refused, Busy) as error:
-                if not one.schema:
+                if not name:
                     raise
                 outcome = error
-            yield one.schema, outcome
+            yield name, outcome
 
 
 def label(policy: Policy) -> str:
@@ -44,10 +43,9 @@ def label(policy: Policy) -> str:
     return ", ".join(f"{pattern}.{policy.table}" for pattern in policy.patterns)
 
 
-def _find(db: Database, policy: Policy) -> list[Matched]:
+def _find(db: Database, policy: Policy) -> list[tuple[str, bool]]:
     like = relations.like(policy.patterns)
-    with db.transaction(read_only=True) as tx:
-        found = catalog.schemas_with(tx, like, sorted(names.spellings(policy.table)))
+    found = db.read(catalog.schemas_with, like, sorted(names.spellings(policy.table)))
     patterns = " or ".join(f'"{one}"' for one in policy.patterns)
     if not found:
         cure = "Only * is special in a pattern, and letter case counts."
@@ -64,13 +62,13 @@ def _find(db: Database, policy: Policy) -> list[Matched]:
     return found
 
 
-def _require_usable(policy: Policy, one: Matched) -> None:
-    if one.has_matched_heir:
+def _require_usable(policy: Policy, name: str, has_matched_heir: bool) -> None:
+    if has_matched_heir:
         raise Refused(
-            f"schemas: {policy.table} in {one.schema} has a partition or an inheritance child "
+            f"schemas: {policy.table} in {name} has a partition or an inheritance child "
             "that the policy covers too. Match either the parent's schema or the children's.",
             code=Code.BAD_SCHEMAS,
         )
-    if one.schema == "$user":
+    if name == "$user":
         said = "a search path cannot name the schema $user. Rename it."
         raise Refused(f"schemas: {said}", code=Code.BAD_SCHEMAS)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from pgdrain.store.quoting import quoted
+from pgdrain.store import quoted
 
 
 class Scope(NamedTuple):

@@ -17,8 +17,7 @@ from pgdrain.rows.keys import Named
 from pgdrain.rows.selection import Selection
 from pgdrain.rows.shapes import Shape
 from pgdrain.rows.target import Target
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 from pgdrain.tables import catalog
 
 

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from pgdrain.rows import placeholders
-from pgdrain.store.quoting import enclosed, literal, quoted, typed
+from pgdrain.store import enclosed, literal, quoted, typed
 
 EXPRESSION = ""  # No column has this name, so it can stand for the policy's `expression`.
 

@@ -106,6 +106,13 @@ class Database:
         with self.transaction() as tx:
             return work(tx, *args, **kwargs)
 
+    def read(
+        self, work: Callable[Concatenate[Transaction, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """The same in one that may not write."""
+        with self.transaction(read_only=True) as tx:
+            return work(tx, *args, **kwargs)
+
     @contextmanager
     def job_transaction(self, **settings: str | None) -> Iterator[Transaction]:
         """One that psycopg begins, so that it refuses a handler's `commit()` and `rollback()`."""

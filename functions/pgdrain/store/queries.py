@@ -16,7 +16,7 @@ T is a named tuple or a struct of columns, a plain tuple, or the type of the onl
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property, wraps
@@ -57,6 +57,17 @@ class Query:
         return get_type_hints(self.declaration)
 
     @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The type of each that the SQL names. `lease.token` is a field of the argument `lease`."""
+        found = {}
+        for name in re.findall(r"%\(([\w.]+)\)s", blocks(self.file)[self.name]):
+            argument, _, field = name.partition(".")
+            found[name] = kind = self.types[argument]
+            if field:
+                found[name] = get_type_hints((get_args(kind) or [kind])[0])[field]
+        return found
+
+    @cached_property
     def row_type(self) -> Any:
         result = self.types["return"]
         is_wrapped = get_origin(result) is list or isinstance(result, UnionType)
@@ -70,8 +81,8 @@ class Query:
         """The SQL with these arguments in it."""
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        tx: Transaction = bound.arguments.pop("tx")
-        params = {name: _param(value, self.types[name]) for name, value in bound.arguments.items()}
+        tx: Transaction = bound.arguments["tx"]
+        params = {n: _param(_value(bound.arguments, n), t) for n, t in self.parameters.items()}
         return tx.bind(blocks(self.file)[self.name], params)
 
     def read(self, result: rows.Cursor) -> Any:
@@ -138,10 +149,16 @@ def blocks(file: Path) -> dict[str, str]:
 
 
 def _param(value: Any, annotation: Any) -> Any:
-    if annotation is Json:
+    if annotation is Json or get_origin(annotation) is Mapping:
         return Jsonb(msgspec.to_builtins(value))
     if annotation == _JSON_OR_NONE:
         return None if value is None else _param(value, Json)
     if isinstance(value, list):
         return [_param(item, None) for item in value]
     return value.value if isinstance(value, Enum) else value
+
+
+def _value(arguments: dict[str, Any], name: str) -> Any:
+    argument, _, field = name.partition(".")
+    value = arguments[argument]
+    return getattr(value, field) if field and value is not None else value

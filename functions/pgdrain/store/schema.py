@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import psycopg
 
-from pgdrain.errors import Refused
+from pgdrain.errors import MissingPrivilege, Refused
 from pgdrain.notices import Code
 from pgdrain.store import ledger
 from pgdrain.store.database import brief
@@ -40,10 +40,9 @@ def migrate(tx: Transaction) -> list[int]:
         if missing:
             ledger.take_leases(tx)
     except psycopg.errors.InsufficientPrivilege as error:
-        raise Refused(
+        raise MissingPrivilege(
             f"Cannot set up the schema pgdrain: {brief(error)} Connect as the role that owns it "
             f"or, the first time, run:",
-            code=Code.MISSING_PRIVILEGE,
             sql=f"GRANT CREATE ON DATABASE {found.database} TO {found.role};",
         ) from None
     return missing
@@ -58,12 +57,11 @@ def require(tx: Transaction) -> None:
         ) from None
     except psycopg.errors.InsufficientPrivilege:
         role = quoted(tx.role)
-        raise Refused(
+        raise MissingPrivilege(
             "This role may not use the schema pgdrain. Connect as the role that ran `apply`. "
             "For `status` alone, it is enough to run:",
             sql=f"GRANT USAGE ON SCHEMA pgdrain TO {role}; "
             f"GRANT SELECT ON ALL TABLES IN SCHEMA pgdrain TO {role};",
-            code=Code.MISSING_PRIVILEGE,
         ) from None
     if version < VERSION:
         raise Refused(
@@ -80,3 +78,10 @@ def _version(tx: Transaction) -> int:
             f"(schema version {VERSION}) cannot use. Upgrade pgdrain."
         )
     return version
+
+
+def is_there(tx: Transaction) -> bool:
+    """False before the first `apply`. It refuses a control schema of another version."""
+    if has_ledger := ledger.find(tx).has_ledger:
+        require(tx)
+    return has_ledger

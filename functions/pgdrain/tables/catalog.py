@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from pgdrain.store import Transaction, query
 
 
-class FoundTable(NamedTuple):
+class FoundTable(msgspec.Struct, frozen=True):
     oid: int
     schema: str
     name: str
@@ -69,11 +71,6 @@ class Located(NamedTuple):
     toasted: list[str]
 
 
-class Matched(NamedTuple):
-    schema: str
-    has_matched_heir: bool  # another matched table is a partition or inheritance child of this one
-
-
 class Partition(NamedTuple):
     parent_schema: str
     parent_name: str
@@ -124,8 +121,11 @@ def find_table(tx: Transaction, schema: str | None, name: str) -> FoundTable | N
 @query
 def table_names(tx: Transaction) -> list[tuple[str, str]]: ...
 @query
-def schemas_with(tx: Transaction, like: list[str], names: list[str]) -> list[Matched]:
-    """The schemas that match a LIKE pattern and have a table, or a view, with one of the names."""
+def schemas_with(tx: Transaction, like: list[str], names: list[str]) -> list[tuple[str, bool]]:
+    """The schemas that match a LIKE pattern and have a table, or a view, with one of the names.
+
+    Each comes with whether another matched table is a partition or inheritance child of its own.
+    """
 
 
 @query

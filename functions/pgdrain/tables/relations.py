@@ -7,13 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pgdrain.store import Transaction, query
-from pgdrain.store.quoting import literal
-
-
-class Trigger(NamedTuple):
-    kind: str  # "trigger" or "rule"
-    name: str
+from pgdrain.store import Transaction, literal, query
 
 
 class LargeObjects(NamedTuple):
@@ -30,12 +24,6 @@ class Placed(NamedTuple):
     oid: int
     schema: str
     name: str
-
-
-class FallsThrough(NamedTuple):
-    name: str
-    shared: str  # what the name means here, with its schema
-    owner: str  # a schema that has its own
 
 
 def like(patterns: Iterable[str]) -> list[str]:
@@ -82,12 +70,15 @@ def extent(tx: Transaction, oids: list[int]) -> tuple[int, int]:
 @query
 def falling_through(
     tx: Transaction, schema: str, names: list[str], like: list[str]
-) -> FallsThrough | None:
-    """A table or function that `schema` finds elsewhere, while another matched schema has it."""
+) -> tuple[str, str, str] | None:
+    """A name that `schema` finds elsewhere, what it finds, and a schema that has its own."""
 
 
 @query
-def triggers(tx: Transaction, oids: list[int], updated: bool = False) -> list[Trigger]: ...
+def triggers(tx: Transaction, oids: list[int], updated: bool = False) -> list[tuple[str, str]]:
+    """The word "trigger" or "rule", and the name of each."""
+
+
 @query
 def can_move_rows(
     tx: Transaction, own: list[int], others: list[int], updated: bool

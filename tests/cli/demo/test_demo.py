@@ -203,7 +203,9 @@ def test_without_its_extra_it_says_what_to_install():
 
 
 def test_other_commands_load_nothing_of_the_demo():
-    script = "import sys, pgdrain_cli.main; print(*sys.modules)"
+    script = (
+        "import sys, pgdrain_cli.main as m; [*m.pgdrain.commands.values()]; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
     assert "pgdrain_cli.commands.demo" in loaded

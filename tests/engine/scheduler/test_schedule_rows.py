@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from pgdrain.errors import Refused
-from pgdrain_cli.render import overview, schedules
+from tests.support.command import call
 from tests.support.jobs import MARK, hour
 
 ALL = "select * from pgdrain.cron_schedules order by id"
@@ -154,8 +154,8 @@ def test_any_next_run_at_can_be_shown_and_ticked(jobs, value, ran):
     jobs.hourly()
     update(jobs, f"next_run_at = {value}, last_run_at = {value}")
     for _ in range(2):
-        assert "@hourly" in "".join(schedules.listing(jobs.project.do("schedule.list")))
-        assert "NEXT RUN" in "".join(overview.overview(jobs.project.do("status")))
+        assert "@hourly" in call(jobs.project, "schedule", "list").stdout
+        assert "NEXT RUN" in call(jobs.project, "status").stdout
         jobs.project.tick()
     is_never_due = value == "'infinity'"
     assert (jobs.slots(), list(jobs.troubles())) == (ran, ["schedule j"] if is_never_due else [])

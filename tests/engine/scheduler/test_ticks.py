@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 TICK = """
 import os, signal, sys
-from pgdrain.aws import queue
+from pgdrain.hosts.aws import queue
 from pgdrain.handlers.trigger import handler
 
 def send(messages, send=queue.send):

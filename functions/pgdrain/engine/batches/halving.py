@@ -109,6 +109,6 @@ class Halving(ABC, Generic[B, K]):
         if re.search(r"\(\d+,\d+\)", rejected.error.diag.context or ""):  # It names a row's ctid.
             return
         with self._batcher.db.transaction(read_only=True) as tx:
-            lock = Monitor(tx).one(views.table_locks)
-        if lock:
-            raise self._batcher.table_is_locked(lock.name, lock.oid)
+            locked = Monitor(tx).all(views.table_locks)
+        for oid, label in locked:
+            raise self._batcher.table_is_locked(label, oid)

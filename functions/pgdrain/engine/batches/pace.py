@@ -37,8 +37,7 @@ class Pacer:
         """Reads what the server is doing, unless it has just done so. Says whether it read."""
         last, asked = self._last_look, self.rules.pace
         if is_due := time.monotonic() >= last.at + CHECK_SECONDS:
-            with self.db.transaction(read_only=True) as tx:
-                last.at, last.seen = time.monotonic(), activity.read(tx)
+            last.at, last.seen = time.monotonic(), self.db.read(activity.read)
         if self._table in last.seen.wraparound_vacuums:
             self.size.pace = BESIDE_VACUUM
         elif asked == "gentle":

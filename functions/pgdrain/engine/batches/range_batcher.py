@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
-from pgdrain.control import batches, blocked_rows, waits
+from pgdrain.control import batches, blocked_rows, leases, waits
 from pgdrain.control.batches import Begun, Outcome
 from pgdrain.control.blocked_rows import New
 from pgdrain.engine.batches.batcher import Again, B, Batcher
@@ -12,7 +12,7 @@ from pgdrain.engine.batches.sizing import BatchSize
 from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
-from pgdrain.engine.gates.stored import MAY_NOT_WORK
+from pgdrain.engine.gates import MAY_NOT_WORK
 from pgdrain.engine.rules import Rules
 from pgdrain.monitoring import views
 from pgdrain.monitoring.monitor import Monitor
@@ -38,12 +38,8 @@ class RangeBatcher(Batcher[B]):
         self.throttle = Throttle(turn, rules, size or BatchSize(rules), table)
         settings = {"search_path": lease.search_path} | settings
         super().__init__(self.throttle, turn.limits, turn.settings, **settings)
-        self.lease, self.counters, self._table, self._was_waiting = (
-            lease,
-            turn.counters,
-            table,
-            False,
-        )
+        self.lease, self.counters = lease, turn.counters
+        self._table, self._was_waiting = table, False
         # The range's row, as this worker has last left it.
         self.position, self.checkpoint_at = lease.position, lease.checkpoint_at
         self.own_rows = lease.rows_deleted
@@ -54,8 +50,7 @@ class RangeBatcher(Batcher[B]):
 
     def fence(self, tx: Transaction, lock: str | None = None, relids: Sequence[int] = ()) -> Begun:
         """Locks the range, checks that it may work, and then runs `lock` for `relids`."""
-        lease, takes_turns = self.lease, self.size.pace.takes_turns
-        begun = batches.begin(tx, lease.range_id, lease.token, takes_turns, lock, [*relids])
+        begun = batches.begin(tx, self.lease, self.size.pace.takes_turns, lock, [*relids])
         if begun.outcome is Outcome.NO_TURN:
             self.throttle.missed_its_turn()
             raise Again
@@ -70,7 +65,7 @@ class RangeBatcher(Batcher[B]):
         reached, at = batch.reached, None
         if not reached:
             batch.tx.roll_back_at_the_end()
-        elif not (at := self.lease.checkpoint(batch.tx, *reached)):
+        elif not (at := leases.checkpoint(batch.tx, self.lease, *reached)):
             raise LeaseLost
         could_have_delayed = time.monotonic() - started >= self.limits.max_lock_wait.seconds
         waiter = Monitor(batch.tx).one(views.longest_waiter) if could_have_delayed else None
@@ -93,8 +88,8 @@ class RangeBatcher(Batcher[B]):
                 f"an application query (pid {waiter.pid}) waited {waiter.seconds * 1000:.0f} ms on "
                 f"pgdrain's locks (max_lock_wait is {self.limits.max_lock_wait})"
             )
-            with self.db.transaction() as tx:  # Every worker of the run stops at its next batch.
-                waits.wait(tx, self.lease.run_id, why, GIVE_WAY_SECONDS)
+            # Every worker of the run stops at its next batch.
+            self.db.once(waits.wait, self.lease.run_id, why, GIVE_WAY_SECONDS)
         elif was_waiting:
             self.db.once(waits.stop_waiting, self.lease.run_id)
 

@@ -4,12 +4,11 @@ import math
 import time
 
 from pgdrain.control import leases, planning, waits
+from pgdrain.engine import gates
 from pgdrain.engine.batches.pace import Pacer
 from pgdrain.engine.batches.sizing import TARGET_SECONDS, BatchSize
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import LeaseLost, Wait
-from pgdrain.engine.gates import Gates
-from pgdrain.engine.gates import stored as stored_gate
 from pgdrain.engine.rules import Rules
 from pgdrain.store import call, commit_each
 
@@ -66,9 +65,9 @@ class Throttle(Pacer):
             if time.monotonic() > self._renewed_at + step:
                 self._renewed_at = time.monotonic()
                 with self.db.transaction() as tx:
-                    if not self._lease.renew(tx):
+                    if not leases.renew(tx, self._lease):
                         raise LeaseLost
-                    stored_gate.require_open(tx, self._lease.run_id)
+                    gates.require_open(tx, self._lease.run_id)
 
     def _require_leave(self) -> None:
         """Raises `Wait` if there is a reason to hand the range back."""
@@ -79,7 +78,7 @@ class Throttle(Pacer):
             raise Wait("the worker's time is short")
         if not self._look():
             return
-        if closed := Gates(self.db, self._limits).first_closed(lease.kind, lease.spec):
+        if closed := gates.Gates(self.db, self._limits).first_closed(lease.kind, lease.spec):
             raise Wait(closed.why, closed.seconds, True, True, closed.is_scheduled)
         if not self._is_first and self._context.only_run is None and self._other_work_waits():
             raise Wait("other work waits")

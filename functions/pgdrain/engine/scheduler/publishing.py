@@ -32,15 +32,13 @@ def publish(
         outbox.queue(tx, list(wanted), list(wanted.values()))
         unsent = outbox.unsent_ranges(tx)  # Also those that a crashed tick queued and never sent.
     for sent in _send_in_parts(send, unsent):
-        with db.transaction() as tx:
-            outbox.mark_sent(tx, [one.range_id for one in sent], [one.publication for one in sent])
+        db.once(outbox.mark_sent, [one.range_id for one in sent], [one.publication for one in sent])
 
 
 def ask_for_plans(db: Database, send: Send) -> None:
-    unsent = db.once(outbox.unrequested_plans)
+    unsent = db.once(lambda tx: outbox.about_runs(tx, outbox.unrequested_plans(tx)))
     for sent in _send_in_parts(send, unsent):
-        with db.transaction() as tx:
-            outbox.mark_requested(tx, [one.run_id for one in sent])
+        db.once(outbox.mark_requested, [one.run_id for one in sent])
 
 
 def ask_for_chores(db: Database, send: Send) -> None:

@@ -38,7 +38,7 @@ def _take_back(tx: Transaction, lease: leases.Expired) -> None:
     """A lease that was lost to a restart or a failover costs no attempt."""
     outages = Monitor(tx).all(views.last_restart) + Monitor(tx).all(views.last_failover)
     if lease.blameless or any(outage and lease.leased_at <= outage for outage in outages):
-        leases.release(tx, lease.range_id, lease.token, seconds=0)
+        leases.release(tx, lease, seconds=0)
     else:
         endings.fail(tx, lease, _DIED)
     log.warning("lease expired", extra={"run_id": lease.run_id, "range_id": lease.range_id})

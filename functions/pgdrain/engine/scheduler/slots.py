@@ -24,16 +24,15 @@ _MOST_SCHEDULES_IN_A_TICK = 5000
 
 
 def claim_due(db: Database, faults: Faults, tick_seconds: float) -> None:
-    due = db.once(schedules.due, _MOST_SCHEDULES_IN_A_TICK)
     on_time = timedelta(seconds=2 * max(tick_seconds, 60) + 30)
-    for row in due:
+    for id, name in db.once(schedules.due, _MOST_SCHEDULES_IN_A_TICK):
         with (
-            faults.of(f"schedule {row.id}"),  # After a fault, it stays due.
+            faults.of(f"schedule {id}"),  # After a fault, it stays due.
             suppress(psycopg.errors.LockNotAvailable),  # Another trigger has it.
             db.transaction(lock_timeout="'1s'") as tx,  # Its runs commit with its next_run_at.
         ):
-            definition = definitions.lock(tx, row.type)
-            if schedule := schedules.lock_if_due(tx, row.id, row.type):
+            definition = definitions.lock(tx, name)
+            if schedule := schedules.lock_if_due(tx, id, name):
                 clocks.require_agreement(tx)  # One may have jumped since the tick began.
                 _claim(tx, schedule, definition, on_time)
 

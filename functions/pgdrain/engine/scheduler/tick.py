@@ -9,13 +9,10 @@ from contextlib import suppress
 from pgdrain.config import Limits
 from pgdrain.config.stored import Unreadable, stored_limits
 from pgdrain.control import planning, runs, settings, waits
-from pgdrain.engine import clocks, settling, states
+from pgdrain.engine import clocks, gates, settling, states
 from pgdrain.engine.faults import Fault, Faults
-from pgdrain.engine.gates import Gates
-from pgdrain.engine.gates import stored as stored_gate
 from pgdrain.engine.planning import make_plan
 from pgdrain.engine.scheduler import publishing, recovery, slots
-from pgdrain.errors import Unreachable
 from pgdrain.store import Database, Transaction, call, commit_each, schema
 
 log = logging.getLogger(__name__)
@@ -65,13 +62,8 @@ def tick(
     errors: list[Exception] = []
 
     def take(doing: str, step: Callable[[], None]) -> None:
-        try:
+        with faults.of(doing, errors):
             step()
-        except Unreachable:
-            raise
-        except Exception as error:
-            faults.note(doing, error)
-            errors.append(error)
 
     is_idle = False
     if disagreement:
@@ -84,8 +76,7 @@ def tick(
         for doing, step in [] if is_idle else steps:
             take(doing, step)
         take("trimming history", lambda: _trim(db))
-    with db.transaction() as tx:
-        settings.note_tick(tx, seconds, [Fault(*found) for found in faults.found.items()])
+    db.once(settings.note_tick, seconds, [Fault(*found) for found in faults.found.items()])
     if errors:
         raise errors[0]
     return not is_idle
@@ -116,15 +107,15 @@ def _plan(db: Database, faults: Faults, seconds: float) -> None:
 
 def _check_gates(db: Database, faults: Faults) -> None:
     with db.transaction() as tx:
-        gates, working = Gates(db, _limits(tx)), waits.working_in_batches(tx)
+        all_gates, working = gates.Gates(db, _limits(tx)), waits.working_in_batches(tx)
     behind = defaultdict(list)
-    for run in working:
+    for run_id, kind, spec in working:
         # The worker that claims an unreadable run fails it, and says why.
-        with faults.of(f"run {run.id}"), suppress(Unreadable):
-            if closed := gates.first_closed(run.kind, run.spec):
-                behind[closed].append(run.id)
+        with faults.of(f"run {run_id}"), suppress(Unreadable):
+            if closed := all_gates.first_closed(kind, spec):
+                behind[closed].append(run_id)
     for closed, run_ids in behind.items():
-        db.once(stored_gate.make_wait, run_ids, closed)
+        db.once(gates.make_wait, run_ids, closed)
 
 
 def _trim(db: Database) -> None:

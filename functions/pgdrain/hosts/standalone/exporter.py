@@ -69,8 +69,7 @@ class Exporter(Collector):
 
     def _read(self, db: Database) -> bool:
         try:
-            with db.transaction(read_only=True) as tx:
-                self._snapshot = metrics.read(tx)
+            self._snapshot = db.read(metrics.read)
         except Exception as error:  # The drains must go on without their metrics.
             is_known = isinstance(error, PgdrainError | psycopg.Error)
             log.warning("metrics not read", extra={"error": describe(error)}, exc_info=not is_known)

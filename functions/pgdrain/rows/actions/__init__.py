@@ -2,8 +2,7 @@
 
 from pgdrain.config import Policy
 from pgdrain.rows.actions.base import Action
-from pgdrain.rows.actions.delete import Delete
-from pgdrain.rows.actions.delete_families import DeleteFamilies
+from pgdrain.rows.actions.delete import Delete, DeleteFamilies
 from pgdrain.rows.actions.scrub import Scrub
 from pgdrain.rows.actions.sink import Sink
 

@@ -9,7 +9,7 @@ from pgdrain.rows.family import checks, joins
 from pgdrain.rows.family.graph import ROOT, Effect, Link, parents_first
 from pgdrain.rows.family.search import Closure
 from pgdrain.rows.table import Table
-from pgdrain.store.quoting import literal, quoted
+from pgdrain.store import literal, quoted
 
 _ROOTS = "pgdrain_0"
 

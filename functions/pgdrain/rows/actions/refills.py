@@ -7,8 +7,7 @@ else ever sees these rows, so they are neither counted nor archived.
 from pgdrain.control import batches
 from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import Family, Link, mentioned
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 
 _MOST_ROUNDS = 5  # Deleting those children may set off triggers in turn.
 
@@ -41,7 +40,7 @@ def _statement(family: Family, link: Link) -> str:
 
 def _columns(family: Family, link: Link) -> dict[str, str]:
     parent = family.members[link.parent]
-    wanted = mentioned(parent, link.on or "") or parent.columns
+    wanted = mentioned(parent.columns, link.on or "") or parent.columns
     return {quoted(name): parent.columns[name] for name in wanted}
 
 

@@ -10,8 +10,7 @@ from pgdrain.rows.actions.delete import Delete
 from pgdrain.rows.family.graph import Family
 from pgdrain.rows.partitions import Age, ages_of
 from pgdrain.rows.table import Table, locate_all, members_of
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 from pgdrain.tables import catalog
 
 _SECONDS_TO_SEARCH = 15  # in a partition to detach, which cannot go by rows instead

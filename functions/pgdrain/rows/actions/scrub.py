@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pgdrain.rows.actions.base import Action
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Scrubbed
-from pgdrain.store.quoting import literal, quoted
+from pgdrain.store import literal, quoted
 
 
 class Scrub(Action):

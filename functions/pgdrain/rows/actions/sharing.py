@@ -4,7 +4,7 @@ from pgdrain.rows.family import joins, search
 from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
 from pgdrain.rows.keys import Named
 from pgdrain.rows.table import Table
-from pgdrain.store.quoting import literal
+from pgdrain.store import literal
 
 _GOING, _OWNERS, _KIN = "pgdrain_going", "pgdrain_owners", "pgdrain_kin"
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pgdrain.store import Transaction, query
+from pgdrain.tables.catalog import FoundTable
 
 
 class ForeignKey(NamedTuple):
@@ -28,24 +29,14 @@ class ForeignKey(NamedTuple):
     pairs: list[dict[str, object]]  # each is a `graph.Pair`
 
 
-class Member(NamedTuple):
-    oid: int
-    schema: str
-    name: str
-    label: str
-    schema_label: str
-    role: str
-    is_partitioned: bool
+class Member(FoundTable, frozen=True):
+    """A table, with what a family needs to know of it."""
+
     tree: list[int]  # itself and its partitions
-    whole: int  # itself or, for a partition, the table at the top
     heirs: list[int]  # the tables that inherit from it, at any depth
     inherits_from: list[int]  # the same upwards
     columns: dict[str, str]  # each name, and its type as SQL
     refers_to: list[int]  # the tables that it has a foreign key to
-    may_use_schema: bool
-    may_read: bool
-    may_delete: bool
-    row_security: bool
     has_delete_rule: bool
     has_update_rule: bool
     may_skip_delete: bool  # a trigger can spare a row without an error
@@ -53,6 +44,10 @@ class Member(NamedTuple):
     reacts_to_delete: bool  # a trigger or rule may write to any table
     reacts_to_update: bool  # the same, or a key's ON UPDATE may
     foreign_partition: str | None
+
+    @property
+    def is_partitioned(self) -> bool:
+        return self.kind == "p"
 
 
 @query

@@ -117,7 +117,7 @@ with recursive tree (root, oid) as (
 )
 select c.oid::bigint, n.nspname as schema, c.relname as name,
        format('%%I.%%I', n.nspname, c.relname) as label, quote_ident(n.nspname) as schema_label,
-       quote_ident(current_user) as role, c.relkind = 'p' as is_partitioned, oids::bigint[] as tree,
+       quote_ident(current_user) as role, c.relkind as kind, oids::bigint[] as tree,
        coalesce(pg_partition_root(c.oid), c.oid)::oid::bigint as whole,
        array(with recursive line (oid) as (
                  select inhrelid from pg_inherits where inhparent = c.oid and c.relkind = 'r'
@@ -135,8 +135,8 @@ select c.oid::bigint, n.nspname as schema, c.relname as name,
        array(select confrelid::bigint from pg_constraint where conrelid = c.oid and contype = 'f'
              order by 1) as refers_to,
        has_schema_privilege(n.oid, 'usage') as may_use_schema,
-       has_table_privilege(c.oid, 'select') as may_read,
-       has_table_privilege(c.oid, 'delete') as may_delete, row_security_active(c.oid) as row_security,
+       array(select one from unnest('{SELECT,DELETE}'::text[]) one where has_table_privilege(c.oid, one))
+           as privileges, row_security_active(c.oid) as row_security,
        exists (select from pg_rewrite where ev_class = c.oid and ev_type = '4' and ev_enabled <> 'D')
            as has_delete_rule,
        exists (select from pg_rewrite where ev_class = c.oid and ev_type = '2' and ev_enabled <> 'D')

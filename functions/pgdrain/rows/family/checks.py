@@ -3,12 +3,12 @@ whenever the catalog has changed."""
 
 from collections.abc import Iterable
 
-from pgdrain.errors import Refused
+from pgdrain.errors import BadChildren, MissingPrivilege, Refused
 from pgdrain.notices import Code
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.family.graph import ROOT, Effect, Family, Link, mentioned
 from pgdrain.rows.target import Target
-from pgdrain.store.quoting import quoted
+from pgdrain.store import quoted
 
 
 def check_family(family: Family, target: Target) -> None:
@@ -32,7 +32,7 @@ def check_family(family: Family, target: Target) -> None:
         member = family.members[link.child]
         _require_no_rule(member, "children", member.has_delete_rule)
         _require_no_common_pool(family, link)
-        grants += _missing(member, "children", None if member.may_delete else "DELETE")
+        grants += _missing(member, "children", None if "DELETE" in member.privileges else "DELETE")
     for link in family.with_effect(Effect.DELETED, Effect.UNLINKED):
         _require_clear_partitions(family, link)
     for link in family.with_effect(Effect.UNLINKED):
@@ -57,11 +57,10 @@ def passed_through(family: Family) -> list[Link]:
 def _require_links(family: Family, target: Target) -> None:
     for child in target.children:
         if child.oid not in family.going:
-            raise Refused(
+            raise BadChildren(
                 f"children: {child.label} has no foreign key to {target.label} or to another "
                 "listed table, apart from any that is ON DELETE SET or in `unlink`. List the table "
-                "between them too, join it with { table, on }, or remove it from the list.",
-                code=Code.BAD_CHILDREN,
+                "between them too, join it with { table, on }, or remove it from the list."
             )
     cut = {(link.child, name) for link in family.links for name in link.unlinked}
     for one in target.unlink:
@@ -77,7 +76,7 @@ def _require_no_common_pool(family: Family, link: Link) -> None:
     """For an `on` that runs against a key, as from attachments to the blobs that they share."""
     pool, users = family.members[link.child].label, family.members[link.parent]
     referring = [one for one in family.links if one.parent == link.child and one.key]
-    named = set(mentioned(users, link.on or ""))
+    named = set(mentioned(users.columns, link.on or ""))
     opposite = [
         one
         for one in referring
@@ -89,19 +88,17 @@ def _require_no_common_pool(family: Family, link: Link) -> None:
     )
     for back in opposite:
         if back.takes_the_child and back.key and not (back.key.is_unique or link.has_one_parent):
-            raise Refused(
+            raise BadChildren(
                 f"children: several rows of {users.label} can refer to one row of {pool}, and some "
                 f"of them may have to stay. So {cure}. If none is ever shared, run:",
-                code=Code.BAD_CHILDREN,
                 sql=f"CREATE UNIQUE INDEX ON {users.label} ({back.key.columns});",
             )
     for other in referring if opposite else ():
         if other not in opposite and other.effect in (Effect.CASCADED, Effect.REWRITTEN):
-            raise Refused(
+            raise BadChildren(
                 f"children: {family.members[other.child].label} also refers to {pool}, and its key "
                 "would delete or change its rows. If they belong to those of the policy, name them "
-                f"in `children` or `unlink`. If they do not, {cure}.",
-                code=Code.BAD_CHILDREN,
+                f"in `children` or `unlink`. If they do not, {cure}."
             )
 
 
@@ -162,10 +159,9 @@ def _check_unlinked(member: Member, link: Link) -> list[str]:
 
 def _check_passed_through(member: Member) -> list[str]:
     if member.may_skip_delete or member.has_delete_rule:
-        raise Refused(
+        raise BadChildren(
             f"children: a cascade leads through {member.label}, where a trigger or rule could keep "
-            "a row whose own children have gone. List that table too.",
-            code=Code.BAD_CHILDREN,
+            "a row whose own children have gone. List that table too."
         )
     return _missing(member, "children")
 
@@ -184,17 +180,12 @@ def _missing(member: Member, key: str, also: str | None = None) -> list[str]:
     if member.row_security:
         raise row_security(key, member.label, member.role)
     if member.foreign_partition:
-        raise Refused(
+        raise BadChildren(
             f"{key}: {member.label} has the foreign partition {member.foreign_partition}, and "
-            "pgdrain cannot checkpoint a delete on another server. Detach it.",
-            code=Code.BAD_CHILDREN,
+            "pgdrain cannot checkpoint a delete on another server. Detach it."
         )
-    grants = []
-    if not member.may_use_schema:
-        grants.append(f"GRANT USAGE ON SCHEMA {member.schema_label} TO {member.role};")
-    if privileges := ", ".join(filter(None, [None if member.may_read else "SELECT", also])):
-        grants.append(f"GRANT {privileges} ON {member.label} TO {member.role};")
-    return grants
+    select = None if "SELECT" in member.privileges else "SELECT"
+    return member.grants(", ".join(filter(None, [select, also])))
 
 
 def row_security(key: str, label: str, role: str) -> Refused:
@@ -209,4 +200,4 @@ def row_security(key: str, label: str, role: str) -> Refused:
 def _require(grants: list[str], why: str) -> None:
     if grants:
         statements = " ".join(dict.fromkeys(grants))
-        raise Refused(f"{why} As their owner, run:", code=Code.MISSING_PRIVILEGE, sql=statements)
+        raise MissingPrivilege(f"{why} As their owner, run:", sql=statements)

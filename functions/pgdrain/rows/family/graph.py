@@ -70,6 +70,11 @@ class Link:
         return self.unlinked or tuple(pair.child for pair in self.pairs)
 
     @property
+    def to_unlink(self) -> list[str]:
+        is_full = bool(self.key and self.key.is_match_full)
+        return columns_to_unlink({pair.child: pair.may_be_null for pair in self.pairs}, is_full)
+
+    @property
     def is_from_own(self) -> bool:
         return bool(self.key and self.key.from_own)
 
@@ -87,25 +92,36 @@ class Family:
     def with_effect(self, *effects: Effect) -> list[Link]:
         return [link for link in self.links if link.effect in effects]
 
+    @property
+    def updating(self) -> list[Link]:
+        return self.with_effect(Effect.UNLINKED, Effect.REWRITTEN)
+
+    @property
+    def taking(self) -> list[Link]:
+        return self.with_effect(Effect.DELETED, Effect.CASCADED)
+
+    @property
+    def going_tables(self) -> list[int]:
+        """Those of `going`, with their partitions."""
+        return [oid for member in self.going for oid in self.members[member].tree]
+
     @cached_property
     def going(self) -> list[int]:
         """The members that lose rows, beside ROOT."""
-        return list(dict.fromkeys(link.child for link in self.links if link.takes_the_child))
+        return list(dict.fromkeys(link.child for link in self.taking))
 
     @cached_property
     def refillable(self) -> list[Link]:
         """The joins under which a trigger could write a new child for a row that has just gone."""
         joins = [link for link in self.links if link.on]
         changed = [self.members[one] for one in [ROOT, *self.going] if joins]
-        cut = [
-            self.members[link.child] for link in self.with_effect(Effect.UNLINKED, Effect.REWRITTEN)
-        ]
+        cut = [self.members[link.child] for link in self.updating]
         reacts = any(m.reacts_to_delete for m in changed) or any(m.reacts_to_update for m in cut)
         return joins if reacts else []
 
     def leading_to(self, goals: Iterable[int]) -> list[Link]:
         """The links by which a delete comes from ROOT to any of these members."""
-        wanted, taking = set(goals), [link for link in self.links if link.takes_the_child]
+        wanted, taking = set(goals), self.taking
         while more := {link.parent for link in taking if link.child in wanted} - wanted:
             wanted |= more
         return [link for link in taking if link.child in wanted]
@@ -113,6 +129,15 @@ class Family:
     def alias(self, member: int) -> str:
         """A member's own name, which `on` uses, unless another has it first."""
         return self._aliases[member]
+
+    def is_as_written(self, join: Link) -> bool:
+        """False for the copy of a join that an inheritance child gets."""
+        return join.names == (self.members[join.parent].name, self.members[join.child].name)
+
+    def columns_of(self, link: Link) -> list[str]:
+        """Those of its child that it reads."""
+        child = self.members[link.child]
+        return mentioned(child.columns, link.on) if link.on else [pair.child for pair in link.pairs]
 
     @cached_property
     def _aliases(self) -> dict[int, str]:
@@ -131,11 +156,9 @@ class Family:
         return oid in (link.key.only_referenced or self.members[link.key.referenced].tree)
 
 
-def mentioned(member: Member, on: str) -> list[str]:
-    """The table's columns that a condition may name."""
-    return [
-        name for name in member.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", on)
-    ]
+def mentioned(columns: Iterable[str], text: str) -> list[str]:
+    """Those that some SQL may name."""
+    return [name for name in columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)]
 
 
 def reachable(links: Iterable[Link]) -> tuple[Link, ...]:
@@ -158,3 +181,11 @@ def parents_first(links: Iterable[Link]) -> list[int] | None:
         return list(sorter.static_order())
     except CycleError:
         return None
+
+
+def columns_to_unlink(may_be_null: dict[str, bool], is_match_full: bool) -> list[str]:
+    """Of a foreign key's columns, those that would cut it if they were NULL."""
+    nullable = [name for name, may in may_be_null.items() if may]
+    if is_match_full:
+        return nullable if len(nullable) == len(may_be_null) else []
+    return nullable[-1:]  # In a key such as (tenant, id), the last column is the link.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.family.graph import ROOT, Family, Link
-from pgdrain.store.quoting import enclosed, quoted
+from pgdrain.store import enclosed, quoted
 
 _PARENT = "pgdrain_parent"
 

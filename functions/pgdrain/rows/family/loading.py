@@ -18,9 +18,8 @@ def load(tx: Transaction, target: Target, *, has_triggers: bool = True) -> Famil
     """It refuses nothing: see checks.py. No enforced key refers to a table without triggers."""
     if target.scrub or not (has_triggers or target.children or target.unlink):
         return Family()  # A scrub deletes nothing.
-    members = _members(
-        tx, [target.oid, *(one.oid for one in target.children)] * bool(target.children)
-    )
+    named = [one.oid for one in target.children]
+    members = _members(tx, named and [target.oid, *named])
     heirs = _heirs_of_listed(target, members)
     listed = [*heirs, *(oid for some in heirs.values() for oid in some)]
     keys = catalog.foreign_keys(tx, target.oid, listed, [])
@@ -75,11 +74,8 @@ def _links(key: ForeignKey, target: Target, listed: list[int]) -> Iterator[Link]
     wanted = {one.column for one in target.unlink if one.oid == key.referencing}
     unlinked = tuple(str(pair["child"]) for pair in key.pairs if pair["child"] in wanted)
     effect = Effect.UNLINKED if unlinked else _EFFECTS.get(key.on_delete, Effect.BLOCKS)
-    if (
-        key.referencing in listed
-        and not key.from_own
-        and effect in (Effect.CASCADED, Effect.BLOCKS)
-    ):
+    is_listed = key.referencing in listed and not key.from_own
+    if is_listed and effect in (Effect.CASCADED, Effect.BLOCKS):
         effect = Effect.DELETED
     if not key.is_enforced and effect not in (Effect.DELETED, Effect.UNLINKED):
         return  # Postgres does nothing along it.

@@ -97,7 +97,9 @@ def is_referred_to(family: Family, link: Link) -> str:
 def can_be_searched(family: Family, link: Link) -> bool:
     """Whether this role can read every table that `is_referred_to` names."""
     members = [family.members[one.child] for one in [*family.leading_to([link.parent]), link]]
-    return all(one.may_use_schema and one.may_read and not one.row_security for one in members)
+    return all(
+        m.may_use_schema and "SELECT" in m.privileges and not m.row_security for m in members
+    )
 
 
 def _nested(family: Family, links: list[Link], tests: dict[int, list[str]], member: int) -> str:

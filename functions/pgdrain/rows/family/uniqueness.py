@@ -7,8 +7,7 @@ import psycopg
 
 from pgdrain.rows import shapes
 from pgdrain.rows.family.catalog import Member
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import enclosed, quoted
+from pgdrain.store import Transaction, enclosed, quoted
 
 # The forms of a column `{0}` that keep different values apart, as EXPLAIN prints them.
 _AS_TEXT = r"(?:{0}|\({0}\)::(?:text|bigint)|\(\({0}\)::character varying\)::text)"

@@ -12,7 +12,7 @@ from typing import Self
 from pgdrain.config import Policy
 from pgdrain.rows.filters.base import Candidates, Filter
 from pgdrain.rows.target import Newest, Target
-from pgdrain.store.quoting import enclosed, listed
+from pgdrain.store import enclosed, listed
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Self
 from pgdrain.config import Policy
 from pgdrain.rows.filters.base import Filter
 from pgdrain.rows.target import Scrubbed, Target
-from pgdrain.store.quoting import typed
+from pgdrain.store import typed
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Self
 from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.rows import conditions
+from pgdrain.rows import expressions
 from pgdrain.rows.filters.base import Filter
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
@@ -22,8 +22,8 @@ class Where(Filter):
         return None if policy.where is None else cls(policy.where)
 
     def check(self, tx: Transaction, target: Target) -> list[Notice]:
-        if error := conditions.fault(tx, f"ONLY {target.whole}", self.text):
-            raise Refused(f"where: {conditions.explain(error)}", code=Code.BAD_WHERE)
+        if error := expressions.fault(tx, f"ONLY {target.whole}", self.text):
+            raise Refused(f"where: {expressions.in_words(error)}", code=Code.BAD_WHERE)
         return []
 
     def condition(self, target: Target) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pgdrain.rows.family import joins, search
 from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
+from pgdrain.rows.family.graph import ROOT, Family, Link
 from pgdrain.rows.holds.exemptions import InForce
 from pgdrain.rows.holds.reach import Reach
 
@@ -38,16 +38,9 @@ class Holds:
         """True for a row of the table `oid`, called `name`, that must stay. None if none must."""
         tests: dict[int, list[str]] = {}
         for one in self.touched(family, oid):
-            alias = (
-                _CHILD
-                if one.is_updated
-                else joins.alias(family, one.member)
-                if one.member
-                else name
-            )
-            found = [
-                t for reach in self.reaches for t in reach.tests(one.table, alias, one.only_by)
-            ]
+            alias = joins.alias(family, one.member) if one.member else name
+            alias = _CHILD if one.is_updated else alias
+            found = [t for r in self.reaches for t in r.tests(one.table, alias, one.only_by)]
             if found and one.is_updated and one.only_by:
                 test = joins.has_child(family, one.only_by, " OR ".join(found), _CHILD)
                 tests.setdefault(one.only_by.parent, []).append(test)
@@ -60,11 +53,9 @@ class Holds:
         wholes = dict.fromkeys(self.own[oid] for oid in oids if oid in self.own)
         every = [Touched(ROOT, whole, None) for whole in wholes]
         for member in family.going:
-            first, *more = (
-                one for one in family.links if one.child == member and one.takes_the_child
-            )
+            first, *more = (one for one in family.taking if one.child == member)
             every.append(Touched(member, member, None if more else first))
-        for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN):
+        for link in family.updating:
             every.append(Touched(link.child, link.child, link, is_updated=True))
         for one in every:
             if any(one.table in r.held or r.into(one.table, one.only_by) for r in self.reaches):
@@ -82,14 +73,11 @@ class Holds:
         oids = [*(link.child for link in family.leading_to(ends)), *(one.member for one in touched)]
         found = {oid: family.members[oid] for oid in oids}
         for reach in self.reaches:
-            found |= {
-                oid: reach.ways.members[oid] for oid in reach.sources(self.parents(reach, family))
-            }
+            sources = reach.sources(self.parents(reach, family))
+            found |= {oid: reach.ways.members[oid] for oid in sources}
         return list(found.values())
 
     def parents(self, reach: Reach, family: Family) -> list[int]:
         """The tables from which a hold comes straight to one that a batch touches."""
-        touched = self.touched(family, *self.own)
-        return sorted(
-            {link.parent for one in touched for link in reach.into(one.table, one.only_by)}
-        )
+        into = (reach.into(one.table, one.only_by) for one in self.touched(family, *self.own))
+        return sorted({link.parent for links in into for link in links})

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from pgdrain.store import Json, Transaction, query
+from pgdrain.tables.catalog import FoundColumn, FoundTable
 
 
 class InForce(NamedTuple):
@@ -52,12 +53,6 @@ class Listed(msgspec.Struct):
     other_values: dict[str, str]
 
 
-class Table(NamedTuple):
-    label: str
-    schema: str
-    name: str
-
-
 def may_be_any(tx: Transaction) -> bool:
     """Much quicker than asking which there are."""
     return can_be_read(tx) and was_any_placed(tx)
@@ -90,17 +85,13 @@ def columns_of(tx: Transaction, oid: int | None, label: str) -> list[Column]:
 
 
 @query
-def tables(tx: Transaction) -> list[Table]: ...
+def tables(tx: Transaction) -> list[tuple[str, str, str]]:
+    """The label, schema and name of each that a hold has been seen on."""
+
+
 @query
 def put_column(
-    tx: Transaction,
-    oid: int,
-    label: str,
-    name: str,
-    number: int,
-    type: str,
-    flows: bool,
-    other_columns: Json,
+    tx: Transaction, table: FoundTable, column: FoundColumn, type: str, flows: bool, others: Json
 ) -> int: ...
 @query
 def note_sighting(

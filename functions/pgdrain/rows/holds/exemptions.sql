@@ -87,15 +87,16 @@ from pgdrain.exempt_sightings, parse_ident(table_label) part
 -- An entry is reused only if nothing has changed. One whose column is gone waits for a person.
 with known as (
     select id from pgdrain.exempt_columns c
-    where (type, flows, other_columns) = (%(type)s::text::regtype, %(flows)s, %(other_columns)s)
+    where (type, flows, other_columns) = (%(type)s::text::regtype, %(flows)s, %(others)s)
       and not pgdrain.has_lost_a_label(id, type) and (
         select bool_and((relation, table_oid, table_label, column_name, column_number)
-                        = (%(oid)s::oid, %(oid)s::oid, %(label)s, %(name)s::text, %(number)s))
+                        = (%(table.oid)s::oid, %(table.oid)s::oid, %(table.label)s, %(column.name)s::text,
+                           %(column.number)s))
         from pgdrain.exempt_sightings where column_id = c.id)
     limit 1
 ), added as (
     insert into pgdrain.exempt_columns (table_label, column_name, type, flows, other_columns, newest_table)
-    select %(label)s, %(name)s::text, %(type)s::text::regtype, %(flows)s, %(other_columns)s,
+    select %(table.label)s, %(column.name)s::text, %(type)s::text::regtype, %(flows)s, %(others)s,
            (select max(oid) from pg_class)
     where not exists (table known)
     returning id

@@ -53,7 +53,7 @@ class Listings:
             return
         schemas = {one.schema for one in met}
         if not all(map(policy.covers, schemas)):  # All tenants share that table.
-            schemas |= {one.schema for one in exemptions.tables(self._tx)}
+            schemas |= {schema for _, schema, _ in exemptions.tables(self._tx)}
         yield from filter(policy.covers, sorted(schemas))
 
     def _look_up(self, policy: Policy, schema: str | None) -> Listing:

@@ -27,25 +27,17 @@ def load(tx: Transaction, target: Target, family: Family) -> Holds:
     if not exemptions.may_be_any(tx) or not (found := catalog.members(tx, [target.oid])):
         return Holds()
     own = dict.fromkeys(found[0].tree, found[0].whole) | {oid: oid for oid in found[0].heirs}
-    updated = [link.child for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN)]
+    updated = [link.child for link in family.updating]
     touched = {*own.values(), *family.going, *updated}
     above = ways.above(tx, touched, _listing(family, found[0].whole))
     losses.require_none(tx, above, touched, target.is_one_of_many)
     members = above.members
-    holds = Holds(
-        reaches=tuple(_reaches(tx, above)),
-        own=own,
-        above=tuple(sorted(members.keys() - touched)),
-        may_be_written=any(
-            members[oid].reacts_to_update if is_updated else members[oid].reacts_to_delete
-            for oids, is_updated in (
-                (own.values(), bool(target.scrub)),
-                (family.going, False),
-                (updated, True),
-            )
-            for oid in members.keys() & set(oids)
-        ),
-    )
+    changed = {*updated, *(own.values() if target.scrub else ())} & members.keys()
+    deleted = {*family.going, *(() if target.scrub else own.values())} & members.keys()
+    may_be_written = any(members[oid].reacts_to_update for oid in changed)
+    may_be_written |= any(members[oid].reacts_to_delete for oid in deleted)
+    further_up = tuple(sorted(members.keys() - touched))
+    holds = Holds(tuple(_reaches(tx, above)), own, further_up, may_be_written)
     checks.require_readable(holds.tables_read(family), _WHY_READ)
     return holds
 

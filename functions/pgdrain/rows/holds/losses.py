@@ -9,7 +9,7 @@ from itertools import groupby
 
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice
-from pgdrain.rows.family.graph import Effect, Family, Link, mentioned
+from pgdrain.rows.family.graph import Effect, Family, Link
 from pgdrain.rows.holds import exempt_ways, exemptions, ways
 from pgdrain.rows.holds.exempt_ways import Way
 from pgdrain.rows.holds.exemptions import InForce
@@ -115,8 +115,7 @@ def _ways_now(tx: Transaction, places: list[InForce]) -> list[Way]:
 
 def _recorded(graph: Family, link: Link, id: int, is_above: bool = False) -> Way:
     child, parent = graph.members[link.child], graph.members[link.parent]
-    columns = mentioned(child, link.on) if link.on else [pair.child for pair in link.pairs]
-    key_name = link.key.name if link.key else None
+    columns, key_name = graph.columns_of(link), link.key.name if link.key else None
     return Way(0, id, is_above, child.oid, child.label, parent.oid, parent.label, key_name, columns)
 
 

@@ -1,7 +1,7 @@
 """SQL for the rows that themselves have an exempt value."""
 
 from pgdrain.rows.holds.exemptions import InForce
-from pgdrain.store.quoting import literal, quoted
+from pgdrain.store import literal, quoted
 
 # Values of these types are equal only if their texts are, so a Bloom filter and an index can find
 # them. Postgres keeps these hash functions stable, because hash partitioning relies on them.

@@ -3,10 +3,9 @@
 from pgdrain.rows.plan import TablePlan
 from pgdrain.rows.target import Target
 from pgdrain.rows.walks.expiry import ExpiryWalk
-from pgdrain.rows.walks.grouped import GroupedExpiryWalk
+from pgdrain.rows.walks.groups import GroupedExpiryWalk, PerGroupWalk
 from pgdrain.rows.walks.key import KeyWalk
 from pgdrain.rows.walks.pages import PagesWalk
-from pgdrain.rows.walks.per_group import PerGroupWalk
 from pgdrain.rows.walks.walk import Chunk, Walk
 
 _WALKS: dict[str, type[Walk]] = {"key": KeyWalk, "expiry": ExpiryWalk, "pages": PagesWalk}

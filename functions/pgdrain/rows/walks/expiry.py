@@ -9,8 +9,7 @@ from pgdrain.rows.sample import Page, Sample
 from pgdrain.rows.table import Table
 from pgdrain.rows.walks.key import KeyWalk
 from pgdrain.rows.walks.walk import Chunk
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import listed
+from pgdrain.store import Transaction, listed
 
 
 class Ahead(NamedTuple):

@@ -30,17 +30,14 @@ def require_writable(db: Database, run_id: int) -> None:
     with db.transaction() as tx:
         if not (archives.find(tx, run_id) and ranges.totals(tx, run_id).total):
             return
-    if error := writer.open_archive(db, run_id):
-        is_gone = db.once(runs.discard, run_id)
-        if is_gone:
-            raise Refused(f"archive: {error} Nothing was deleted.", code=error.code)
+    if (error := writer.open_archive(db, run_id)) and db.once(runs.discard, run_id):
+        raise Refused(f"archive: {error} Nothing was deleted.", code=error.code)
 
 
 def full_spool(db: Database, limits: Limits, policy: Policy) -> Closed | None:
     if not policy.archive:
         return None
-    with db.transaction(read_only=True) as tx:
-        pending_bytes, error = archives.backlog(tx, policy.archive)
+    pending_bytes, error = db.read(archives.backlog, policy.archive)
     if pending_bytes < limits.max_spool.bytes:
         return None
     why = f"the archive's spool is full (max_spool is {limits.max_spool})"
@@ -65,9 +62,8 @@ def finish(db: Database, run_id: int, *, everything: bool = False) -> None:
     while archive and not archive.is_closed and time.monotonic() < stop_at:
         if writer.write(db, run_id, limits, everything=everything):
             return
-        with db.transaction() as tx:
-            if (archive := archives.find(tx, run_id)) and archive.error:
-                return
+        if (archive := db.once(archives.find, run_id)) and archive.error:
+            return
         time.sleep(0.1)
 
 

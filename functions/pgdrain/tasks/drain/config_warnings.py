@@ -8,12 +8,12 @@ from pgdrain.config import Policy
 from pgdrain.cron import Cron
 from pgdrain.cron.window import Window
 from pgdrain.notices import Code, Notice
-from pgdrain.rows import conditions
+from pgdrain.rows import expressions
 
 
 def config_warnings(policy: Policy) -> Iterator[Notice]:
     for key, text in (("where", policy.where), ("expression", policy.expression)):
-        yield from conditions.clock_warnings(key, text or "")
+        yield from expressions.clock_warnings(key, text or "")
     yield from _window_warnings(policy)
     yield from _max_behind_warnings(policy)
 

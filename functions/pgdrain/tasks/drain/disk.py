@@ -45,9 +45,8 @@ def report(
     for file in catalog.files(tx, oids, labels, run.first_xid, locked) if oids or labels else []:
         if file.oid in oids:
             plan = plans[file.oid]  # A new file has no empty space.
-            freed = min(plan.row_bytes * own[file.oid], file.bytes) * (
-                file.filenode == plan.filenode
-            )
+            most = file.bytes if file.filenode == plan.filenode else 0
+            freed = min(plan.row_bytes * own[file.oid], most)
             file = file._replace(label=plan.label, has_key=plan.key != CTID)
         else:  # No sample of a child was taken, so its space goes by the share that went.
             gone = children[file.label]
@@ -59,7 +58,7 @@ def report(
         reusable,
         _AFTER_A_SCRUB if run.sets("scrub") else _WHY,
         sorted(reclaim, key=lambda one: -one.bytes),
-        [_HOLDERS[holder.kind].format(holder.name) for holder in holders],
+        [_HOLDERS[kind].format(name) for kind, name in holders],
     )
 
 

@@ -33,9 +33,9 @@ def summarize(tx: Transaction, run: Run, summary: Summary) -> None:
     if run.tables_to_plan and not (run.planned_at or run.is_over):
         done = (run_schemas.count if run.sets("schemas") else planning.count_results)(tx, run.id)
         summary.planning = Planning(min(done, run.tables_to_plan), run.tables_to_plan)
-    for table in Monitor(tx).all(views.wraparound_vacuums) if summary.state in WORKING else []:
-        if table_plans.is_unfinished(tx, run.id, table.oid):
-            summary.slowed_by = f"an anti-wraparound vacuum is on {table.name}"
+    for oid, label in Monitor(tx).all(views.wraparound_vacuums) if summary.state in WORKING else []:
+        if table_plans.is_unfinished(tx, run.id, oid):
+            summary.slowed_by = f"an anti-wraparound vacuum is on {label}"
     archiving.summarize(tx, run, summary)
     if run.held_back_by:
         summary.waiting_on = (

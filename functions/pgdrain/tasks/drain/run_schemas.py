@@ -13,11 +13,6 @@ class Planned(NamedTuple):
     weights: list[list[Any]] | None
 
 
-class Refusal(NamedTuple):
-    name: str
-    refusal: Json
-
-
 class Line(NamedTuple):
     name: str
     rows: int  # of the policy's table
@@ -59,7 +54,7 @@ def refuse(tx: Transaction, run_id: int, name: str, refusal: Json) -> None:
 
 
 @query
-def refusals(tx: Transaction, run_id: int) -> list[Refusal]: ...
+def refusals(tx: Transaction, run_id: int) -> list[tuple[str, Json]]: ...
 @query
 def lines(tx: Transaction, run_id: int) -> list[Line]:
     """The schemas that had rows or trouble."""

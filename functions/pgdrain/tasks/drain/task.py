@@ -12,8 +12,8 @@ import msgspec
 
 from pgdrain.archive import archives, writer
 from pgdrain.config import Limits, Policy
-from pgdrain.control import blocked_rows, planning, ranges, runs
-from pgdrain.control.definitions import Definition, WithSchedule
+from pgdrain.control import blocked_rows, leases, planning, ranges, runs
+from pgdrain.control.definitions import Definition
 from pgdrain.control.runs import Run
 from pgdrain.engine.context import Turn
 from pgdrain.engine.receipts import Receipt, Summary
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _RETRIES_OF_LOCKED_ROWS = 3
-_MOST_NAMED = 3
 
 
 class Drain(Task[Policy]):
@@ -45,11 +44,7 @@ class Drain(Task[Policy]):
         return freezing.prepare(db, self.read(definition.spec), scope, approved)
 
     def plan(
-        self,
-        db: Database,
-        run: planning.Claim,
-        goes_on: Callable[[], bool],
-        most_seconds: float = 0,
+        self, db: Database, run: planning.Claim, goes_on: Callable[[], bool], most_seconds: float
     ) -> None:
         from pgdrain.tasks.drain.planning import freezing
 
@@ -68,7 +63,7 @@ class Drain(Task[Policy]):
                 raise
             log.warning("schema refused", extra={"run_id": lease.run_id, "schema": lease.schema})
             with turn.db.transaction() as tx:  # Each other range of the schema meets the same one.
-                if lease.checkpoint(tx, lease.position, done=True):
+                if leases.checkpoint(tx, lease, lease.position, done=True):
                     run_schemas.refuse(tx, lease.run_id, lease.schema, refusal.notice)
 
     def closed(self, db: Database, limits: Limits, spec: Json) -> Closed | None:
@@ -105,8 +100,8 @@ def _retries(tx: Transaction, run: Run, so_far: int) -> bool:
 
 def _require_no_schema_refused(tx: Transaction, run_id: int) -> None:
     if refused := run_schemas.refusals(tx, run_id):
-        names, first = [one.name for one in refused], msgspec.convert(refused[0].refusal, Notice)
-        some = f"s {first_few(names, _MOST_NAMED)} were" if names[1:] else f" {names[0]} was"
+        names, first = [name for name, _ in refused], msgspec.convert(refused[0][1], Notice)
+        some = f"s {first_few(names)} were" if names[1:] else f" {names[0]} was"
         raise Refused(
             f"The schema{some} refused, and any other is done. The cause in {names[0]}: "
             f"{first.text}",
@@ -115,5 +110,5 @@ def _require_no_schema_refused(tx: Transaction, run_id: int) -> None:
         )
 
 
-def is_a_policy(definition: Definition | WithSchedule) -> bool:
+def is_a_policy(definition: Definition) -> bool:
     return definition.kind == Policy.kind

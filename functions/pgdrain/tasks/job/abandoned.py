@@ -7,6 +7,7 @@ do: PgBouncer leaves it on the backend, so the application's own queries would i
 import logging
 import time
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, Self
 
 import psycopg
@@ -55,17 +56,17 @@ def end_queries(db: Database, lease: Lease) -> int | None:
     give_up_at = time.monotonic() + _WAIT_SECONDS
     while queries := _find(db, lease):
         if time.monotonic() > give_up_at:
-            return queries[0].pid
-        for query in queries:
-            with suppress(errors.InsufficientPrivilege), db.transaction() as tx:
-                jobs.end_query(tx, query.pid, query.query_start)
+            return queries[0][0]
+        for pid, query_start in queries:
+            with suppress(errors.InsufficientPrivilege):
+                db.once(jobs.end_query, pid, query_start)
         time.sleep(_POLL_SECONDS)
     return None
 
 
-def _find(db: Database, lease: Lease) -> list[jobs.RunningQuery]:
+def _find(db: Database, lease: Lease) -> list[tuple[int, datetime]]:
     try:
-        return db.once(jobs.abandoned_queries, lease.name, lease.range_id, lease.token)
+        return db.once(jobs.abandoned_queries, lease)
     except errors.InsufficientPrivilege as error:
         log.warning("cannot look for abandoned queries", extra={"error": brief(error)})
         return []

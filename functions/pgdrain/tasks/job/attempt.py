@@ -10,12 +10,12 @@ from psycopg import errors
 from psycopg.pq import TransactionStatus
 
 from pgdrain.config import JobSpec
+from pgdrain.control import leases
 from pgdrain.control.leases import Lease
 from pgdrain.engine.endings import Failure, LeaseLost, Wait
 from pgdrain.errors import Unreachable
 from pgdrain.job import Job
-from pgdrain.store import Database, Transaction, brief
-from pgdrain.store.quoting import literal
+from pgdrain.store import Database, Transaction, brief, literal
 from pgdrain.tasks.job import jobs, session_limits
 from pgdrain.tasks.job.abandoned import mark_queries
 
@@ -46,7 +46,7 @@ def attempt(db: Database, lease: Lease, spec: JobSpec, work: Callable[[Job], Non
 def complete(tx: Transaction, lease: Lease) -> None:
     if not jobs.keep_from_failing(tx, lease.run_id):
         raise Wait("its run is over")
-    if not lease.checkpoint(tx, done=True):
+    if not leases.checkpoint(tx, lease, done=True):
         raise LeaseLost
 
 
@@ -80,16 +80,14 @@ def _exactly_once(
         with _no_retry_after_commit(tx.connection) if spec.handler else nullcontext():
             run(tx.connection)
             if tx.connection.info.transaction_status == TransactionStatus.INERROR:
-                raise (
-                    Failure(
-                        "aborted",
-                        "The handler caught a database error, which had aborted its transaction. "
-                        "Put what may fail inside `with job.connection.transaction():`.",
-                    )
+                raise Failure(
+                    "aborted",
+                    "The handler caught a database error, which had aborted its transaction. "
+                    "Put what may fail inside `with job.connection.transaction():`.",
                 )
         if tx.one(Decimal, _BEGUN_AT) != begun:
             # Do not retry, because another attempt would repeat whatever the handler committed.
-            raise (Failure("transaction", _LEFT_TRANSACTION, is_final=True))
+            raise Failure("transaction", _LEFT_TRANSACTION, is_final=True)
         if spec.handler:
             tx.connection.execute("RELEASE pgdrain_job")
         tx.set(role="default", search_path="pg_catalog", datestyle="iso")
@@ -103,7 +101,7 @@ def _at_least_once(db: Database, spec: JobSpec, run: Callable[[psycopg.Connectio
         session_limits.lift(connection)
         run(connection)
     if not connection.closed and connection.info.transaction_status != TransactionStatus.IDLE:
-        raise (Failure("transaction", "It left a transaction open, which was rolled back. Commit."))
+        raise Failure("transaction", "It left a transaction open, which was rolled back. Commit.")
 
 
 def _watch_client(connection: psycopg.Connection, *, local: bool) -> None:
@@ -130,7 +128,7 @@ def _no_retry_after_commit(connection: psycopg.Connection) -> Iterator[None]:
             try:
                 connection.execute("ROLLBACK TO pgdrain_job")
             except (errors.NoActiveSqlTransaction, errors.InvalidSavepointSpecification):
-                raise (Failure("transaction", _LEFT_TRANSACTION, is_final=True)) from None
+                raise Failure("transaction", _LEFT_TRANSACTION, is_final=True) from None
             except psycopg.Error:
                 pass  # Raise the handler's own error, which is more useful.
         raise
@@ -146,11 +144,11 @@ def _as_failures(connection: psycopg.Connection, spec: JobSpec) -> Iterator[None
         yield
     except psycopg.Error as error:
         if failure := session_limits.failure(error):
-            raise (failure) from None
+            raise failure from None
         if connection.broken:
             raise
         if connection.closed:
-            raise (Failure("closed", "The handler closed job.connection. Leave it open.")) from None
+            raise Failure("closed", "The handler closed job.connection. Leave it open.") from None
         is_on_standby = connection.info.parameter_status("in_hot_standby") == "on"
         if isinstance(error, errors.ReadOnlySqlTransaction) and not is_on_standby:
             raise Failure.of(error) from None

@@ -95,7 +95,7 @@ def _call(handler: str, job: Job) -> None:
         asyncio.run(result)
     elif inspect.isgenerator(result) or inspect.isasyncgen(result):
         said = f"The handler {handler} is a generator, so none of it ran. Remove its `yield`."
-        raise (Failure("generator", said, is_final=True))
+        raise Failure("generator", said, is_final=True)
 
 
 def _find(handler: str) -> Any:
@@ -107,7 +107,7 @@ def _find(handler: str) -> Any:
         if (top := module.split(".")[0]) in sys.stdlib_module_names:
             cure = f"Python has a module {top} of its own. Rename yours."
         said = f"The handler {handler} cannot be imported: {error!r:.1000}. {cure}"
-        raise (Failure("ImportError", said)) from None
+        raise Failure("ImportError", said) from None
 
 
 def _on_sigterm(pid: int, job: Job, number: int, frame: object) -> None:

@@ -1,20 +1,13 @@
 """What an attempt at a job asks of the database."""
 
 from datetime import datetime
-from typing import NamedTuple
 
+from pgdrain.control.leases import Lease
 from pgdrain.store import Transaction, query
 
 
-class RunningQuery(NamedTuple):
-    pid: int
-    query_start: datetime
-
-
 @query
-def abandoned_queries(
-    tx: Transaction, name: str, range_id: int, token: int
-) -> list[RunningQuery]: ...
+def abandoned_queries(tx: Transaction, lease: Lease) -> list[tuple[int, datetime]]: ...
 @query
 def end_query(tx: Transaction, pid: int, query_start: datetime) -> None: ...
 @query

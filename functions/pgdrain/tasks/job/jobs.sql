@@ -7,10 +7,10 @@ from pg_stat_activity a,
 join pgdrain.ranges g on g.id = mark[1]::bigint
 join pgdrain.runs r on r.id = g.run_id
 where a.datname = current_database() and a.backend_type = 'client backend' and a.state <> 'idle'
-  and r.name = %(name)s
+  and r.name = %(lease.name)s
   and (mark[2]::bigint < g.token
        or mark[2]::bigint = g.token
-          and (g.state <> 'leased' or (g.id, g.token) = (%(range_id)s, %(token)s)))
+          and (g.state <> 'leased' or (g.id, g.token) = (%(lease.range_id)s, %(lease.token)s)))
 
 -- name: end_query
 -- A pooler may have given the backend to another client since the query was seen.

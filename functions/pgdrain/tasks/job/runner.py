@@ -18,9 +18,9 @@ import psycopg
 
 from pgdrain.config import JobSpec
 from pgdrain.control.leases import Lease
+from pgdrain.engine import gates
 from pgdrain.engine.context import SPARE_SECONDS, Turn, WorkerContext
 from pgdrain.engine.endings import Failure, Wait
-from pgdrain.engine.gates import stored as stored_gate
 from pgdrain.errors import Unreachable
 from pgdrain.store import Database
 from pgdrain.tasks.job import abandoned, handler_process, jobs
@@ -39,11 +39,9 @@ def run_job(turn: Turn, spec: JobSpec) -> None:
     db, lease, context = turn.db, turn.lease, turn.context
     # Check the gates again after the lease has committed. A `pause` that came before that commit
     # could not see the lease, so it did not wait for this job.
-    db.once(stored_gate.require_open, lease.run_id)
+    db.once(gates.require_open, lease.run_id)
     if context.seconds_left() < spec.timeout.seconds + SPARE_SECONDS:
-        raise (
-            Wait(f"no worker has had its timeout of {spec.timeout} left to run it", is_shown=True)
-        )
+        raise Wait(f"no worker has had its timeout of {spec.timeout} left to run it", is_shown=True)
     workers_connection = db.connection()
     try:
         with _without_abandoned_queries(db, lease), _watching(db, lease.run_id) as over:
@@ -54,14 +52,13 @@ def run_job(turn: Turn, spec: JobSpec) -> None:
             else:
                 _in_a_thread(db, lease, spec, supervise)
         if not spec.transaction:
-            with db.transaction() as tx:  # Use the worker's connection. A new one might be refused.
-                complete(tx, lease)
+            db.once(complete, lease)  # Use the worker's connection. A new one might be refused.
     except Unreachable as error:
         _fail_if_connections_are_refused(db, workers_connection)
         # An outage does not count toward `max_attempts`, so this could repeat for ever. Show the
         # reason in `status`, and wait between tries.
         why = f"its last try lost its connection to the database ({cause_of(error).rstrip('.')})"
-        raise (Wait(why, max(spec.backoff.seconds, 1), is_shown=True)) from None
+        raise Wait(why, max(spec.backoff.seconds, 1), is_shown=True) from None
 
 
 def _fail_if_connections_are_refused(db: Database, workers_connection: psycopg.Connection) -> None:
@@ -76,13 +73,11 @@ def _fail_if_connections_are_refused(db: Database, workers_connection: psycopg.C
     except Unreachable as refusal:
         with contextlib.suppress(psycopg.Error):
             workers_connection.execute("SELECT")
-            raise (
-                Failure(
-                    "connection",
-                    f"The database refused the job a connection: {cause_of(refusal)} A job needs "
-                    "one besides its worker's. At a connection limit, raise it or run fewer "
-                    "workers.",
-                )
+            raise Failure(
+                "connection",
+                f"The database refused the job a connection: {cause_of(refusal)} A job needs "
+                "one besides its worker's. At a connection limit, raise it or run fewer "
+                "workers.",
             ) from None
 
 
@@ -91,7 +86,7 @@ def _without_abandoned_queries(db: Database, lease: Lease) -> Iterator[None]:
     """Ends what earlier attempts left running. If this attempt fails, ends its queries too."""
     if pid := abandoned.end_queries(db, lease):
         why = f"an earlier attempt's query still runs: end it with pg_terminate_backend({pid})"
-        raise (Wait(why, _RETRY_SECONDS, is_shown=True))
+        raise Wait(why, _RETRY_SECONDS, is_shown=True)
     try:
         yield
     except Exception:
@@ -161,15 +156,15 @@ def _in_a_process(
                 with contextlib.suppress(OSError):
                     kill_all()  # Its child processes must not overlap with the next attempt.
                 if context.stopping.is_set():  # systemd signals every process of a service.
-                    raise (Wait("the worker is stopping"))
-                raise (Failure("exit", f"The handler's process {_ending(process.returncode)}."))
+                    raise Wait("the worker is stopping")
+                raise Failure("exit", f"The handler's process {_ending(process.returncode)}.")
             result = msgspec.json.decode(said, type=handler_process.Result)
             if result.failure:
                 raise Failure(*result.failure)
             if result.unreachable:
                 raise Unreachable(result.unreachable)
             if result.stopped:
-                raise (Wait("its run is over, or its lease is lost"))
+                raise Wait("its run is over, or its lease is lost")
 
         supervise(work, process.terminate, kill_all)
 
@@ -197,6 +192,6 @@ def _supervise(
                     force() if late > _FORCE_AFTER_SECONDS else ask()
     if running.exception() and time.monotonic() >= end_at:
         if end_at < timeout_at:
-            raise (Wait("its run is over" if over.is_set() else "the worker is stopping"))
-        raise (Failure("timeout", f"It ran past its timeout of {spec.timeout}, and was stopped."))
+            raise Wait("its run is over" if over.is_set() else "the worker is stopping")
+        raise Failure("timeout", f"It ran past its timeout of {spec.timeout}, and was stopped.")
     running.result()

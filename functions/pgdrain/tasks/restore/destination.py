@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import psycopg
 
-from pgdrain.errors import Refused
+from pgdrain.errors import BadArgument, MissingPrivilege, Refused
 from pgdrain.notices import Code
 from pgdrain.rows import shapes
 from pgdrain.rows.shapes import Column, Shape
-from pgdrain.store import Transaction, brief
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, brief, quoted
 from pgdrain.tables import catalog
 from pgdrain.tables.catalog import FoundColumn
 
@@ -106,9 +105,8 @@ def require_access(tx: Transaction, places: Sequence[tuple[Shape, Destination]])
         may_do = may_insert and "SELECT" in there.table.privileges
         grants += there.table.grants("" if may_do else "SELECT, INSERT")
     if grants:
-        raise Refused(
+        raise MissingPrivilege(
             f"The role {tx.role} may not put these rows back. Have an administrator run:",
-            code=Code.MISSING_PRIVILEGE,
             sql=" ".join(dict.fromkeys(grants)),
         )
 
@@ -119,9 +117,7 @@ def make_plain_tables(tx: Transaction, into: str, tables: Sequence[Shape], by_ke
     A restore by key indexes it, so that it and any later one can tell which rows are there.
     """
     if _is_reserved(into) or not 0 < len(into.encode()) < 64 or "\0" in into:
-        raise Refused(
-            f"--into: {into!r} cannot be used. Name another schema.", code=Code.BAD_ARGUMENT
-        )
+        raise BadArgument(f"--into: {into!r} cannot be used. Name another schema.")
     types: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for table in tables:
         for column in table.columns:
@@ -138,9 +134,8 @@ def make_plain_tables(tx: Transaction, into: str, tables: Sequence[Shape], by_ke
                 key = ", ".join(map(quoted, table.key))
                 tx.run(f"CREATE INDEX ON {quoted(*names)} ({key})")
     except psycopg.errors.InsufficientPrivilege as error:
-        raise Refused(
+        raise MissingPrivilege(
             f"--into: {brief(error)} Have its owner run:",
-            code=Code.MISSING_PRIVILEGE,
             sql=f"CREATE SCHEMA IF NOT EXISTS {quoted(into)}; "
             f"GRANT USAGE, CREATE ON SCHEMA {quoted(into)} TO {quoted(tx.role)};",
         ) from None

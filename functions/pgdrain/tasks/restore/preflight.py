@@ -5,8 +5,7 @@ import psycopg
 
 from pgdrain.archive.manifest import Table
 from pgdrain.errors import BadArgument
-from pgdrain.store import Transaction, brief
-from pgdrain.store.quoting import listed, typed
+from pgdrain.store import Transaction, brief, listed, typed
 from pgdrain.tasks.restore import destination, restores
 from pgdrain.tasks.restore.destination import CannotRestore, Destination
 from pgdrain.tasks.restore.plan import Plan, Restore

@@ -16,7 +16,7 @@ from psycopg import errors
 from pgdrain.archive import files
 from pgdrain.archive.manifest import Damaged
 from pgdrain.config.stored import stored_plan
-from pgdrain.control import ranges
+from pgdrain.control import leases, ranges
 from pgdrain.control.tally import NOTHING, Tally
 from pgdrain.engine.batches.batcher import Batch, Rejected
 from pgdrain.engine.batches.halving import Halving, Part
@@ -62,9 +62,8 @@ def _fetched(turn: Turn, location: str, segment: Segment) -> Iterator[list[Fetch
         for table, file in segment.files:
             copy = stack.enter_context(TemporaryFile())
             fetched.append(Fetched(table, copy, files.fetch(location, file, copy)))
-            with turn.db.transaction() as tx:
-                if not turn.lease.renew(tx):
-                    raise LeaseLost
+            if not turn.db.once(leases.renew, turn.lease):
+                raise LeaseLost
         yield fetched
 
 

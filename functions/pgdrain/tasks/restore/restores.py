@@ -2,15 +2,8 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import NamedTuple
 
 from pgdrain.store import Json, Transaction, query
-
-
-class Placed(NamedTuple):
-    id: int
-    value: str
-    other_values: dict[str, str]
 
 
 def name_for(policy: str) -> str:
@@ -46,7 +39,12 @@ def forget_files(tx: Transaction, relid: int) -> None:
 
 
 @query
-def exemptions_since(tx: Transaction, reason: str, since: datetime) -> list[Placed]: ...
+def exemptions_since(
+    tx: Transaction, reason: str, since: datetime
+) -> list[tuple[int, str, dict[str, str]]]:
+    """Each one's id, its value and the rest of its key."""
+
+
 @query
 def whole_one(tx: Transaction, name: str) -> int | None:
     """A restore that is putting all of a run's rows back into the policy's tables."""

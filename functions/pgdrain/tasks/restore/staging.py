@@ -11,8 +11,7 @@ from typing import IO
 
 from pgdrain.archive import files
 from pgdrain.archive.manifest import Table
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import enclosed, literal, quoted
+from pgdrain.store import Transaction, enclosed, literal, quoted
 from pgdrain.tasks.restore import restores
 from pgdrain.tasks.restore.destination import Destination
 from pgdrain.tasks.restore.plan import LEFT_OUT, PRESENT, RESTORED, Restore, found_key

@@ -8,8 +8,7 @@ import msgspec
 import psycopg
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import MissingPrivilege
 from pgdrain.rows import faulty_rows, indexes
 from pgdrain.rows import sample as sampling
 from pgdrain.rows.actions import action_of
@@ -75,10 +74,9 @@ def analyze(
     table, own = facts.table, facts.indexes
     key = own.keys[0] if own.keys else CTID
     if key == CTID and table.may_keep_rows and not table.may_read:
-        raise Refused(
+        raise MissingPrivilege(
             f"table: {label} has a trigger or rule and no key, so pgdrain must read it "
             "directly to follow the rows that are kept. As its owner, run:",
-            code=Code.MISSING_PRIVILEGE,
             sql=f"GRANT SELECT ON {label} TO {catalog.current_role(tx)};",
         )
     sample, is_idle = _sample(tx, facts, share, budget)

@@ -15,13 +15,11 @@ from pgdrain.rows.family.graph import Effect, Family, Link
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Listed, Target, Unlinked
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 from pgdrain.tasks.drain.planning import ownership
 
 SAMPLED_ROWS = 250
 _SECONDS = 1.5  # for all keys together
-_MOST_NAMED = 3
 
 
 class Cure(NamedTuple):
@@ -69,7 +67,7 @@ def advice(policy: Policy, found: str, added: Cure) -> Notice:
         found += ' A family can only go with partitions = "rows".'
     if added.left:
         found += (
-            f" The rows of {first_few(added.left, _MOST_NAMED)} may have a life of their own, so "
+            f" The rows of {first_few(added.left)} may have a life of their own, so "
             "they go on blocking. Make such a key nullable and put it in `unlink`, or list its "
             "table in `children` if those rows should be deleted."
         )
@@ -93,11 +91,11 @@ def _with_more(tx: Transaction, target: Target) -> Target:
     family = loading.load(tx, target)
     children, unlink = dict.fromkeys(target.children), dict.fromkeys(target.unlink)
     blocking = family.with_effect(Effect.BLOCKS)
-    required = [link for link in blocking if not _to_unlink(link)]
+    required = [link for link in blocking if not link.to_unlink]
     # A listed table loses rows by each of its keys, so one key that is in doubt keeps it out.
     in_doubt = {link.child for link in required if not _is_a_part(family, link)}
     for link in blocking:
-        member, columns = family.members[link.child], _to_unlink(link)
+        member, columns = family.members[link.child], link.to_unlink
         unlink |= dict.fromkeys(Unlinked(member.oid, member.label, name) for name in columns)
         if not (columns or link.child in in_doubt):
             children[Listed(member.oid, member.label)] = None
@@ -109,13 +107,6 @@ def _is_a_part(family: Family, link: Link) -> bool:
     if link.is_from_own or ownership.names_a_role([one.child for one in link.pairs], parent):
         return False
     return ownership.names_the_parent([(one.child, one.parent) for one in link.pairs], parent)
-
-
-def _to_unlink(link: Link) -> list[str]:
-    nullable = [pair.child for pair in link.pairs if pair.may_be_null]
-    if link.key and link.key.is_match_full:
-        return nullable if len(nullable) == len(link.pairs) else []
-    return nullable[-1:]  # In a key such as (tenant, id), the last column is the link.
 
 
 def _quoted(column: str) -> str:

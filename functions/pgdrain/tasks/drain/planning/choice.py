@@ -14,7 +14,7 @@ from pgdrain.rows.plan import Bounds, WalkName
 from pgdrain.rows.sample import Sample
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Newest
-from pgdrain.rows.walks.grouped import ranges_of_groups
+from pgdrain.rows.walks.groups import ranges_of_groups
 from pgdrain.store import Transaction
 
 _FEW_ROWS = 0.025  # Up to this share of scattered rows, the index beats reading every page.

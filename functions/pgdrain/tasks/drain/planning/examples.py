@@ -11,7 +11,7 @@ from pgdrain.rows import sample
 from pgdrain.rows.keys import Columns, Key, Values, at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction, brief
-from pgdrain.tasks.drain.planning.boundary import PER_SECOND
+from pgdrain.tasks.drain.planning.times import PER_SECOND
 
 _ROWS = 5
 _SECONDS_FOR_EACH = 1

@@ -6,7 +6,7 @@ from functools import partial
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import Unreadable, stored_policy
-from pgdrain.control import planning, runs
+from pgdrain.control import planning, runs, waits
 from pgdrain.engine import states
 from pgdrain.engine.task import Save
 from pgdrain.errors import Busy, Refused
@@ -48,6 +48,8 @@ def prepare(db: Database, policy: Policy, scope: Scope, approved: bool) -> Save:
         elif progress.results:
             total = len(found.names) if policy.schemas else progress.tables
             planning.save_results(tx, run_id, progress.target, progress.results, total)
+        if busy := next((one for one in made.values() if isinstance(one, Busy)), None):
+            waits.wait(tx, run_id, busy.cause, seconds=0)
 
     return save
 

@@ -44,17 +44,17 @@ def find(
     if all(fitting):
         return newest, []
     terms = dict.fromkeys([*per, target.column, *newest.key])
-    advice = indexes.advice(target, table.label, list(terms), table.kind == "p")
+    advice, index_sql = indexes.advice(target, table.label, list(terms), table.kind == "p")
     if not has_index and sum(leaf.pages for leaf in leaves) > _MOST_PAGES_WITHOUT_AN_INDEX:
         raise Refused(
             f"keep_last: without an index, each batch would read all of {table.label}, which is "
-            f"over 64 MB. {advice.text}",
+            f"over 64 MB. {advice}",
             code=Code.BAD_KEEP_LAST,
-            sql=advice.sql,
+            sql=index_sql,
         )
     what = "sorts the groups that it touches" if has_index else f"reads all of {table.label}"
     said = f"`keep_last` has no index that gives the newest rows, so each batch {what}."
-    return newest, [Notice(Code.NO_KEEP_LAST_INDEX, f"{said} {advice.text}", advice.sql)]
+    return newest, [Notice(Code.NO_KEEP_LAST_INDEX, f"{said} {advice}", index_sql)]
 
 
 def _first_fitting(found: list[Index], per: list[str]) -> Index | None:

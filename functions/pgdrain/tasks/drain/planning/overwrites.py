@@ -1,5 +1,10 @@
-"""The columns that a policy overwrites in rows that stay, and whether a policy's SQL reads them."""
+"""The columns that a policy overwrites in rows that stay, and whether a policy's SQL reads them.
 
+What a trigger writes is told from its function's source. One that names pgdrain, in its WHEN or
+in its function, is taken to make way for it.
+"""
+
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,12 +12,20 @@ from pgdrain.config import Policy
 from pgdrain.errors import Refused
 from pgdrain.notices import Code
 from pgdrain.rows import reads
-from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
+from pgdrain.rows.family.graph import ROOT, Family, Link
 from pgdrain.rows.reads import Column, Reads, Row
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 from pgdrain.tables import updates
-from pgdrain.tasks.drain.planning import stamps
+
+TRIGGER_CURE = (
+    "create that trigger with WHEN (coalesce(current_setting('pgdrain.cutoff', true), '') = ''), "
+    "so that it does not run for pgdrain"
+)
+_NAME = r'"?(\w+)"?'
+_STAMP = re.compile(rf"(?i)(?:;|\b(?:begin|then|else))\s*new\.{_NAME}\s*:?=")
+_UPDATE = re.compile(rf"(?is)\bupdate\s+(?:only\s+)?(?:\S+\.)?{_NAME}[^;]*?\bset\b([^;]*)")
+_OWN_ROW = re.compile(rf"(?i)\bwhere\s+(?:\w+\.)?{_NAME}\s*=\s*old\.\"?\1\b")
 
 
 class Overwrite(NamedTuple):
@@ -72,7 +85,7 @@ def find(tx: Transaction, target: Target, family: Family, own: Row) -> list[Over
     found = []
     if target.scrub:
         found.append(Overwrite("`scrub`", own, target.label, {one.column for one in target.scrub}))
-    for link in family.with_effect(Effect.UNLINKED, Effect.REWRITTEN):
+    for link in family.updating:
         table, how = _row(family, link.child), "`unlink`" if link.unlinked else "ON DELETE SET"
         table = table._replace(tree=list(link.only_in or table.tree))
         label = family.members[link.child].label
@@ -84,11 +97,10 @@ def find(tx: Transaction, target: Target, family: Family, own: Row) -> list[Over
     exact = updates.overwritten(tx, asked) if asked else []
     found = [one._replace(columns=set(names)) for one, names in zip(found, exact, strict=True)]
     for one in list(found):
-        for name, columns in stamps.on_update(tx, one.table, one.columns):
+        for name, columns in _set_on_update(tx, one.table, one.columns):
             found.append(one._replace(how=f"trigger {name}", columns=columns, is_by_a_trigger=True))
-    for name, columns in (
-        stamps.on_delete(tx, own) if target.moves_rows and not target.scrub else ()
-    ):
+    may_stamp = target.moves_rows and not target.scrub
+    for name, columns in _set_on_delete(tx, own) if may_stamp else ():
         found.append(Overwrite(f"trigger {name}", own, target.label, columns, None, True))
     return found
 
@@ -107,7 +119,7 @@ def require_steady_rows(
             raise Refused(
                 f"keep_last: {said}, which decides which rows are the newest of a group, so the "
                 "policy could take rows that it should keep. Group by other columns, or "
-                f"{stamps.CURE if one.is_by_a_trigger else 'leave that column as it is'}.",
+                f"{TRIGGER_CURE if one.is_by_a_trigger else 'leave that column as it is'}.",
                 code=Code.BAD_KEEP_LAST,
             )
         if said := one.among(own, timing):
@@ -126,7 +138,7 @@ def _read(tx: Transaction, policy: Policy, family: Family, own: Row) -> Iterator
             yield key, reads.of(tx, [own], text, is_condition=key == "`where`")
     for link in family.links:
         child = family.members[link.child]
-        if link.on and link.names == (family.members[link.parent].name, child.name):
+        if link.on and family.is_as_written(link):
             parent = own if link.parent == ROOT else _row(family, link.parent)
             joined = Row(child.oid, child.schema, child.name, [*child.tree, *child.heirs])
             found = reads.of(tx, [joined, parent], link.on, is_condition=True)
@@ -145,7 +157,7 @@ def _acting_key(link: Link | None) -> int | None:
 def _refusal(one: Overwrite, said: str, reader: str) -> Refused:
     key, code, cure = "scrub", Code.BAD_SCRUB, "take it out of `scrub`"
     if one.is_by_a_trigger:
-        key, code, cure = "table", Code.BAD_TABLE, stamps.CURE
+        key, code, cure = "table", Code.BAD_TABLE, TRIGGER_CURE
     elif one.link and one.link.unlinked:
         key, code, cure = "unlink", Code.BAD_UNLINK, "take it out of `unlink`"
     elif one.link:
@@ -155,3 +167,28 @@ def _refusal(one: Overwrite, said: str, reader: str) -> Refused:
         f"it takes. Choose the rows by a column that it does not overwrite, or {cure}.",
         code=code,
     )
+
+
+def _set_on_update(
+    tx: Transaction, table: Row, written: set[str]
+) -> Iterator[tuple[str, set[str]]]:
+    """Each trigger that an update of these columns sets off, and what it sets in the same row."""
+    for one in updates.row_triggers(tx, table.tree, updated=sorted(written)):
+        stamped = _STAMP.findall(re.sub("--.*", "", one.source))
+        if one.is_before and (columns := _spelt([*stamped, *one.arguments]) - written):
+            yield one.name, columns
+
+
+def _set_on_delete(tx: Transaction, table: Row) -> Iterator[tuple[str, set[str]]]:
+    """Each trigger that a delete sets off, and what it sets in other rows of the same table."""
+    for one in updates.row_triggers(tx, table.tree, updated=None):
+        for name, rest in _UPDATE.findall(one.source):
+            if table.name in _spelt([name]) and not _OWN_ROW.search(rest):
+                changes = re.split(r"(?i)\bwhere\b", rest)[0]
+                columns = _spelt(re.findall(rf"(?:^|,)\s*{_NAME}\s*=", changes))
+                yield one.name, columns
+                yield from _set_on_update(tx, table, columns)
+
+
+def _spelt(names: list[str]) -> set[str]:
+    return {*names, *map(str.lower, names)}

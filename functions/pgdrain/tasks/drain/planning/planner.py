@@ -22,7 +22,7 @@ from pgdrain.rows.table import locate, locate_all
 from pgdrain.rows.target import Target
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables.catalog import Member
-from pgdrain.tasks.drain.planning import examples, pairs, preflight, survey, traps, units, weights
+from pgdrain.tasks.drain.planning import clashes, examples, preflight, survey, times, traps, weights
 from pgdrain.tasks.drain.planning.analysis import (
     Analysis,
     Facts,
@@ -83,10 +83,9 @@ class _Planner:
         with self._reading(".".join(filter(None, [self.scope.schema, self.policy.table]))) as tx:
             checked = preflight.check(tx, self.policy, self.scope)
             if self.progress.is_for_a_run and self.progress.policies is None:
-                self.progress.policies = {
-                    n: one for n, (one, _) in definitions.policies(tx).items()
-                }
-            pairs.check(tx, self.policy, self.scope, checked, self.progress.policies or {})
+                applied = definitions.policies(tx).items()
+                self.progress.policies = {name: one for name, (one, _) in applied}
+            clashes.check(tx, self.policy, self.scope, checked, self.progress.policies or {})
         target, tree = checked.target, checked.tree
         self.progress.begin(target, len(tree.by_rows) + sum(len(some) for _, some in tree.whole))
         pages = max(sum(member.pages for member in tree.by_rows), 1)
@@ -94,7 +93,7 @@ class _Planner:
         _check_together(self.policy, target, walked)
         if self.policy.column_unit and tree.pruned and not estimate(walked, "times"):
             with self._reading(target.label) as tx:  # In a wrong unit, every partition looks new.
-                units.check(tx, self.policy, target, tree.pruned)
+                times.check_unit(tx, self.policy, target, tree.pruned)
         self._count(target, [leaf for _, leaves in tree.whole for leaf in leaves], 16)
         whole = [self._whole(partition, leaves) for partition, leaves in tree.whole]
 
@@ -106,9 +105,8 @@ class _Planner:
             rows += self._count(target, tree.pruned, len(tree.pruned))
         else:
             rows += sum(max(round(one.rows_at_analyze), 0) for one in tree.pruned)
-        own = Weight(
-            target.label, target.name, expired, rows, any(one.is_upper_bound for one in walked)
-        )
+        is_upper_bound = any(one.is_upper_bound for one in walked)
+        own = Weight(target.label, target.name, expired, rows, is_upper_bound)
         weighed = [] if approved else [own, *self._weigh_family(checked, own, walked)]
         hold = weights.hold(self.policy, weighed)
         return Plan(checked, walked, whole, expired, rows, weighed, hold)
@@ -245,16 +243,13 @@ class _Planner:
 
 def _with_ancient_times(tree: Tree, walked: list[Analysis]) -> list[int]:
     """A partition that goes whole is not sampled for them, but the lowest may hold some."""
-    lowest = [
-        leaf.oid for top, some in tree.whole if "MINVALUE" in (top.bound or "") for leaf in some
-    ]
-    return [*(one.plan.oid for one in walked if one.estimates["ancient"]), *lowest][
-        :_MOST_IN_A_GROUP
-    ]
+    lowest = (some for top, some in tree.whole if "MINVALUE" in (top.bound or ""))
+    sampled = [one.plan.oid for one in walked if one.estimates["ancient"]]
+    return [*sampled, *(leaf.oid for some in lowest for leaf in some)][:_MOST_IN_A_GROUP]
 
 
 def _check_together(policy: Policy, target: Target, walked: list[Analysis]) -> None:
-    units.require_to_fit(policy, target, lambda what: estimate(walked, what))
+    times.require_to_fit(policy, target, lambda what: estimate(walked, what))
     # A change in the data alone must not fail a policy that was applied. It then goes by pages.
     is_served = any(
         policy.walk in one.walks or (policy.walk == "expiry" and one.has_groups) for one in walked

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
+from pgdrain.errors import BadChildren, MissingPrivilege, Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.rows import expressions, partitions
 from pgdrain.rows.actions import action_of
@@ -32,7 +32,7 @@ from pgdrain.tasks.drain.planning import (
     times,
     traps,
 )
-from pgdrain.tasks.drain.planning.boundary import boundary
+from pgdrain.tasks.drain.planning.times import boundary
 from pgdrain.tasks.drain.sinks import sink_of
 
 
@@ -52,22 +52,22 @@ class Checked:
 def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     """The transaction must have the scope's settings."""
     table = names.find_table(tx, policy.table, schema=scope.schema)
-    _require_access(tx, table, action_of(policy).privileges)
+    _require_access(table, action_of(policy).privileges)
     if policy.schemas:
         tenancy.require_own_names(tx, policy, table.schema)
-    column = times.find(tx, policy, table)
-    column_type = catalog.base_type(tx, column.type_oid)
+    column, number, type_oid = times.find(tx, policy, table)
+    column_type = catalog.base_type(tx, type_oid)
     bound = boundary(policy, column_type, scope.cutoff)
-    members = members_of(tx, table.oid, column.name)
+    members = members_of(tx, table.oid, column)
     oids = [member.oid for member in members]
     target = Target(
         oid=table.oid,
         schema=table.schema,
         name=table.name,
         label=table.label,
-        column=column.name,
-        column_number=column.number,
-        type_oid=column.type_oid,
+        column=column,
+        column_number=number,
+        type_oid=type_oid,
         type=column_type,
         bound=bound.bound,
         bound_type=bound.type,
@@ -129,63 +129,47 @@ def _storage_and_replication(
 def _require_time_outside_the_family(
     tx: Transaction, family: Family, read: set[tuple[str, str]]
 ) -> None:
-    going = {oid for member in family.going for oid in family.members[member].tree}
     for table in filter(None, (catalog.find_table(tx, *one) for one in sorted(read))):
-        if table.oid in going:
-            raise Refused(
+        if table.oid in family.going_tables:
+            raise BadChildren(
                 f"split_families: `expression` reads {table.label}, so a row whose children went "
                 "first would lose its time and never go. Remove split_families, and raise "
-                "batch_rows until the largest family fits.",
-                code=Code.BAD_CHILDREN,
+                "batch_rows until the largest family fits."
             )
 
 
 def _own_triggers(
     tx: Transaction, policy: Policy, target: Target, oids: list[int]
 ) -> Iterator[Notice]:
-    for trigger in relations.triggers(tx, oids, updated=bool(target.scrub)):
-        if target.sink and trigger.kind == "rule":
+    for kind, name in relations.triggers(tx, oids, updated=bool(target.scrub)):
+        if target.sink and kind == "rule":
             raise Refused(
-                f"archive: {target.label} has the rule {trigger.name}, under which Postgres cannot "
+                f"archive: {target.label} has the rule {name}, under which Postgres cannot "
                 "return the deleted rows. Replace it with a trigger.",
                 code=Code.BAD_ARCHIVE,
             )
-        if target.scrub:
-            said = (
-                f"The {trigger.kind} {trigger.name} runs on each update. Check that it does not "
-                "copy the old values elsewhere, and expect smaller batches."
-            )
-            yield Notice(Code.UPDATE_TRIGGER, said)
-            continue
         skipped = "" if policy.partitions == "rows" else ", but not for partitions that go whole"
-        said = (
-            f"The {trigger.kind} {trigger.name} runs on each delete{skipped}. Check that it "
-            "should, and expect smaller batches."
-        )
-        yield Notice(Code.DELETE_TRIGGER, said)
+        code, when = Code.DELETE_TRIGGER, f"delete{skipped}. Check that it should"
+        if target.scrub:
+            code = Code.UPDATE_TRIGGER
+            when = "update. Check that it does not copy the old values elsewhere"
+        yield Notice(code, f"The {kind} {name} runs on each {when}, and expect smaller batches.")
 
 
 def _checked_family(tx: Transaction, target: Target) -> Family:
     family = loading.load(tx, target)
     checks.check_family(family, target)
     for link in family.links:
-        if link.on and link.names == (
-            family.members[link.parent].name,
-            family.members[link.child].name,
-        ):
+        if link.on and family.is_as_written(link):
             related.check_join(tx, family, link, link.on)
     return family
 
 
-def _require_access(
-    tx: Transaction, table: catalog.FoundTable, privileges: tuple[str, ...]
-) -> None:
-    if grants := table.grants(
-        "" if {*privileges} <= {*table.privileges} else ", ".join(privileges)
-    ):
-        raise Refused(
+def _require_access(table: catalog.FoundTable, privileges: tuple[str, ...]) -> None:
+    has_all = {*privileges} <= {*table.privileges}
+    if grants := table.grants("" if has_all else ", ".join(privileges)):
+        raise MissingPrivilege(
             f"table: the role {table.role} lacks a privilege on {table.label}. As its owner, run:",
-            code=Code.MISSING_PRIVILEGE,
             sql=" ".join(grants),
         )
     if table.row_security:

@@ -71,7 +71,7 @@ class StoredProgress(Progress):
         super().begin(target, tables)
         if tables > 1:  # A single table's result is stored as its schema's.
             stored = self._db.once(planning.results, self._run.id, target)
-            self.results = {row.relid: stored_plan(TableResult, row.found) for row in stored}
+            self.results = {oid: stored_plan(TableResult, found) for oid, found in stored}
 
     def keep(self, results: dict[int, TableResult]) -> None:
         super().keep(results)
@@ -84,7 +84,7 @@ class StoredProgress(Progress):
     def storing(self) -> Iterator[Transaction]:
         with self._db.transaction(synchronous_commit="off") as tx:
             yield tx
-            self._has_lease = planning.renew(tx, self._run.id, self._run.token, self._run.lease)
+            self._has_lease = planning.renew(tx, self._run)
 
     def before_table(self) -> None:
         if self._has_lease is not None and not (self._has_lease and self._goes_on()):

@@ -11,8 +11,6 @@ from pgdrain.store import Transaction
 from pgdrain.tables import publications
 from pgdrain.tables.publications import Published
 
-_MOST_NAMED = 5
-
 
 def check(tx: Transaction, policy: Policy, tree: Tree, family: Family) -> Iterator[Notice]:
     deleted: set[int] = set()
@@ -33,7 +31,7 @@ def check(tx: Transaction, policy: Policy, tree: Tree, family: Family) -> Iterat
     if names := sorted({one.publication for one in found if one.oid in whole}):
         yield Notice(
             Code.PUBLICATION,
-            f"The table is published by {first_few(names, _MOST_NAMED)}. Logical replication "
+            f"The table is published by {first_few(names)}. Logical replication "
             "carries no DETACH or DROP, so subscribers keep the rows of each partition that goes "
             'whole. Give them a policy of their own, or set partitions = "rows".',
             config='partitions = "rows"',

@@ -57,18 +57,17 @@ def follow(tx: Transaction, target: Target, family: Family, oids: list[int]) -> 
 def _check_members(
     tx: Transaction, target: Target, family: Family, own: list[int], found: References
 ) -> None:
-    going = [oid for member in family.going for oid in family.members[member].tree]
-    triggers = relations.triggers(tx, [*own, *going], updated=bool(target.scrub))
-    found.triggers = [f"{trigger.kind} {trigger.name}" for trigger in triggers]
+    triggers = relations.triggers(tx, [*own, *family.going_tables], updated=bool(target.scrub))
+    found.triggers = list(map(" ".join, triggers))
     found.moves_rows |= bool(triggers)
     acting = family.with_effect(Effect.DELETED, Effect.UNLINKED)
     for oid, updated in dict.fromkeys((one.child, bool(one.unlinked)) for one in acting):
         member, change = family.members[oid], "update" if updated else "delete"
         if updated:
             found.moves_rows |= bool(relations.can_move_rows(tx, own[:1], [oid], updated))
-        for trigger in relations.triggers(tx, member.tree, updated):
+        for _, name in relations.triggers(tx, member.tree, updated):
             said = (
-                f"The trigger {trigger.name} runs on each {change} in {member.label}. Check that "
+                f"The trigger {name} runs on each {change} in {member.label}. Check that "
                 "it should, and expect smaller batches."
             )
             found.warnings.append(Notice(Code.DELETE_TRIGGER, said))
@@ -83,10 +82,6 @@ def _without_key(label: str) -> Notice:
 
 
 def _unindexed(key: ForeignKey) -> Notice:
-    index = how_to_build(key.label, key.columns, key.partitioned)
-    return Notice(
-        Code.UNINDEXED_FOREIGN_KEY,
-        f"The foreign key on {key.label} has no index, so each deleted row scans that table. "
-        + index.text,
-        sql=index.sql,
-    )
+    advice, index = how_to_build(key.label, key.columns, key.partitioned)
+    said = f"The foreign key on {key.label} has no index, so each deleted row scans that table."
+    return Notice(Code.UNINDEXED_FOREIGN_KEY, f"{said} {advice}", index)

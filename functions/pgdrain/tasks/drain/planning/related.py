@@ -5,14 +5,13 @@ from contextlib import suppress
 import psycopg
 
 from pgdrain.config.models import Child, Policy
-from pgdrain.errors import Refused
+from pgdrain.errors import BadChildren, Refused
 from pgdrain.notices import Code
-from pgdrain.rows import conditions
+from pgdrain.rows import expressions
 from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import Family, Link
 from pgdrain.rows.target import Listed, Unlinked
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import enclosed, quoted
+from pgdrain.store import Transaction, enclosed, quoted
 from pgdrain.tables import names
 from pgdrain.tables.catalog import FoundTable, find_table
 
@@ -27,25 +26,22 @@ def children(
     forbidden = *tree, own.whole
     for table in tables:
         if table.oid in forbidden:
-            raise Refused(
+            raise BadChildren(
                 f"children: {table.label} is the policy's own table, whose rows go only when they "
-                "expire. If they refer to each other, put that column in `unlink`.",
-                code=Code.BAD_CHILDREN,
+                "expire. If they refer to each other, put that column in `unlink`."
             )
     for entry, table in zip(policy.children, tables, strict=True):
         is_elsewhere = policy.schemas and table.schema != own.schema
         if is_elsewhere and isinstance(entry, Child) and table.name in names.spellings(entry.table):
-            raise Refused(
+            raise BadChildren(
                 f"children: {own.schema_label} has no table {entry.table}, and `on` could match "
                 f"other schemas' rows in {table.label}. If they all share that table, write its "
-                "name with its schema.",
-                code=Code.BAD_CHILDREN,
+                "name with its schema."
             )
     shared = [_whole_table(tx, name, "allow_shared") for name in policy.allow_shared]
     for table in (table for table in shared if table not in tables):
-        raise Refused(
-            f"allow_shared: {table.label} is not in `children`. List it there, or remove it here.",
-            code=Code.BAD_CHILDREN,
+        raise BadChildren(
+            f"allow_shared: {table.label} is not in `children`. List it there, or remove it here."
         )
     return tuple(
         Listed(table.oid, table.label, may_be_shared=table in shared)
@@ -78,31 +74,27 @@ def check_join(tx: Transaction, family: Family, link: Link, on: str) -> None:
     about = f"children: the `on` of {child.label}"
     for member in (link.child, link.parent):
         if family.alias(member) != family.members[member].name or child == parent:
-            raise Refused(
+            raise BadChildren(
                 f"{about} cannot tell two tables named {family.members[member].name} apart. "
-                "Give it a foreign key instead.",
-                code=Code.BAD_CHILDREN,
+                "Give it a foreign key instead."
             )
     rows = f"SELECT * FROM {joins.table(family, link.parent)}"
     tables = [joins.source(family, link.child), f"({rows}) {joins.alias(family, link.parent)}"]
-    if error := conditions.fault(tx, ", ".join(tables), on):
-        raise Refused(
-            f"{about}: {conditions.explain(error)} It may use {child.name} and {parent.name}, "
-            "without their schemas.",
-            code=Code.BAD_CHILDREN,
+    if error := expressions.fault(tx, ", ".join(tables), on):
+        raise BadChildren(
+            f"{about}: {expressions.in_words(error)} It may use {child.name} and {parent.name}, "
+            "without their schemas."
         )
     for alone, unused in zip(tables, (parent, child), strict=True):
-        if not conditions.fault(tx, alone, on):
-            raise Refused(
+        if not expressions.fault(tx, alone, on):
+            raise BadChildren(
                 f"{about} does not use {unused.name}, so it would take rows that belong to no "
-                f"expired row. Compare a column of {child.name} with one of {parent.name}.",
-                code=Code.BAD_CHILDREN,
+                f"expired row. Compare a column of {child.name} with one of {parent.name}."
             )
     if _matches_without_a_parent(tx, family, link, on):
-        raise Refused(
+        raise BadChildren(
             f"{about} is true for some rows even when every column of {parent.name} is NULL, so it "
-            "would take rows that belong to no expired row. Put brackets around any `or`.",
-            code=Code.BAD_CHILDREN,
+            "would take rows that belong to no expired row. Put brackets around any `or`."
         )
 
 
@@ -133,9 +125,8 @@ def _whole_table(tx: Transaction, written: str, key: str) -> FoundTable:
 def _parent(tx: Transaction, entry: Child, own: FoundTable, listed: list[FoundTable]) -> int | None:
     parent = names.find_table(tx, entry.parent, "children") if entry.parent else own
     if parent != own and parent not in listed:
-        raise Refused(
+        raise BadChildren(
             f"children: the parent of {entry.table} is {parent.label}, which is not listed. "
-            "Add it to `children`, or leave `parent` out to mean the policy's table.",
-            code=Code.BAD_CHILDREN,
+            "Add it to `children`, or leave `parent` out to mean the policy's table."
         )
     return None if parent == own else parent.oid

@@ -9,7 +9,7 @@ from pgdrain.rows import indexes
 from pgdrain.rows.filters.unscrubbed import differs
 from pgdrain.rows.selection import filter_keys
 from pgdrain.rows.target import Target
-from pgdrain.store.quoting import quoted
+from pgdrain.store import quoted
 from pgdrain.tasks.drain.config_warnings import config_warnings
 from pgdrain.tasks.drain.planning.analysis import Analysis, estimate
 from pgdrain.tasks.drain.planning.planner import Plan
@@ -35,13 +35,15 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
     bare = [one for one in direct if "expiry" not in one.walks and not one.has_brin]
     # `keep_last` has a warning of its own, and no index can hold what another table gives.
     if bare and not (target.newest or plan.checked.expression_reads):
-        advice = indexes.advice(target, bare[0].plan.label, [target.column], where=_undone(target))
+        advice, index = indexes.advice(
+            target, bare[0].plan.label, [target.column], where=_undone(target)
+        )
         each = "each. This is for the first." if len(bare) > 1 else "it."
         yield Notice(
             Code.NO_EXPIRY_INDEX,
             f"No index on {target.time_label} can be used, so each run reads all of "
-            f"{_listed(bare)}. If few rows expire between runs, index {each} {advice.text}",
-            sql=advice.sql,
+            f"{_listed(bare)}. If few rows expire between runs, index {each} {advice}",
+            sql=index,
         )
     if failing := [one for one in plan.walked if one.failing_rows]:
         yield Notice(
@@ -89,4 +91,4 @@ def _undone(target: Target) -> str:
 
 
 def _listed(analyses: list[Analysis]) -> str:
-    return first_few([one.plan.label for one in analyses])
+    return first_few([one.plan.label for one in analyses], 1)

@@ -8,12 +8,11 @@ import psycopg
 
 from pgdrain.config.models import Constant, Policy
 from pgdrain.config.writing import toml
-from pgdrain.errors import Refused
+from pgdrain.errors import MissingPrivilege, Refused
 from pgdrain.notices import Code, Notice
 from pgdrain.rows.actions.scrub import update
 from pgdrain.rows.target import Scrubbed, Target
-from pgdrain.store import Transaction, brief
-from pgdrain.store.quoting import listed, quoted, typed
+from pgdrain.store import Transaction, brief, listed, quoted, typed
 from pgdrain.tables import names, updates
 from pgdrain.tables.catalog import FoundTable
 
@@ -36,9 +35,8 @@ def columns(
         found[name] = Scrubbed(name, column.declared, value)
         forbidden += [] if column.may_update else [quoted(name)]
     if forbidden:
-        raise Refused(
+        raise MissingPrivilege(
             f"scrub: the role {table.role} may not update these columns. As their owner, run:",
-            code=Code.MISSING_PRIVILEGE,
             sql=f"GRANT UPDATE ({', '.join(forbidden)}) ON {table.label} TO {table.role};",
         )
     return tuple(found.values())

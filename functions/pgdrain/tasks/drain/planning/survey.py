@@ -15,8 +15,7 @@ from pgdrain.rows.family import joins, search
 from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import listed
+from pgdrain.store import Transaction, listed
 from pgdrain.tasks.drain.planning import blockers
 from pgdrain.tasks.drain.planning.examples import Example
 
@@ -110,7 +109,7 @@ def _blocked(keys: dict[Link, int | None], expired_rows: int) -> str:
         )
     if unknown:
         said.append(
-            f"The foreign key on {first_few(unknown, _MOST_NAMED)} may block rows. To tell "
+            f"The foreign key on {first_few(unknown)} may block rows. To tell "
             "how many, pgdrain needs SELECT there, an index on the key, and expired rows in its "
             "sample."
         )

@@ -17,9 +17,10 @@ def require_own_names(tx: Transaction, policy: Policy, schema: str) -> None:
         named = {*reads.paths(text), *reads.in_functions(tx, text)}
         bare = sorted(path[0] for path in named if len(path) == 1)
         if found := relations.falling_through(tx, schema, bare, relations.like(policy.patterns)):
+            name, shared, owner = found
             raise Refused(
-                f"schemas: {schema} has no {found.name}, although {found.owner} has its own, so "
-                f"`{key}` would use {found.shared} in its place. Give {schema} its own. If all "
-                f"schemas should use the shared one, write {found.shared}.",
+                f"schemas: {schema} has no {name}, although {owner} has its own, so "
+                f"`{key}` would use {shared} in its place. Give {schema} its own. If all "
+                f"schemas should use the shared one, write {shared}.",
                 code=Code.READS_SHARED_TABLE,
             )

@@ -8,8 +8,7 @@ from pgdrain.notices import Code, Notice
 from pgdrain.rows import sample
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Target
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 from pgdrain.tables import relations
 from pgdrain.tasks.drain.planning.analysis import MOST_SAMPLED_PAGES
 

@@ -13,8 +13,7 @@ from pgdrain.rows import sample
 from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import ROOT, Family, parents_first
 from pgdrain.rows.selection import Selection
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 from pgdrain.tables import relations
 
 HELD_FROM_ROWS = 10_000

@@ -23,11 +23,10 @@ from pgdrain.rows.scope import Scope
 from pgdrain.rows.selection import BAD_DATA, Selection
 from pgdrain.rows.table import locate
 from pgdrain.rows.target import Target
-from pgdrain.store import Database, Transaction, brief
-from pgdrain.store.quoting import literal
+from pgdrain.store import Database, Transaction, brief, literal
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning import preflight
-from pgdrain.tasks.drain.planning.boundary import PER_SECOND
+from pgdrain.tasks.drain.planning.times import PER_SECOND
 from pgdrain.tasks.drain.verifying import census, doubts
 from pgdrain.tasks.drain.verifying.bookmarks import Bookmark, Counting
 from pgdrain.tasks.drain.verifying.census import SLOTS_ON_A_PAGE, Census, Count

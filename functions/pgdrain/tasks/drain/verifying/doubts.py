@@ -1,20 +1,20 @@
 """The rows that `verify` can call neither overdue nor in order. One is enough to prove nothing."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from pgdrain.config import Policy
+from pgdrain.notices import count
 from pgdrain.rows.filters.keep_last import KeepLast
 from pgdrain.rows.selection import Selection
 from pgdrain.rows.target import Target
-from pgdrain.store.quoting import enclosed, typed
-from pgdrain.tasks.drain.planning.boundary import PER_SECOND, boundary
+from pgdrain.store import enclosed, typed
 from pgdrain.tasks.drain.planning.preflight import Checked
+from pgdrain.tasks.drain.planning.times import PER_SECOND, YEAR_1980, boundary
 from pgdrain.tasks.drain.verifying.census import Count, Surplus
 from pgdrain.tasks.drain.verifying.cutoffs import Basis
 
 _MOST_FOR_A_FLAG = 10_000  # Even a count of days since 1970 is larger.
-_YEAR_1980 = int(datetime(1980, 1, 1, tzinfo=UTC).timestamp())
 
 
 def misread(policy: Policy, target: Target, basis: Basis) -> str | None:
@@ -25,9 +25,9 @@ def misread(policy: Policy, target: Target, basis: Basis) -> str | None:
     if policy.column_unit is None:
         return None
     own, soon = PER_SECOND[policy.column_unit], (basis.slot + timedelta(days=366)).timestamp()
-    spans = [(_MOST_FOR_A_FLAG, _YEAR_1980 * own)]
+    spans = [(_MOST_FOR_A_FLAG, YEAR_1980 * own)]
     spans += [
-        (_YEAR_1980 * n, min(int(soon) * n, 2**63 - 1)) for n in PER_SECOND.values() if n > own
+        (YEAR_1980 * n, min(int(soon) * n, 2**63 - 1)) for n in PER_SECOND.values() if n > own
     ]
     ends = ([typed(str(end), target.bound_type) for end in span] for span in spans)
     return " OR ".join(f"({target.time} >= {lo} AND {target.time} < {hi})" for lo, hi in ends)
@@ -65,12 +65,12 @@ def in_words(policy: Policy, target: Target, found: Count) -> list[str]:
     if found.misread:
         said.append(
             f'Read as "{policy.column_unit}", {target.time_label} lies before 1980 or thousands of '
-            f"years ahead in {_rows(found.misread)}, which no run would take. Correct column_unit "
-            "or those rows, or leave them out with `where`."
+            f"years ahead in {count(found.misread, 'row')}, which no run would take. Correct "
+            "column_unit or those rows, or leave them out with `where`."
         )
     if found.undecided:
         said.append(
-            f"`keep_last` no longer keeps {_rows(found.undecided)}, and pgdrain cannot tell "
+            f"`keep_last` no longer keeps {count(found.undecided, 'row')}, and pgdrain cannot tell "
             "whether that was so at the last run. Run the policy, and verify again."
         )
     return said
@@ -82,7 +82,3 @@ def moved(target: Target) -> str:
         f"the table is too large to search in one snapshot. Index {target.time_label}, or verify "
         "while nothing updates the table."
     )
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"

@@ -5,8 +5,7 @@ from enum import Enum, auto
 from pgdrain.rows.plan import Position
 from pgdrain.rows.table import Table
 from pgdrain.rows.walks import Chunk, walk_of
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import listed
+from pgdrain.store import Transaction, listed
 from pgdrain.tasks.drain.working.table_batcher import TableBatcher
 
 

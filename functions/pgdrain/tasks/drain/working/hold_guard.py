@@ -17,8 +17,7 @@ from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.family.graph import Effect
 from pgdrain.rows.holds.loading import held_rows
 from pgdrain.rows.table import Table
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted, typed
+from pgdrain.store import Transaction, quoted, typed
 
 _Held = tuple[int, str, int]  # a table, the ctids of its held rows, and how many they are
 
@@ -59,7 +58,7 @@ class Guard:
 
 def _list(tx: Transaction, rows: str) -> list[_Held]:
     columns = "relid::bigint, array_agg(tid)::text, count(*)"
-    return tx.all(_Held, f"SELECT {columns} FROM ({rows}) held GROUP BY relid")
+    return tx.all(tuple[int, str, int], f"SELECT {columns} FROM ({rows}) held GROUP BY relid")
 
 
 def _require_untouched(tx: Transaction, table: Member, held: list[_Held]) -> None:

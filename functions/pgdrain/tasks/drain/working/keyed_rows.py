@@ -16,8 +16,8 @@ from pgdrain.rows.actions import sharing
 from pgdrain.rows.family.graph import Effect
 from pgdrain.rows.keys import CTID, Values
 from pgdrain.rows.selection import filter_keys
+from pgdrain.store import literal
 from pgdrain.store.database import on_one_line
-from pgdrain.store.quoting import literal
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.working import blocking_keys, reasons, splitting
 from pgdrain.tasks.drain.working.table_batcher import TableBatch, TableBatcher

@@ -75,9 +75,7 @@ class OnServer:
         calls = [
             call(
                 server.run,
-                lease.range_id,
-                lease.token,
-                lease.seconds,
+                lease,
                 takes_turns=self._size.pace.takes_turns,
                 lock_table=known.lock,
                 relids=known.relids,
@@ -128,9 +126,8 @@ class OnServer:
         """Raises `rejected`, unless the same way is worth another try."""
         batcher, lease = self._batcher, self._batcher.lease
         if may_have_moved:  # The batches before the one that failed have committed.
-            with batcher.db.transaction() as tx:
-                if not (now := server.standing(tx, lease.range_id, lease.token)):
-                    raise LeaseLost
+            if not (now := batcher.db.once(server.standing, lease)):
+                raise LeaseLost
             batcher.note_committed(now.position, now.checkpoint_at, now.rows - batcher.own_rows)
         if rejected.error.sqlstate == server.TOO_MANY_ROWS:
             self._chunks.walk.note(self._size.rows, int(rejected.error.diag.message_detail or 0))

@@ -17,7 +17,7 @@ from pgdrain.engine.batches.batcher import Rejected
 from pgdrain.engine.batches.sizing import FIRST_ROWS, TARGET_SECONDS, BatchSize
 from pgdrain.engine.rules import Rules
 from pgdrain.rows.actions import sharing
-from pgdrain.rows.actions.delete_families import DeleteFamilies
+from pgdrain.rows.actions.delete import DeleteFamilies
 from pgdrain.rows.actions.family_statement import FamilyStatement
 from pgdrain.rows.family import joins
 from pgdrain.rows.family.graph import ROOT, Effect

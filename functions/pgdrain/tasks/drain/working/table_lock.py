@@ -12,8 +12,7 @@ from pgdrain.rows.family.graph import Effect
 from pgdrain.rows.plan import TablePlan
 from pgdrain.rows.selection import Selection
 from pgdrain.rows.table import Table, locate
-from pgdrain.store import Transaction
-from pgdrain.store.quoting import quoted
+from pgdrain.store import Transaction, quoted
 from pgdrain.tasks.drain.working.hold_guard import Guard
 
 
@@ -88,7 +87,7 @@ class TableLock:
 
 
 def _relids(table: Table) -> list[int]:
-    updated = [link.child for link in table.family.with_effect(Effect.UNLINKED, Effect.REWRITTEN)]
+    updated = [link.child for link in table.family.updating]
     return [table.oid, *table.family.going, *updated, *table.holds.above]
 
 

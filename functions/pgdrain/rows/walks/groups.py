@@ -1,10 +1,7 @@
-"""For `keep_last`: along an index such as (page_id, saved_at), one group after another.
-
-A batch must find the Nth newest row of each group that it touches. In this order it touches few.
-Small groups share a batch, and a large one is walked by its time.
-"""
+"""The walks along an index that has other columns before the time, as (tenant, created_at) has."""
 
 import itertools
+from dataclasses import replace
 from typing import TypedDict
 
 from pgdrain.rows.keys import Key, Values
@@ -13,11 +10,62 @@ from pgdrain.rows.sample import Page, Sample
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Target
 from pgdrain.rows.walks.expiry import ExpiryWalk
-from pgdrain.rows.walks.grouped import InOneGroup
 from pgdrain.rows.walks.walk import Chunk, Walk
 from pgdrain.store import Transaction
 
+MOST_GROUPS = 1000
 _FEW = 4  # Groups are named one by one if a chunk could hold this many times as many of them.
+
+
+class _InGroup(TypedDict):
+    group: str
+    after: Values | None
+
+
+class _OneGroupWalk(ExpiryWalk):
+    def __init__(self, target: Target, plan: TablePlan, group: Values) -> None:
+        super().__init__(target, plan)
+        self._in_group = Key(target, plan.group).compare("=", group)
+
+    def scope(self, table: Table) -> list[str]:
+        return [self._in_group, *super().scope(table)]
+
+
+class GroupedExpiryWalk(ExpiryWalk):
+    """One range for each value of the index's first column."""
+
+    position_type = _InGroup
+
+    def chunk(
+        self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, most: int
+    ) -> Chunk:
+        inside = _OneGroupWalk(self.target, self.plan, [after["group"]])
+        chunk = inside.chunk(tx, table, after["after"], None, rows, most)
+        return replace(chunk, end=_InGroup(group=after["group"], after=chunk.end))
+
+    def example(self) -> str:
+        return f"{Key(self.target, self.plan.group).names()} = $3 AND {super().example()}"
+
+
+def ranges_of_groups(tx: Transaction, table: Table, group: Key, expiry: Key) -> Bounds | str:
+    """Hops from value to value of the index's first column, or says why that would not do."""
+    name, column, old = group.columns[0].name, group.indexed()[0], table.target.old()
+    if table.has_row(tx, f"{column} IS NULL", old):
+        return f"an old row has NULL in {name}"  # Postgres would sort those for each batch.
+
+    def first(test: str, order: Key, *more: str) -> str:
+        return (
+            f"({table.select(column, f'{column} {test}', *more)} ORDER BY {order.order()} LIMIT 1)"
+        )
+
+    query = f"""WITH RECURSIVE pgdrain_groups (value) AS ({first("IS NOT NULL", group)} UNION ALL
+        SELECT {first("> pgdrain_groups.value", group)} FROM pgdrain_groups WHERE value IS NOT NULL)
+        SELECT value::text, {first("= pgdrain_groups.value", expiry, old)} IS NOT NULL AS has_old
+        FROM pgdrain_groups WHERE value IS NOT NULL LIMIT {MOST_GROUPS + 1}"""
+    if len(groups := tx.all(tuple[str, bool], query)) > MOST_GROUPS:
+        return f"{name} has over {MOST_GROUPS:,} values"
+    places = [_InGroup(group=value, after=None) for value, has_old in groups if has_old]
+    return [(place, place) for place in places]
 
 
 class _Place(TypedDict):
@@ -40,6 +88,12 @@ class _OverGroups(ExpiryWalk):
 
 
 class PerGroupWalk(Walk):
+    """For `keep_last`, one group after another. Small groups share a batch.
+
+    A batch must find the Nth newest row of each group that it touches. In this order it touches
+    few. A large group is walked by its time.
+    """
+
     uses_index = True
     position_type = _Place | None
 
@@ -70,7 +124,7 @@ class PerGroupWalk(Walk):
                 )
                 return Chunk(condition, _Place(group=end, after=None), is_last=ahead is None)
             group = ahead.beyond
-        inside = InOneGroup(self.target, self.plan, group)
+        inside = _OneGroupWalk(self.target, self.plan, group)
         chunk = inside.chunk(tx, table, after["after"], None, rows, most)
         place = _Place(group=group, after=chunk.end)
         return Chunk(chunk.condition, place, chunk.is_last and group == last, chunk.tie)
