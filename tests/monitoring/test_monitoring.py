@@ -9,7 +9,6 @@ import pytest
 
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.worker import Worker
-from pgdrain.monitoring.monitor import SIGNALS
 from tests.support import faults
 from tests.support.command import call
 from tests.support.faults import assert_drained
@@ -83,7 +82,11 @@ def test_with_every_signal_refused_all_work_goes_on(pipeline, project):
 
     assert_drained(project, pipeline.drain())
 
-    assert health(project)["unknown"].keys() == set(SIGNALS.values())
+    assert health(project)["unknown"].keys() == {
+        *("replica lag", "WAL held by slots", "lock waits", "lock holders"),
+        *("other sessions' activity", "anti-wraparound vacuums", "what holds vacuum back"),
+        *("time of the last restart", "time of the last failover"),
+    }
     assert health(project)["replica_lag_seconds"] is health(project)["slot_wal_bytes"] is None
     assert call(project, "status").returncode == call(project, "plan").returncode == 0
     project.apply(jobs={"j": {"sql": "select 1"}})

@@ -3,9 +3,7 @@
 import pytest
 from psycopg import sql
 
-from pgdrain.control import planning
 from pgdrain.engine.context import WorkerContext
-from pgdrain.engine.planning import make_plan
 from pgdrain.engine.scheduler.tick import tick
 from pgdrain.engine.worker import Worker
 from pgdrain.errors import Refused
@@ -234,9 +232,7 @@ def test_planning_stops_after_any_schema_or_partition_and_goes_on_there(project)
     seen = []
 
     while not project.value("select planned_at from pgdrain.runs"):
-        with project.db.transaction() as tx:
-            claim = planning.claim(tx, None, 30)
-        make_plan(project.db, claim, goes_on=lambda: False)
+        assert Worker(project.db, WorkerContext(seconds_left=lambda: 0)).work_on_next()
         seen.append((project.receipt()["planning"] or {}).get("done"))
 
     assert seen == [1, 1, 2, None]

@@ -5,7 +5,6 @@ from collections import defaultdict
 import msgspec
 
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.store import Database
 from pgdrain_cli.suggestions import catalog
 from pgdrain_cli.suggestions.catalog import ForeignKey
@@ -49,7 +48,7 @@ class Table(msgspec.Struct, frozen=True):
 class Schema:
     def __init__(self, db: Database) -> None:
         with db.transaction(read_only=True, jit="off") as tx:
-            rows = catalog.tables(tx, Monitor(tx).all(views.locked_tables))
+            rows = catalog.tables(tx, views.locked_tables(tx))
             keys = catalog.foreign_keys(tx)
         # The biggest first.
         self.tables = {table.oid: table for table in msgspec.convert(rows, list[Table])}

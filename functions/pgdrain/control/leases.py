@@ -20,6 +20,7 @@ class Lease(msgspec.Struct, frozen=True):
     name: str
     kind: str
     in_batches: bool
+    is_planned: bool  # If the run is not, this range's work is to plan it.
     spec: Json
     search_path: str
     slot: datetime
@@ -64,7 +65,9 @@ def oldest_job(
     tx: Transaction, seconds_left: float, run_id: int | None, unsent: bool
 ) -> int | None: ...
 @query
-def next_range(tx: Transaction, run_id: int | None, unsent: bool = False) -> int | None: ...
+def next_range(
+    tx: Transaction, run_id: int | None, unsent: bool = False, plans_only: bool = False
+) -> int | None: ...
 @query
 def others_wait(tx: Transaction, run_id: int) -> bool: ...
 @query

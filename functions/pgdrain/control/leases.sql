@@ -16,7 +16,7 @@ for no key update of g skip locked
 -- have a message, and those that have failed and so should get one.
 select g.id
 from (select id from pgdrain.working_runs
-      where in_batches and id = coalesce(%(run_id)s, id)
+      where in_batches and id = coalesce(%(run_id)s, id) and (planned_at is null or not %(plans_only)s)
         and coalesce(wait_until <= pgdrain.now(), true)
       order by random()) r,
      lateral (select id from pgdrain.ranges
@@ -62,7 +62,7 @@ returning g.id as range_id, g.run_id, g.token, %(lease)s::float as seconds, g.at
                     where run_id = r.id
                       and name = (select schema_name from pgdrain.leaves where id = g.leaf_id)),
                    r.target) as target,
-          r.payload::text as payload,
+          r.payload::text as payload, r.planned_at is not null as is_planned,
           g.sweep, g.rows_deleted, (select plan from pgdrain.leaves where id = g.leaf_id) as plan,
           (select batch_rows from pgdrain.leaves where id = g.leaf_id) as batch_rows
 

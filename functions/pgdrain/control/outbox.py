@@ -1,4 +1,4 @@
-"""Which ranges and plans need a message, and which have been sent one."""
+"""Which ranges need a message, and which have been sent one."""
 
 from datetime import datetime
 from typing import Annotated, NamedTuple
@@ -8,7 +8,7 @@ import msgspec
 from pgdrain.store import Json, Transaction, query
 
 Id = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-NO_RANGE = 0  # A message with this range asks for its run's plan, or for its chores.
+NO_RANGE = 0  # A message with this range asks for its run's chores.
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -51,8 +51,4 @@ def mark_sent(tx: Transaction, ids: list[int], publications: list[int]) -> None:
 @query
 def recover_overdue(tx: Transaction, seconds: float) -> None: ...
 @query
-def unrequested_plans(tx: Transaction) -> list[int]: ...
-@query
 def about_runs(tx: Transaction, ids: list[int]) -> list[Outgoing]: ...
-@query
-def mark_requested(tx: Transaction, ids: list[int]) -> None: ...

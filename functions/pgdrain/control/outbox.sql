@@ -41,19 +41,9 @@ where id in (select g.id from pgdrain.runs r join pgdrain.ranges g on g.run_id =
                and g.sent_at < pgdrain.now() - make_interval(secs => %(seconds)s)
              for no key update of g skip locked)
 
--- name: unrequested_plans
-select id from pgdrain.working_runs w join pgdrain.runs r using (id)
-where r.planned_at is null and r.plan_requested_at is null and r.planner_expires_at is null
-  and coalesce(r.wait_until <= pgdrain.now(), true)
-
 -- name: about_runs
 select 0 as range_id, id as run_id, 0 as publication, name as policy,
        case when isfinite(cutoff) then cutoff end as cutoff,
        least(greatest(deadline_at, 'epoch'), '9999-01-01') as deadline,
        null::jsonb as lo, null::jsonb as hi
 from pgdrain.runs where id = any(%(ids)s::bigint[]) order by id
-
--- name: mark_requested
-update pgdrain.runs set plan_requested_at = pgdrain.now()
-where id in (select id from pgdrain.runs where id = any(%(ids)s::bigint[]) and planned_at is null
-             for no key update skip locked)

@@ -37,7 +37,6 @@ class Run(NamedTuple):
     first_xid: str
     created_at: datetime
     planned_at: datetime | None
-    planner_expires_at: datetime | None
     tables_to_plan: int | None
     deadline_at: datetime
     stopped_at: datetime | None  # set while the deadline's clock stands still

@@ -118,7 +118,7 @@ where exists (select from runs where slot is not null)
 
 -- name: unsettled
 select id, name, cutoff from pgdrain.runs r
-where not is_over and state in ('running', 'draining') and planned_at is not null
+where not is_over and state in ('running', 'draining')
   and id = coalesce(%(run_id)s, id)
   and not exists (select from pgdrain.ranges
                   where run_id = r.id and state in ('pending', 'queued', 'leased'))

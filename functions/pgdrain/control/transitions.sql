@@ -1,5 +1,6 @@
 -- name: create
--- With `in_line`, the run waits if an earlier run of its lane is not over.
+-- With `in_line`, the run waits if an earlier run of its lane is not over. Its first range is a
+-- job's only one. For a run in batches, its work is to plan the others, which then replace it.
 with line as (
     select %(in_line)s and exists (
         select from pgdrain.runs
@@ -20,8 +21,8 @@ with line as (
     on conflict (schedule_id, slot) where state <> 'skipped' and (in_batches or state <> 'failed')
     do nothing
     returning id
-), only_range as (
-    insert into pgdrain.ranges (run_id) select id from created where not %(in_batches)s
+), first_range as (
+    insert into pgdrain.ranges (run_id) select id from created
 )
 select id from created
 

@@ -43,13 +43,6 @@ class Faults:
             self.found[subject] = problem
 
 
-class Strict(Faults):
-    """For a caller that has one run in hand, and wants its errors."""
-
-    def note(self, subject: str, error: Exception) -> None:
-        raise error
-
-
 def describe(error: Exception) -> str:
     """One line that Postgres can store."""
     if isinstance(error, psycopg.Error):

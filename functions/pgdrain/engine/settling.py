@@ -1,11 +1,12 @@
 """Decides what becomes of a run whose ranges are all done or quarantined."""
 
 import logging
+from contextlib import nullcontext
 
 from pgdrain.control import blocked_rows, definitions, ranges, runs
 from pgdrain.control.states import WORKING
 from pgdrain.engine import states
-from pgdrain.engine.faults import Faults, Strict
+from pgdrain.engine.faults import Faults
 from pgdrain.engine.task import task_of
 from pgdrain.errors import Refused
 from pgdrain.store import Database, Transaction
@@ -20,9 +21,9 @@ def settle(db: Database, run_id: int | None = None, faults: Faults | None = None
 
 
 def conclude(db: Database, run_id: int | None = None, faults: Faults | None = None) -> None:
-    """Completes or stalls each such run, or gives it more ranges."""
+    """Completes or stalls each such run, or gives it more ranges. Without `faults`, it raises."""
     for id, name, cutoff in db.once(runs.unsettled, run_id):
-        with (faults or Strict()).of(f"run {id}"), db.transaction() as tx:
+        with faults.of(f"run {id}") if faults else nullcontext(), db.transaction() as tx:
             if cutoff:
                 definitions.lock(tx, name)  # Before the run, as `apply` does.
             _conclude(tx, runs.lock_and_get(tx, id))

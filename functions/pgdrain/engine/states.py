@@ -186,7 +186,7 @@ def as_of_now(run: runs.Run, totals: ranges.Totals) -> runs.Run:
     """The run as a tick would leave it. `status` shows this, because it may not write."""
     if run.state not in (RUNNING, DRAINING):
         return run
-    is_done = run.planned_at and totals.are_over
+    is_done = totals.are_over
     if not is_done and run.stopped_at is None and run.deadline_at <= run.now:
         reason = _past_deadline(run.spec, run.waiting_on)
         return run._replace(

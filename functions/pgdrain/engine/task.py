@@ -1,7 +1,6 @@
 """All that the engine knows of a kind of run. docs/contributing.md says how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from datetime import datetime
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -9,14 +8,12 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from pgdrain.config import Limits
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored
-from pgdrain.control import planning, ranges
-from pgdrain.control.definitions import Definition
+from pgdrain.control import ranges
 from pgdrain.control.runs import Run
 from pgdrain.engine.advice import MEND, Step, step
 from pgdrain.engine.context import Turn
 from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.notices import Code
-from pgdrain.rows.scope import Scope
 from pgdrain.store import Database, Json, Transaction
 
 # Each kind as the control tables name it, and its `Task`, which is imported when it is first used.
@@ -26,7 +23,6 @@ TASKS = {
     "restore": "pgdrain.tasks.restore.task:Restoring",
 }
 S = TypeVar("S", bound=Section)
-Save = Callable[[Transaction, int], None]
 
 
 class Closed(NamedTuple):
@@ -54,18 +50,6 @@ class Task(ABC, Generic[S]):
     def cutoff(self, tx: Transaction, spec: Json, slot: datetime) -> datetime | None:
         """The latest that a run of this slot may have."""
         return None
-
-    def prepare(
-        self, db: Database, definition: Definition, scope: Scope, approved: bool
-    ) -> Save | None:
-        """Checks a run with a cutoff before `start` creates it. The result stores what it found."""
-        return None
-
-    def plan(
-        self, db: Database, run: planning.Claim, goes_on: Callable[[], bool], most_seconds: float
-    ) -> None:
-        """Gives a run its ranges, until `goes_on` says no or a statement takes `most_seconds`."""
-        raise NotImplementedError
 
     # Working on it
 

@@ -1,4 +1,4 @@
-"""Claims a range or a plan, has it worked on, and records how that ended."""
+"""Claims a range, has it worked on, and records how that ended."""
 
 import logging
 import time
@@ -9,22 +9,19 @@ import psycopg
 
 from pgdrain.config import Limits
 from pgdrain.config.stored import Unreadable, stored_limits
-from pgdrain.control import leases, planning, settings
+from pgdrain.control import leases, settings
 from pgdrain.control.leases import Lease
 from pgdrain.control.outbox import NO_RANGE, Message
 from pgdrain.engine import deliveries, endings, settling, states
 from pgdrain.engine.batches.pace import CHECK_SECONDS
-from pgdrain.engine.batches.throttle import TURN_SECONDS
 from pgdrain.engine.context import SPARE_SECONDS, Counters, LastLook, Turn, WorkerContext
 from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
-from pgdrain.engine.planning import make_plan
 from pgdrain.engine.task import TASKS, task_of
 from pgdrain.errors import Refused, Unreachable
 from pgdrain.store import Database, Transaction, call, commit_each, schema
 
 log = logging.getLogger(__name__)
 _REPEAT_SECONDS = 60  # between log lines about the same wait of the same run
-_SECONDS_FOR_ONE_TABLE = 20  # Planning begins a table only with this much time left.
 _SECONDS_FOR_A_CHORE = 60
 _DISCONNECTED = "the connection was lost"
 
@@ -51,39 +48,30 @@ class Worker:
 
         `sent_at` is when the queue took it, in seconds since 1970.
         """
-        held = unplanned = verdict = None
         with self._db.transaction() as tx:
-            lease_seconds = self._prepare(tx)
-            if message.range_id == NO_RANGE:
-                unplanned = planning.claim(tx, message.run_id, lease_seconds)
-            elif (verdict := deliveries.classify(tx, message, message_id, sent_at)) == "work":
-                held = leases.claim(tx, message.range_id, lease_seconds)
-        self.has_worked |= bool(held or unplanned)
-        if unplanned:
-            self._plan(unplanned)
-        elif message.range_id == NO_RANGE:
-            self.has_worked |= self._do_chores(TASKS)
+            seconds = self._prepare(tx)
+            verdict = deliveries.classify(tx, message, message_id, sent_at)
+            held = leases.claim(tx, message.range_id, seconds) if verdict == "work" else None
+        self.has_worked |= bool(held) or (message.range_id == NO_RANGE and self._do_chores(TASKS))
         if verdict == "poison" or (held and self._work(held, message_id)):
             raise Quarantined(f"Range {message.range_id} of run {message.run_id} is quarantined.")
 
     def work_on_next(self, *, jobs_only: bool = False, goes_on: bool = False) -> bool:
-        """Claims straight from the control tables: a job, or else a plan, or else a range.
+        """Claims straight from the control tables: a job, or else any other range.
 
         With `goes_on`, more ranges of the same run follow for a second. False if nothing waits.
         """
-        only, unplanned = self._context.only_run, None
+        only = self._context.only_run
         with self._db.transaction() as tx:
             lease_seconds = self._prepare(tx)
-            range_id = leases.next_job(tx, self._seconds_for_a_job(), only, unsent=jobs_only)
+            seconds_left = self._context.seconds_left() - SPARE_SECONDS - 1
+            range_id = leases.next_job(tx, seconds_left, only, unsent=jobs_only)
             if range_id is None and not jobs_only:
-                unplanned = planning.claim(tx, only, lease_seconds)
-                range_id = None if unplanned else leases.next_range(tx, only)
+                range_id = leases.next_range(tx, only)
             held = leases.claim(tx, range_id, lease_seconds) if range_id else None
         if held:
             self._work(held, None, self._follower(held, unsent=False) if goes_on else None)
-        elif unplanned:
-            self._plan(unplanned)
-        return bool(held or unplanned) or (not jobs_only and self._do_chores(TASKS))
+        return bool(held) or (not jobs_only and self._do_chores(TASKS))
 
     def work_on_unsent(self, workers: int) -> bool:
         """Takes ranges that no tick has sent yet, unless the queue has enough for every worker.
@@ -100,6 +88,11 @@ class Worker:
             self._work(held, None, self._follower(held, unsent=True))
         return self.counters.ranges_done > done
 
+    def claim_plan(self, tx: Transaction, run_id: int | None = None) -> Lease | None:
+        """That of a run which `tx` has just created, or else any that no message asks for."""
+        range_id = None if run_id else leases.next_range(tx, None, unsent=True, plans_only=True)
+        return leases.claim(tx, range_id, self._prepare(tx), run_id)
+
     def _follower(self, first: Lease, unsent: bool) -> Callable[[], Lease | None] | None:
         """Claims the run's next range in one round trip, with none of the other checks."""
         stop_at = time.monotonic() + CHECK_SECONDS
@@ -111,7 +104,7 @@ class Worker:
             with self._db.transaction() as tx:
                 return commit_each(tx, [claim])[0]
 
-        return claim_next if first.in_batches else None
+        return claim_next if first.in_batches and first.is_planned else None
 
     def _prepare(self, tx: Transaction) -> float:
         """Returns the length of a lease, in seconds."""
@@ -126,23 +119,6 @@ class Worker:
             self._unreleased = None
         return (self._limits or Limits()).lease.seconds
 
-    def _seconds_for_a_job(self) -> float:
-        return self._context.seconds_left() - SPARE_SECONDS - 1
-
-    def _plan(self, run: planning.Claim) -> None:
-        context, stop_at = self._context, time.monotonic() + TURN_SECONDS
-
-        def goes_on() -> bool:
-            if context.stopping.is_set() or context.seconds_left() < _SECONDS_FOR_ONE_TABLE:
-                return False
-            if context.only_run:
-                return True
-            a_job_waits = self._db.once(leases.next_job, self._seconds_for_a_job())
-            return not a_job_waits and time.monotonic() < stop_at
-
-        make_plan(self._db, run, goes_on)
-        settling.conclude(self._db, run.id)  # It may have nothing to delete.
-
     def _work(
         self,
         held: Lease,
@@ -150,11 +126,10 @@ class Worker:
         claim_next: Callable[[], Lease | None] | None = None,
     ) -> bool:
         """Says whether the last range ended in quarantine."""
-        last_look = LastLook()
-        is_done, quarantined = self._work_on_one(held, message_id, last_look)
-        while is_done and claim_next and (following := claim_next()):
-            is_done, quarantined = self._work_on_one(following, None, last_look)
-        if is_done or quarantined:
+        ending, quarantined = self.work_on_one(held, message_id, last_look := LastLook())
+        while not ending and claim_next and (following := claim_next()):
+            ending, quarantined = self.work_on_one(following, None, last_look)
+        if quarantined or not ending:
             settling.conclude(self._db, held.run_id)
         if held.in_batches and held.kind in TASKS:
             self._do_chores([held.kind])
@@ -172,10 +147,11 @@ class Worker:
                 was_any_done = True
         return was_any_done
 
-    def _work_on_one(
-        self, held: Lease, message_id: str | None, last_look: LastLook
-    ) -> tuple[bool, bool]:
-        """Says whether the range is done, and whether it is quarantined."""
+    def work_on_one(
+        self, held: Lease, message_id: str | None = None, last_look: LastLook | None = None
+    ) -> tuple[Ending | Refused | None, bool]:
+        """Says what kept the range from being done, and whether it is quarantined."""
+        last_look = last_look or LastLook()
         about = {"run_id": held.run_id, "range_id": held.range_id, held.kind: held.name}
         counters, limits = self._counters_of(held.name), self._limits or Limits()
         turn = Turn(self._db, held, self._context, self._settings, limits, counters, last_look)
@@ -183,14 +159,14 @@ class Worker:
         ending, quarantined = self._attempt(turn), False
         about["rows_deleted"] = counters.rows_deleted - before
         if ending is None:
-            counters.ranges_done += 1
-            log.info("range done", extra=about)
+            counters.ranges_done += held.is_planned
+            log.info("range done" if held.is_planned else "run planned", extra=about)
         else:
             quarantined = self._db.once(_record, held, ending, message_id, about)
             if isinstance(ending, Wait) and self._is_worth_logging(held, ending):
                 log.info("range released", extra=about | {"why": ending.why})
         self._unreleased = None
-        return ending is None, quarantined
+        return ending, quarantined
 
     def _is_worth_logging(self, held: Lease, wait: Wait) -> bool:
         now, key = time.monotonic(), (held.run_id, wait.why)

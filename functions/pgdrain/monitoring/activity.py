@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.store import Transaction
 
 
@@ -14,6 +13,4 @@ class Activity(NamedTuple):
 
 def read(tx: Transaction) -> Activity:
     """When the server does not say whether others are working, assume that they are."""
-    monitor = Monitor(tx)
-    others_work = monitor.one(views.others_work) is not False
-    return Activity(others_work, [oid for oid, _ in monitor.all(views.wraparound_vacuums)])
+    return Activity(all(views.others_work(tx)), [oid for oid, _ in views.wraparound_vacuums(tx)])

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from pgdrain.config import Limits
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import REPLICA_LAG, SLOT_WAL, Monitor
 from pgdrain.store import Database
 
 _REPLY_SECONDS = 0.3  # A live replica answers new WAL well within this.
@@ -23,15 +22,14 @@ class Health:
 def check(db: Database, limits: Limits) -> Health:
     """A signal that cannot be read is no trouble. The others still count."""
     with db.transaction(read_only=True) as tx:
-        monitor = Monitor(tx)
-        replicas = monitor.all(views.replicas) + monitor.all(views.absent_replicas)
-        if monitor.all(views.is_aurora):
-            replicas += monitor.all(views.aurora_replicas)
-        slot = monitor.one(views.fullest_slot)
+        replicas = views.replicas(tx) + views.absent_replicas(tx)
+        if views.is_aurora(tx):
+            replicas += views.aurora_replicas(tx)
+        slot = next(iter(views.fullest_slot(tx)), None)
     replicas = [replica for replica in replicas if replica.name not in limits.ignore_replicas]
-    unknown = monitor.unknown
+    unknown = tx.unknown
     if unseen := [replica.why_unknown for replica in replicas if replica.why_unknown]:
-        unknown.setdefault(REPLICA_LAG, unseen[0])
+        unknown.setdefault(views.REPLICA_LAG, unseen[0])
     lags = [(r.seconds or 0.0, r.name, "lags by") for r in replicas if not r.is_gone]
     lags += [(r.silent_seconds or 0, r.name, "has not answered for") for r in _frozen(db, replicas)]
     lag, slowest, how = max(lags, default=(0.0, "", ""))
@@ -46,8 +44,8 @@ def check(db: Database, limits: Limits) -> Health:
             f"(max_slot_wal is {limits.max_slot_wal})"
         )
     return Health(
-        replica_lag_seconds=None if REPLICA_LAG in unknown else lag,
-        slot_wal_bytes=None if SLOT_WAL in unknown else slot.bytes if slot else 0,
+        replica_lag_seconds=None if views.REPLICA_LAG in unknown else lag,
+        slot_wal_bytes=None if views.SLOT_WAL in unknown else slot.bytes if slot else 0,
         trouble=trouble,
         unknown=unknown,
         gone_replicas=[replica.name for replica in replicas if replica.is_gone],
@@ -65,8 +63,7 @@ def _frozen(db: Database, replicas: list[views.Replica]) -> list[views.Replica]:
     still: list[views.Replica] = []
     while silent and time.monotonic() < give_up_at:
         time.sleep(_REPLY_SECONDS / 10)
-        with db.transaction(read_only=True) as tx:
-            seen = Monitor(tx).all(views.replicas)
+        seen = db.read(views.replicas)
         still = [r for r in seen if r.silent_seconds and (r.pid, r.reply_time) in silent]
         silent = {(r.pid, r.reply_time) for r in still}
     return still

@@ -1,9 +1,39 @@
-"""Queries on the monitoring views. A managed database may refuse any, so go through `Monitor`."""
+"""Queries on the monitoring views. One that the database refuses makes its signal unknown."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
-from pgdrain.store import Transaction, query
+import psycopg
+
+from pgdrain.store import Transaction, brief, query
+
+REPLICA_LAG, SLOT_WAL, _HOLDERS = "replica lag", "WAL held by slots", "lock holders"
+# Table locks that never stop a DELETE.
+_HARMLESS = ["AccessShareLock", "RowShareLock", "RowExclusiveLock", "ShareUpdateExclusiveLock"]
+
+F = TypeVar("F", bound=Callable[..., list[Any]])
+
+
+def view(signal: str) -> Callable[[F], F]:
+    """Like `query`. If the database refuses, there are no rows, and the transaction goes on."""
+
+    def declare(declaration: F) -> F:
+        read = query(declaration)
+
+        def run(tx: Transaction, *args: Any) -> list[Any]:
+            try:
+                with tx.savepoint():
+                    return read(tx, *args)
+            except psycopg.Error as error:
+                if tx.is_lost:
+                    raise
+                tx.unknown[signal] = brief(error)
+                return []
+
+        return cast(F, run)
+
+    return declare
 
 
 class Replica(NamedTuple):
@@ -32,42 +62,63 @@ class Session(NamedTuple):
     application: str | None
 
 
-@query
+@view(REPLICA_LAG)
 def replicas(tx: Transaction) -> list[Replica]: ...
-@query
+@view(REPLICA_LAG)
 def absent_replicas(tx: Transaction) -> list[Replica]: ...
-@query
+@view(REPLICA_LAG)
 def is_aurora(tx: Transaction) -> list[bool]: ...
-@query
+@view(REPLICA_LAG)
 def aurora_replicas(tx: Transaction) -> list[Replica]: ...
-@query
+@view(SLOT_WAL)
 def fullest_slot(tx: Transaction) -> list[Slot]: ...
-@query
+@view("lock waits")
 def longest_waiter(tx: Transaction) -> list[Waiter]:
     """The application's query that has waited longest for a lock that `tx` holds."""
 
 
-@query
+@view("other sessions' activity")
 def others_work(tx: Transaction) -> list[bool]: ...
-@query
+@view("anti-wraparound vacuums")
 def wraparound_vacuums(tx: Transaction) -> list[tuple[int, str]]: ...
-@query
+@view(_HOLDERS)
 def table_locks(tx: Transaction) -> list[tuple[int, str]]: ...
-@query
+@view(_HOLDERS)
 def lock_holders(tx: Transaction, tables: list[int], harmless: list[str]) -> list[Session]: ...
-@query
+@view(_HOLDERS)
 def locked_tables(tx: Transaction) -> list[int]:
     """The tables whose size cannot be read without waiting."""
 
 
-@query
+@view("what holds vacuum back")
 def vacuum_holders(
     tx: Transaction, first_xid: str | None, finished_at: datetime | None
 ) -> list[tuple[str, str]]:
     """Each one's kind, and its pid or name."""
 
 
-@query
+@view("time of the last restart")
 def last_restart(tx: Transaction) -> list[datetime | None]: ...
-@query
+@view("time of the last failover")
 def last_failover(tx: Transaction) -> list[datetime | None]: ...
+
+
+def lock_holder(tx: Transaction, tables: list[int], readers_too: bool) -> str:
+    """Who is most likely in the way of a lock on one of these tables, or on their parents."""
+    if not (found := lock_holders(tx, tables, [] if readers_too else _HARMLESS)):
+        return "another session"
+    if found[0].pid is None:
+        return "a prepared transaction"
+    facts = ", ".join(f"{name} {value}" for name, value in found[0]._asdict().items() if value)
+    return f"another session ({facts})"
+
+
+def unknown_signals(tx: Transaction) -> dict[str, str]:
+    """Tries the signals that are otherwise read only when they are needed, for `status`."""
+    for read in (longest_waiter, table_locks, others_work, wraparound_vacuums):
+        read(tx)
+    last_restart(tx)
+    last_failover(tx)
+    lock_holders(tx, [], [])
+    vacuum_holders(tx, None, None)
+    return tx.unknown

@@ -122,8 +122,6 @@ def _its_process_died(run: Run, totals: ranges.Totals) -> bool:
             return False
         if not (totals.worked_at and totals.worked_at > until):
             return True
-    if run.planner_expires_at and not run.planned_at:
-        return run.planner_expires_at <= run.now
     return bool(totals.leased and not totals.alive)
 
 

@@ -1,5 +1,6 @@
 """`start`, and the first half of `run`: finds or creates the run to work on."""
 
+import time
 from typing import Any
 
 from pgdrain.config import to_json
@@ -7,19 +8,22 @@ from pgdrain.control import history, runs, settings
 from pgdrain.control.definitions import Definition
 from pgdrain.control.states import RunState
 from pgdrain.engine import clocks, gates, settling, states
+from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Faults
 from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.engine.rules import Rules
 from pgdrain.engine.task import task_of
+from pgdrain.engine.worker import Worker
 from pgdrain.errors import BadArgument, PgdrainError, Refused
 from pgdrain.notices import Code
 from pgdrain.operations import control
 from pgdrain.operations.lookup import choose_cutoff, control_tables, instant, lock_definition
 from pgdrain.operations.receipt import summary
-from pgdrain.rows.scope import Scope
 from pgdrain.store import Database, Transaction
 from pgdrain.tasks.drain import archiving
 from pgdrain.tasks.restore import restores
+
+_PLANNING_SECONDS = 10
 
 
 def start(
@@ -58,7 +62,7 @@ def start(
     with db.transaction() as tx:
         run_id = _unfinished(tx, lock_definition(tx, name), cutoff, resume_stalled)
     if run_id is None:
-        run_id = _create(db, definition, cutoff, approve, by)
+        run_id = _create(db, definition, cutoff, by)
         if resume_stalled:
             archiving.require_writable(db, run_id)
     if approve:
@@ -123,27 +127,27 @@ def _unfinished(
     return run.id
 
 
-def _create(
-    db: Database, definition: Definition, cutoff: str | None, approve: bool, by: str | None
-) -> int:
-    task, save = task_of(definition.kind), None
-    with db.transaction() as tx:
-        slot = settings.get(tx).now
-        chosen = task.cutoff(tx, definition.spec, slot)
-    if chosen:
-        chosen = choose_cutoff(cutoff, chosen, task.read(definition.spec).keep)
-        scope = Scope(definition.search_path, chosen, slot)
-        save = task.prepare(db, definition, scope, approve or definition.approved)
+def _create(db: Database, definition: Definition, cutoff: str | None, by: str | None) -> int:
+    """It also plans the run, if that is quick, so that a refusal leaves nothing behind."""
+    task = task_of(definition.kind)
+    worker = Worker(db, WorkerContext(plans_until=time.monotonic() + _PLANNING_SECONDS))
     with db.transaction() as tx:
         if lock_definition(tx, definition.name).applied_at != definition.applied_at:
             said = f"{definition.name} was applied anew just now. Try again."
             raise Refused(said, code=Code.CONFIG_CHANGED)
         if raced := _unfinished(tx, definition, cutoff, stalled=False):
             return raced
+        if chosen := task.cutoff(tx, definition.spec, slot := settings.get(tx).now):
+            chosen = choose_cutoff(cutoff, chosen, task.read(definition.spec).keep)
         in_line = Rules.of(definition.spec).overlap == "queue"
         run_id = states.create(tx, definition, slot, cutoff=chosen, in_line=in_line)
         assert run_id is not None  # Only a schedule's slot can be taken.
         history.note_started(tx, [run_id], by)
-        if save:
-            save(tx, run_id)
+        held = worker.claim_plan(tx, run_id) if task.in_batches else None
+    try:
+        if held and isinstance(ending := worker.work_on_one(held)[0], Refused):
+            raise ending
+    except (Refused, KeyboardInterrupt):
+        db.once(runs.discard, run_id)
+        raise
     return run_id

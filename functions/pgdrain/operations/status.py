@@ -7,7 +7,7 @@ from msgspec import Struct
 from pgdrain import snapshot as metrics
 from pgdrain.control import definitions, runs, settings
 from pgdrain.engine.receipts import Receipt, Summary
-from pgdrain.monitoring import health, monitor
+from pgdrain.monitoring import health, views
 from pgdrain.operations import troubles
 from pgdrain.operations.lookup import control_tables, find_run
 from pgdrain.operations.receipt import receipt, summary
@@ -49,7 +49,7 @@ def status(db: Database, run: str | None = None) -> Receipt | Overview:
     if found:
         return receipt(db, found.id)
     with db.transaction(read_only=True) as tx:
-        unknown, limits = monitor.unknown_signals(tx), settings.get(tx).limits_or_defaults
+        unknown, limits = views.unknown_signals(tx), settings.get(tx).limits_or_defaults
     database = health.check(db, limits)
     database.unknown.update(unknown)
     with db.transaction(read_only=True) as tx:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from pgdrain.errors import Refused
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Code
 from pgdrain.rows import expressions, shapes
 from pgdrain.rows.family import checks, loading
@@ -176,4 +175,4 @@ def _table(
 
 def members_of(tx: Transaction, oid: int, column: str) -> list[catalog.Member]:
     """The table and all partitions and inheritance children under it, parents first."""
-    return catalog.members(tx, oid, column, Monitor(tx).all(views.locked_tables))
+    return catalog.members(tx, oid, column, views.locked_tables(tx))

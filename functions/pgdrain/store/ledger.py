@@ -38,7 +38,7 @@ def lock_out_workers(tx: Transaction) -> None:
 
 @query
 def take_leases(tx: Transaction) -> None:
-    """Of every range, plan and archive. This costs no attempt."""
+    """Of every range and archive. This costs no attempt."""
 
 
 _TRYING_SECONDS = 20

@@ -32,10 +32,6 @@ lock table pgdrain.ranges in access exclusive mode
 with ranges as (
     update pgdrain.ranges set state = 'pending', token = token + 1, lease_expires_at = null
     where state = 'leased'
-), plans as (
-    update pgdrain.runs
-    set planner_token = planner_token + 1, planner_expires_at = null, plan_requested_at = null
-    where planner_expires_at is not null
 )
 update pgdrain.archives set token = token + 1, writing_until = null where writing_until is not null
 

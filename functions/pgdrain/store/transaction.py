@@ -34,6 +34,7 @@ class Transaction:
         self._unsent = [opening] if opening else []
         self._cursor = rows.cursor(connection)
         self._must_roll_back = False
+        self.unknown: dict[str, str] = {}  # each signal whose monitoring view was refused, and why
 
     @property
     def connection(self) -> Connection:

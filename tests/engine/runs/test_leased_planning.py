@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from pgdrain.control import planning
 from pgdrain.engine.context import WorkerContext
-from pgdrain.engine.planning import make_plan
 from pgdrain.engine.scheduler.tick import tick
 from pgdrain.engine.worker import Worker
 from tests.support.command import call
@@ -30,17 +28,19 @@ def unplanned(project):
     project.sql("update pgdrain.cron_schedules set next_run_at = now()")
     tick(project.db, planning_seconds=0)
     project.sql("update pgdrain.cron_schedules set is_active = false")
-    assert project.receipt()["ranges"]["total"] == 0
+    assert project.receipt()["ranges"]["total"] == 1  # That of its planning.
 
 
-def take(project):
-    with project.db.transaction() as tx:
-        return planning.claim(tx, None, 30)
+def take(project, **context):
+    """Claims the planning. Returns a function that does it, or None."""
+    worker = Worker(project.db, WorkerContext(**context))
+    held = project.db.once(worker.claim_plan)
+    return held and (lambda: worker.work_on_one(held))
 
 
 def test_planning_that_is_cut_short_shows_its_progress_and_reads_no_table_twice(project, unplanned):
     for done in (1, 2):
-        make_plan(project.db, take(project), goes_on=lambda: False)
+        take(project, seconds_left=lambda: 0)()
         assert project.receipt()["planning"] == {"done": done, "total": PARTS}
     assert f"2 of {PARTS} tables" in call(project, "status", "p").stdout
     project.sql("""
@@ -57,10 +57,12 @@ def test_a_dead_planners_run_is_taken_over_when_its_lease_ends(project, unplanne
     late = take(project)
     assert take(project) is None
     project.travel("1 minute")
+    tick(project.db, planning_seconds=0)
+    project.travel("1 second")
 
     assert Worker(project.db, WorkerContext()).work_on_next()
     ranges = project.receipt()["ranges"]["total"]
-    make_plan(project.db, late, goes_on=lambda: True)
+    late()
 
     assert project.receipt()["ranges"]["total"] == ranges > 0
     assert project.run()["rows_deleted"] == 10 * PARTS
@@ -74,7 +76,7 @@ def test_what_a_tick_has_no_time_to_plan_goes_to_a_worker_once(
     pipeline.tick()
 
     event = pipeline.receive(batch_size=10)
-    assert [json.loads(record["body"])["range_id"] for record in event["Records"]] == [0]
+    assert [json.loads(record["body"])["range_id"] for record in event["Records"]] == [1]
     pipeline.acknowledge(event, pipeline.handle(event))
     assert pipeline.drain()["rows_deleted"] == 10 * PARTS
 

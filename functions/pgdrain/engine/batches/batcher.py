@@ -22,7 +22,7 @@ from pgdrain.engine.batches.pace import Pacer
 from pgdrain.engine.batches.sizing import BatchSize
 from pgdrain.engine.context import Counters
 from pgdrain.engine.endings import Failure, Wait
-from pgdrain.monitoring.monitor import Monitor
+from pgdrain.monitoring import views
 from pgdrain.store import Json, Transaction
 
 _LOCK_TIMEOUT_MS = 100
@@ -178,8 +178,7 @@ class Batcher(Generic[B]):
 
     def table_is_locked(self, label: str, *oids: int, readers_too: bool = False) -> Wait:
         self.counters.lock_waits += 1
-        with self.db.transaction(read_only=True) as tx:
-            holder = Monitor(tx).lock_holder([*oids], readers_too=readers_too)
+        holder = self.db.read(views.lock_holder, [*oids], readers_too)
         return Wait(f"{holder} holds a lock on the table {label}", seconds=1, is_shown=True)
 
     def note_duration(self, seconds: float) -> None:

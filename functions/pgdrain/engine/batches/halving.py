@@ -13,7 +13,6 @@ from typing import Generic, Self, TypeVar
 
 from pgdrain.engine.batches.batcher import B, Batcher, Rejected
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 
 K = TypeVar("K")
 
@@ -108,7 +107,5 @@ class Halving(ABC, Generic[B, K]):
         self._batcher.counters.lock_waits += 1
         if re.search(r"\(\d+,\d+\)", rejected.error.diag.context or ""):  # It names a row's ctid.
             return
-        with self._batcher.db.transaction(read_only=True) as tx:
-            locked = Monitor(tx).all(views.table_locks)
-        for oid, label in locked:
+        for oid, label in self._batcher.db.read(views.table_locks):
             raise self._batcher.table_is_locked(label, oid)

@@ -15,7 +15,6 @@ from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
 from pgdrain.engine.gates import MAY_NOT_WORK
 from pgdrain.engine.rules import Rules
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.store import Json, Transaction
 
 GIVE_WAY_SECONDS = 5  # after the application has waited on a batch's locks
@@ -68,7 +67,7 @@ class RangeBatcher(Batcher[B]):
         elif not (at := leases.checkpoint(batch.tx, self.lease, *reached)):
             raise LeaseLost
         could_have_delayed = time.monotonic() - started >= self.limits.max_lock_wait.seconds
-        waiter = Monitor(batch.tx).one(views.longest_waiter) if could_have_delayed else None
+        waiter = next(iter(views.longest_waiter(batch.tx)), None) if could_have_delayed else None
 
         def committed() -> None:
             if reached:

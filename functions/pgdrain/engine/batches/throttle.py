@@ -3,7 +3,7 @@
 import math
 import time
 
-from pgdrain.control import leases, planning, waits
+from pgdrain.control import leases, waits
 from pgdrain.engine import gates
 from pgdrain.engine.batches.pace import Pacer
 from pgdrain.engine.batches.sizing import TARGET_SECONDS, BatchSize
@@ -87,6 +87,5 @@ class Throttle(Pacer):
         with self.db.transaction() as tx:
             if leases.next_job(tx, self._context.seconds_left() - self._lease.seconds):
                 return True
-            return time.monotonic() > self._started + TURN_SECONDS and (
-                leases.others_wait(tx, self._lease.run_id) or planning.any_waits(tx)
-            )
+            is_long = time.monotonic() > self._started + TURN_SECONDS
+            return is_long and leases.others_wait(tx, self._lease.run_id)

@@ -1,7 +1,7 @@
 """Moves pending ranges to the queue through an outbox, so that a crash loses none."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from pgdrain.config.stored import stored_limits
 from pgdrain.control import outbox, settings
@@ -31,14 +31,9 @@ def publish(
         wanted = {run.id: n for run in demand if (n := _wanted(run, share)) > 0}
         outbox.queue(tx, list(wanted), list(wanted.values()))
         unsent = outbox.unsent_ranges(tx)  # Also those that a crashed tick queued and never sent.
-    for sent in _send_in_parts(send, unsent):
+    for start in range(0, len(unsent), _MARK_EVERY):
+        sent = send(unsent[start : start + _MARK_EVERY])
         db.once(outbox.mark_sent, [one.range_id for one in sent], [one.publication for one in sent])
-
-
-def ask_for_plans(db: Database, send: Send) -> None:
-    unsent = db.once(lambda tx: outbox.about_runs(tx, outbox.unrequested_plans(tx)))
-    for sent in _send_in_parts(send, unsent):
-        db.once(outbox.mark_requested, [one.run_id for one in sent])
 
 
 def ask_for_chores(db: Database, send: Send) -> None:
@@ -49,11 +44,6 @@ def ask_for_chores(db: Database, send: Send) -> None:
         messages = outbox.about_runs(tx, due[:_MOST_CHORES]) if due else []
     if messages:
         send(messages)
-
-
-def _send_in_parts(send: Send, messages: list[Outgoing]) -> Iterator[list[Outgoing]]:
-    for start in range(0, len(messages), _MARK_EVERY):
-        yield send(messages[start : start + _MARK_EVERY])
 
 
 def _wanted(run: outbox.Demand, workers: float) -> int:

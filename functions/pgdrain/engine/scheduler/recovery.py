@@ -2,11 +2,10 @@
 
 import logging
 
-from pgdrain.control import leases, outbox, planning
+from pgdrain.control import leases, outbox
 from pgdrain.engine import clocks, endings
 from pgdrain.engine.faults import Faults
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.store import Database, Transaction
 
 log = logging.getLogger(__name__)
@@ -28,15 +27,12 @@ def recover(db: Database, faults: Faults, tick_seconds: float = 60) -> None:
         with faults.of(f"run {seen.run_id}"), db.transaction() as tx:
             for lease in leases.expired(tx, seen.range_id):
                 _take_back(tx, lease)
-    with db.transaction() as tx:
-        overdue = max(MESSAGE_OVERDUE_SECONDS, _OVERDUE_TICKS * tick_seconds)
-        outbox.recover_overdue(tx, overdue)
-        planning.recover(tx, overdue)
+    db.once(outbox.recover_overdue, max(MESSAGE_OVERDUE_SECONDS, _OVERDUE_TICKS * tick_seconds))
 
 
 def _take_back(tx: Transaction, lease: leases.Expired) -> None:
     """A lease that was lost to a restart or a failover costs no attempt."""
-    outages = Monitor(tx).all(views.last_restart) + Monitor(tx).all(views.last_failover)
+    outages = views.last_restart(tx) + views.last_failover(tx)
     if lease.blameless or any(outage and lease.leased_at <= outage for outage in outages):
         leases.release(tx, lease, seconds=0)
     else:

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from pgdrain.config import Limits
 from pgdrain.config.stored import Unreadable, stored_limits
-from pgdrain.control import planning, runs, settings, waits
+from pgdrain.control import runs, settings, waits
 from pgdrain.engine import clocks, gates, settling, states
+from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Fault, Faults
-from pgdrain.engine.planning import make_plan
 from pgdrain.engine.scheduler import publishing, recovery, slots
+from pgdrain.engine.worker import Worker
 from pgdrain.store import Database, Transaction, call, commit_each, schema
 
 log = logging.getLogger(__name__)
@@ -52,10 +53,9 @@ def tick(
         ("recovering leases", lambda: recovery.recover(db, faults, seconds)),
         # Jobs are sent before planning, so that a slow plan does not delay them.
         ("publishing", lambda: publish(jobs_only=True)),
-        ("planning runs", lambda: _plan(db, faults, planning_seconds)),
+        ("planning runs", lambda: _plan(db, planning_seconds)),
         ("checking the gates", lambda: _check_gates(db, faults)),
         ("publishing", lambda: publish(jobs_only=False)),
-        ("asking for plans", lambda: publishing.ask_for_plans(db, send) if send else None),
         ("settling runs", lambda: settling.settle(db, faults=faults)),
         ("asking for chores", lambda: publishing.ask_for_chores(db, send) if send else None),
     ]
@@ -94,15 +94,10 @@ def follow_the_clock(db: Database) -> None:
         clocks.mend_other_times(tx)
 
 
-def _plan(db: Database, faults: Faults, seconds: float) -> None:
-    stop_at = time.monotonic() + seconds
-    while time.monotonic() < stop_at:
-        with db.transaction() as tx:
-            run = planning.claim(tx, None, _limits(tx).lease.seconds, unasked=True)
-        if run is None:
-            return
-        with faults.of(f"run {run.id}"):
-            make_plan(db, run, lambda: time.monotonic() < stop_at, most_seconds=seconds)
+def _plan(db: Database, seconds: float) -> None:
+    worker = Worker(db, WorkerContext(plans_until=(stop_at := time.monotonic() + seconds)))
+    while time.monotonic() < stop_at and (held := db.once(worker.claim_plan)):
+        worker.work_on_one(held)
 
 
 def _check_gates(db: Database, faults: Faults) -> None:

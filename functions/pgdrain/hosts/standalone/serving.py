@@ -8,7 +8,7 @@ from contextlib import suppress
 import psycopg
 
 from pgdrain.archive import archives
-from pgdrain.control import leases, planning, runs, settings
+from pgdrain.control import leases, runs, settings
 from pgdrain.engine import settling
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Faults
@@ -84,7 +84,7 @@ def _work_until_idle(db: Database, workers: int, context: WorkerContext, faults:
                 continue
             settling.settle(db, faults=faults)
             with db.transaction() as tx:
-                more = leases.coming_soon(tx) or planning.any_waits(tx) or archives.any_ends(tx)
+                more = leases.coming_soon(tx) or archives.any_ends(tx)
             if not more and before == pool.activity() and not before[0]:
                 return
 

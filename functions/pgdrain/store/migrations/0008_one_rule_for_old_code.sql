@@ -10,6 +10,10 @@ create index runs_of_ready_jobs on pgdrain.runs (id)
     where not in_batches and not is_over and not in_line and state in ('running', 'draining');
 create index runs_in_batches on pgdrain.runs (id) where in_batches and not is_over;
 
+-- Until a run is planned it has one range, whose work is to plan it.
+insert into pgdrain.ranges (run_id) select id from pgdrain.runs where planned_at is null and not is_over;
+alter table pgdrain.runs drop planner_token, drop planner_expires_at, drop plan_requested_at;
+
 -- Old code ---------------------------------------------------------------------------------------
 -- Code does no work on a control schema that is newer than it knows. Each command and each claim
 -- checks that. This view checks it for every batch too, because a worker goes from one range to

@@ -6,7 +6,6 @@ from collections import Counter
 from pgdrain.control.runs import Run
 from pgdrain.engine.receipts import Disk, Reclaim
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.rows.keys import CTID
 from pgdrain.rows.plan import TablePlan
 from pgdrain.store import Transaction
@@ -34,14 +33,14 @@ def report(
 ) -> Disk | None:
     if not run.is_over or not any(rows for _, rows in deleted):
         return None
-    holders = Monitor(tx).all(views.vacuum_holders, run.first_xid, run.finished_at)
+    holders = views.vacuum_holders(tx, run.first_xid, run.finished_at)
     own, plans = Counter[int](), {plan.oid: plan for plan, _ in deleted}
     for plan, rows in [] if run.sets("scrub") else deleted:
         own[plan.oid] += rows
     oids = [oid for oid, rows in own.most_common(_MOST_TABLES) if rows >= _MANY_ROWS]
     labels = [t for t, rows in Counter(children).most_common(_MOST_TABLES) if rows >= _MANY_ROWS]
     reusable, reclaim = sum(plan.row_bytes * rows for plan, rows in deleted), []
-    locked = Monitor(tx).all(views.locked_tables) if oids or labels else []
+    locked = views.locked_tables(tx) if oids or labels else []
     for file in catalog.files(tx, oids, labels, run.first_xid, locked) if oids or labels else []:
         if file.oid in oids:
             plan = plans[file.oid]  # A new file has no empty space.

@@ -5,13 +5,12 @@ from contextlib import suppress
 import msgspec
 
 from pgdrain.config.stored import Unreadable, stored_plan
-from pgdrain.control import planning, ranges
+from pgdrain.control import ranges
 from pgdrain.control.runs import Run
 from pgdrain.control.states import WORKING
 from pgdrain.control.tally import UNLINKED
 from pgdrain.engine.receipts import InSchema, Planning, Receipt, Removed, Summary, Walked
 from pgdrain.monitoring import views
-from pgdrain.monitoring.monitor import Monitor
 from pgdrain.notices import Notice
 from pgdrain.rows.plan import TablePlan
 from pgdrain.rows.target import Target
@@ -31,9 +30,9 @@ def summarize(tx: Transaction, run: Run, summary: Summary) -> None:
     if run.sets("unlink"):
         summary.rows_unlinked = ranges.tally(tx, run.id)[UNLINKED]
     if run.tables_to_plan and not (run.planned_at or run.is_over):
-        done = (run_schemas.count if run.sets("schemas") else planning.count_results)(tx, run.id)
+        done = run_schemas.count(tx, run.id, run.sets("schemas"))
         summary.planning = Planning(min(done, run.tables_to_plan), run.tables_to_plan)
-    for oid, label in Monitor(tx).all(views.wraparound_vacuums) if summary.state in WORKING else []:
+    for oid, label in views.wraparound_vacuums(tx) if summary.state in WORKING else []:
         if table_plans.is_unfinished(tx, run.id, oid):
             summary.slowed_by = f"an anti-wraparound vacuum is on {label}"
     archiving.summarize(tx, run, summary)

@@ -24,7 +24,10 @@ class Line(NamedTuple):
 @query
 def names(tx: Transaction, run_id: int) -> list[str]: ...
 @query
-def count(tx: Transaction, run_id: int) -> int: ...
+def count(tx: Transaction, run_id: int, of_schemas: bool) -> int:
+    """How many of its schemas, or else of its tables, are planned."""
+
+
 @query
 def add(
     tx: Transaction,

@@ -2,7 +2,8 @@
 select name from pgdrain.run_schemas where run_id = %(run_id)s
 
 -- name: count
-select count(*) from pgdrain.run_schemas where run_id = %(run_id)s
+select case when %(of_schemas)s then (select count(*) from pgdrain.run_schemas where run_id = %(run_id)s)
+            else (select count(*) from pgdrain.planned_tables where run_id = %(run_id)s) end as n
 
 -- name: add
 with run as (

@@ -4,7 +4,6 @@ Planning and working are imported only when they are needed, because most comman
 """
 
 import logging
-from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -12,15 +11,14 @@ import msgspec
 
 from pgdrain.archive import archives, writer
 from pgdrain.config import Limits, Policy
-from pgdrain.control import blocked_rows, leases, planning, ranges, runs
+from pgdrain.control import blocked_rows, leases, ranges, runs
 from pgdrain.control.definitions import Definition
 from pgdrain.control.runs import Run
 from pgdrain.engine.context import Turn
 from pgdrain.engine.receipts import Receipt, Summary
-from pgdrain.engine.task import Closed, Save, Task
+from pgdrain.engine.task import Closed, Task
 from pgdrain.errors import Refused
 from pgdrain.notices import Code, Notice, first_few
-from pgdrain.rows.scope import Scope
 from pgdrain.store import Database, Json, Transaction
 from pgdrain.tasks.drain import archiving, receipts, run_schemas, sweeping
 
@@ -38,23 +36,15 @@ class Drain(Task[Policy]):
     def cutoff(self, tx: Transaction, spec: Json, slot: datetime) -> datetime:
         return runs.latest_cutoff(tx, slot, str(self.read(spec).keep))
 
-    def prepare(self, db: Database, definition: Definition, scope: Scope, approved: bool) -> Save:
-        from pgdrain.tasks.drain.planning import freezing
-
-        return freezing.prepare(db, self.read(definition.spec), scope, approved)
-
-    def plan(
-        self, db: Database, run: planning.Claim, goes_on: Callable[[], bool], most_seconds: float
-    ) -> None:
-        from pgdrain.tasks.drain.planning import freezing
-
-        freezing.plan_the_rest(db, run, goes_on, most_seconds)
-
     def work(self, turn: Turn) -> None:
+        from pgdrain.tasks.drain.planning import freezing
         from pgdrain.tasks.drain.working import one_range, table_batcher
 
         lease, last, self._last = turn.lease, self._last, None
         policy = last.policy if last and last.lease.spec == lease.spec else self.read(lease.spec)
+        if not lease.is_planned:
+            freezing.plan(turn, policy)
+            return
         try:
             one_range.drain(batcher := table_batcher.TableBatcher(turn, policy, last))
             self._last = batcher
