@@ -6,7 +6,7 @@ import re
 import psycopg
 
 from pgdrain.archive import spool, writer
-from pgdrain.control.leases import Lease
+from pgdrain.control import leases
 
 
 def take_out_fencing():
@@ -23,13 +23,13 @@ def take_out_fencing():
 
 def split_checkpoint_from_delete():
     """Only a batch that runs step by step can be split."""
-    checkpoint = Lease.checkpoint
+    checkpoint = leases.checkpoint
 
-    def in_a_transaction_of_its_own(lease, tx, *arguments, **options):
+    def in_a_transaction_of_its_own(tx, *arguments, **options):
         tx.connection.execute("commit; begin")
-        return checkpoint(lease, tx, *arguments, **options)
+        return checkpoint(tx, *arguments, **options)
 
-    Lease.checkpoint = in_a_transaction_of_its_own
+    leases.checkpoint = in_a_transaction_of_its_own
 
 
 def forget_spool_before_upload():

@@ -53,7 +53,7 @@ class Turn:
         part = 1 if now >= self.ends else max(now - self.starts, 0) / (self.ends - self.starts)
         page = first + int((last - first) * part)
         rows = expired_pages(self.page, page) * ROWS_PER_PAGE
-        self.held.checkpoint(tx, [page, 0], Tally(rows), done=page == last)
+        leases.checkpoint(tx, self.held, [page, 0], Tally(rows), done=page == last)
         self.page = page
 
 
@@ -143,7 +143,7 @@ class Simulation:
                 if not leases.others_wait(tx, turn.held.run_id):
                     self._at(min(turn.ends, self.now + TURN_SECONDS), self._look_up, turn)
                     return
-                leases.release(tx, turn.held.range_id, turn.held.token, seconds=0)
+                leases.release(tx, turn.held, seconds=0)
         self._turns.remove(turn)
         self.spells.append((turn.starts, self.now))
         if not self._turns and not self._queue:

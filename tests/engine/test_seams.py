@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import pytest
 
-from pgdrain.config import Duration
 from pgdrain.config.section import Section
 from pgdrain.control.blocked_rows import New
 from pgdrain.control.tally import Tally
@@ -57,7 +56,6 @@ class Lunch(gates.Gate):
 class Stamp(Section, frozen=True):
     batch_rows: int = 20
     window: str | None = None
-    deadline: Duration = Duration("1 hour")
 
 
 class Stamping(Task):
@@ -217,3 +215,29 @@ def test_a_gate_makes_the_run_wait_and_says_why(project, monkeypatch):
     project.sql("delete from lunch")
     project.travel("1 hour")
     faults.assert_drained(project, project.run())
+
+
+def test_a_run_of_a_kind_that_this_code_lacks_is_shown_and_can_be_cancelled(project, stamping):
+    run_id = stamping()
+    del TASKS["stamp"]
+
+    assert [run["run_id"] for run in project.do("status")["runs"]] == [run_id]
+    assert project.do("cancel", run=str(run_id))["state"] == "cancelled"
+
+
+def test_a_new_kind_is_not_told_as_a_policy(project, stamping):
+    run_id = stamping()
+    work_until_idle(project)
+
+    assert project.receipt(run_id)["next_step"]["command"] == f"pgdrain cancel {run_id}"
+    assert project.do("history")["runs"][0]["rows_deleted"] == 0
+    assert "not planned" not in call(project, "status", run_id).stdout
+
+
+def test_a_policy_with_two_sinks_is_refused(project, monkeypatch):
+    monkeypatch.setattr(sinks, "SINKS", [*sinks.SINKS, Copies])
+    project.table(expired=1, live=0)
+
+    (plan,) = project.do("plan", policies={"p": POLICY | {"archive": "/archive"}})["policies"]
+
+    assert plan["refusal"] == "archive: a policy has one sink. Remove it or `copies`."

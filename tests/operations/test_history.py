@@ -94,3 +94,14 @@ def test_a_cell_that_starts_like_a_formula_stays_text(project, text):
     assert row["started_by"] == f"'{text.strip()}"
     assert row["reason"] == f"""'{text.strip()};"=2",\\x1b[2J"""
     assert (row["run_id"], row["finished_at"]) == ("1", "")
+
+
+def test_the_csv_has_its_times_as_the_json_has_them(project):
+    project.table(expired=1, live=0)
+    project.policy()
+    project.run()
+
+    (row,) = csv.DictReader(io.StringIO(call(project, "history", "--csv").stdout))
+
+    (run,) = runs(project)
+    assert (row["started_at"], row["cutoff"]) == (run["started_at"], run["cutoff"])

@@ -414,3 +414,19 @@ def test_with_no_policy_it_does_not_pass(project):
     project.apply()
 
     assert call(project, "verify").returncode == 2
+
+
+def test_a_where_that_raises_leaves_the_other_policies_verified(project):
+    project.table(expired=0, live=1)
+    project.sql("""
+        create function judge(id int) returns bool language plpgsql
+            as $$ begin if id = 7 then raise 'no verdict'; end if; return true; end $$""")
+    project.apply(
+        policies={"p": POLICY | {"where": "judge(id)"}, "q": POLICY | {"where": "id < 0"}}
+    )
+    project.sql("insert into t values (7, '2020-01-01Z')")
+
+    first, second = json.loads(call(project, "verify", "--json").stdout)["policies"]
+
+    assert "no verdict" in first["refusal"]
+    assert (first["holds"], second["holds"]) == (False, True)

@@ -382,3 +382,28 @@ def test_a_restore_of_one_schema_takes_the_latest_run_that_had_it(project):
     folders.restore(project, "p", "--schema", "s1")
 
     assert sizes(project, "s1", "s2") == [4, 1]
+
+
+@pytest.mark.parametrize("child", ["public.k", "s1.k"])
+def test_a_child_that_another_schema_also_owns_goes_only_if_that_is_allowed(project, child):
+    tenants(project, "s1", "s2", expired=1)
+    project.sql(f"""
+        create table {child} (a int not null references s1.t, b int not null references s2.t);
+        insert into {child} values (1, 0)""")
+
+    said = refusal(project, schemas="s*", children=[child])
+
+    assert f"{child} also refers to s2.t" in said
+    run(project, schemas="s*", children=[child], allow_shared=[child])
+    assert project.rows(f"table {child}") == []
+
+
+def test_a_child_may_refer_to_a_table_of_the_same_name_that_the_policy_does_not_cover(project):
+    project.sql("create table t (id int primary key); insert into t values (1)")
+    child = "create table {s}.k as select 1 as a, 1 as b; alter table {s}.k"
+    keys = "add foreign key (a) references {s}.t, add foreign key (b) references public.t"
+    tenants(project, "s1", "s2", more=f"{child} {keys}")
+
+    run(project, schemas="s*", children=["k"])
+
+    assert sizes(project, "s1", "s2", table="k") == [0, 0]

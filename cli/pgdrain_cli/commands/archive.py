@@ -25,7 +25,7 @@ _from = click.option(
 @_run
 @_from
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
-@click.option("--schema", "only_schema", metavar="NAME", help="Only what it took in this schema.")
+@click.option("--schema", "only_schema", metavar="NAME", help="Only this schema's rows.")
 @click.option("--into", metavar="SCHEMA", help="Make plain tables there, and touch nothing else.")
 @click.option(
     "--pace",

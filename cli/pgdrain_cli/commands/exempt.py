@@ -70,7 +70,7 @@ def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) 
 @click.argument("column")
 @click.argument("values", nargs=-1, metavar="VALUE...")
 @click.option("--all", "everything", is_flag=True, help="Every value of the column.")
-@click.option("--stale", is_flag=True, help="Those whose column was dropped, replaced or retyped.")
+@click.option("--stale", is_flag=True, help="Those that lost their table, column or a key.")
 @click.option("--placed-for", metavar="TEXT", help="Only those that were added with this reason.")
 @click.option("--reason", metavar="TEXT", help="Why it ends, for the record.")
 @_file

@@ -55,7 +55,7 @@ def disable(call: Invocation, name: str) -> None:
 @click.option("--from", "since", required=True, metavar="ISO", help="The first instant, included.")
 @click.option("--to", "until", required=True, metavar="ISO", help="The last instant, included.")
 def backfill(call: Invocation, name: str, since: str, until: str) -> None:
-    """Create a run for each past slot of a job that has had none.
+    """Create a run for each past slot of a job that has not run, or has failed.
 
     pgdrain schedule backfill weekly_digest --from 2026-01-01 --to 2026-02-01
     """

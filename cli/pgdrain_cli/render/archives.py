@@ -36,8 +36,8 @@ def first_steps(begun: Begun) -> Iterator[str]:
         )
     for one in begun.exempted:
         yield from wrapped(
-            f"Exempted the given keys by {one['column']} in {one['table']}, so that the rows stay. "
-            "`pgdrain exempt remove` ends that. It ends by itself if the key is not found."
+            f"The given keys are exempt by {one['column']} in {one['table']}, so that the rows "
+            "stay, until `pgdrain exempt remove`. A key that the archive lacks is let go again."
         )
 
 

@@ -3,6 +3,7 @@
 import csv
 import unicodedata
 from collections.abc import Iterator
+from datetime import datetime
 from typing import TextIO
 
 from msgspec import Struct
@@ -55,6 +56,6 @@ def write_csv(runs: list[Entry], file: TextIO) -> None:
 def _as_text(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula. An apostrophe makes it text."""
     if not isinstance(value, str):
-        return value
+        return value.isoformat() if isinstance(value, datetime) else value
     text = printable(_one_line(value))
     return f"'{text}" if unicodedata.normalize("NFKC", text[:1]) in tuple("=+-@") else text

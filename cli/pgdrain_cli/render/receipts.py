@@ -139,7 +139,7 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
             yield "took", span(run.seconds)
         return
     ranges = run.ranges
-    yield "table", run.table or "not planned"
+    yield "table", run.table or ("not planned" if run.action else "")
     yield from [("cutoff", moment(run.cutoff, EXACT))] if run.cutoff else _asked(run)
     if run.finished_at:
         yield run.verb, f"{count(run.rows, 'row')} in {span(run.seconds)}"

@@ -9,7 +9,7 @@ where id = %(id)s and approved_at is null
 select r.id as run_id, r.name, r.kind, r.schedule_id as schedule, r.state, r.slot, r.cutoff,
        r.target ->> 'label' as "table", r.created_at as started_at, r.finished_at, r.started_by,
        r.approved_by, r.approved_at, r.reason, g.partitions_removed,
-       case when r.spec ? 'scrub' then 0 else g.own end as rows_deleted,
+       case when r.spec ? 'scrub' or r.cutoff is null then 0 else g.own end as rows_deleted,
        case when r.spec ? 'scrub' then g.own else 0 end as rows_scrubbed,
        o.rows_restored, o.child_rows,
        (select count(*) from pgdrain.blocked_rows where run_id = r.id) as rows_blocked,

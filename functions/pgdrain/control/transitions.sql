@@ -40,7 +40,7 @@ insert into pgdrain.runs (name, kind, slot, state, spec, search_path, target, es
 select %(name)s, %(kind)s, pgdrain.now(), 'running', %(spec)s, %(search_path)s, %(target)s,
        %(estimated_rows)s, pgdrain.now(),
        case when paused_at is not null then pgdrain.now() end,
-       pgdrain.now() + pgdrain.duration(%(spec)s, 'deadline')
+       pgdrain.now() + coalesce(pgdrain.duration(%(spec)s, 'deadline'), '1 day')
 from pgdrain.settings
 returning id
 

@@ -108,7 +108,7 @@ def create_planned(
     estimated_rows: int = 0,
     search_path: str = "pg_catalog",
 ) -> int:
-    """A run that is not in the config, with its ranges. Its spec needs a `deadline`."""
+    """A run that is not in the config, with its ranges. Its `deadline` is a day by default."""
     clocks.require_agreement(tx)
     stored = to_json(spec)
     run_id = transitions.create_planned(tx, kind, name, stored, search_path, target, estimated_rows)

@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from pgdrain.config import Limits
+from pgdrain.config.models import Scheduled
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored
 from pgdrain.control import ranges
@@ -83,10 +84,12 @@ class Task(ABC, Generic[S]):
 
     def cure(self, tx: Transaction, run: Run, code: Code) -> Step:
         """For a run that has failed, is stuck or unattended, or has left blocked rows."""
-        if code is Code.RUN_UNATTENDED:
-            return step(code, "To go on with it", "run", run.name)
         if code is Code.QUARANTINED:
             return step(code, MEND, "replay", run.id)
+        if not issubclass(self.spec_type, Scheduled):  # No command starts it by its name.
+            return step(code, "To dismiss it", "cancel", run.id)
+        if code is Code.RUN_UNATTENDED:
+            return step(code, "To go on with it", "run", run.name)
         advice = "Free the blocked rows, then" if code is Code.BLOCKED_ROWS else MEND
         return step(code, advice, "start", run.name)
 
@@ -96,7 +99,14 @@ class Task(ABC, Generic[S]):
 
 
 def task_of(kind: str) -> Task[Any]:
-    if kind not in TASKS:
-        raise Unreadable(f"This pgdrain knows no {kind}. Run it with the code that created it.")
-    task: Task[Any] = resolve_name(TASKS[kind])()
+    task: Task[Any] = resolve_name(TASKS[kind])() if kind in TASKS else _Unknown()
     return task
+
+
+class _Unknown(Task[Section]):
+    """Of other code. Its runs can still be shown and cancelled."""
+
+    spec_type, noun = Section, "run"
+
+    def work(self, turn: Turn) -> None:
+        raise Unreadable(f"This pgdrain knows no {turn.lease.kind}. Use the code that created it.")

@@ -69,7 +69,7 @@ select l.relation::bigint as oid, l.relation::regclass::text as name
 from pg_locks l join pg_class c on c.oid = l.relation
 where l.database = (select oid from pg_database where datname = current_database())
   and l.mode in ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
-  and l.locktype = 'relation' and c.relkind in ('r', 'p') and c.relpersistence <> 't'
+  and l.locktype = 'relation' and c.relkind in ('r', 'p', 'm', 'v') and c.relpersistence <> 't'
 order by l.granted desc limit 1
 
 -- name: lock_holders

@@ -87,3 +87,9 @@ def choose_cutoff(asked: str | None, latest: datetime, keep: Duration) -> dateti
 def session_search_path(db: Database) -> str:
     with db.transaction(read_only=True, search_path=None) as tx:
         return catalog.search_path(tx)
+
+
+def require_enabled(name: str, is_enabled: bool) -> None:
+    if not is_enabled:
+        said = f"{name} is disabled in the config. Set enabled = true there, and apply it."
+        raise Refused(said, code=Code.DISABLED, config="enabled = true")

@@ -12,8 +12,7 @@ from pgdrain.engine.rules import Rules
 from pgdrain.engine.scheduler import slots
 from pgdrain.engine.task import task_of
 from pgdrain.errors import BadArgument, NotFound, Refused, nearest
-from pgdrain.notices import Code
-from pgdrain.operations.lookup import control_tables, instant
+from pgdrain.operations.lookup import control_tables, instant, require_enabled
 from pgdrain.store import Database, Transaction
 
 
@@ -37,12 +36,7 @@ def list_all(db: Database) -> list[schedules.Listed]:
 def set_active(db: Database, name: str, active: bool) -> schedules.Listed:
     with control_tables(db) as tx:
         schedule = _find(tx, name)
-        if active and not schedule.enabled:
-            raise Refused(
-                f"{schedule.type} is disabled in the config. Set enabled = true there, and apply.",
-                code=Code.DISABLED,
-                config="enabled = true",
-            )
+        require_enabled(schedule.type, schedule.enabled or not active)
         definition = definitions.lock(tx, schedule.type)
         cron = slots.cron_of(schedule, definition) if active else None
         schedules.set_active(tx, name, active)
@@ -66,9 +60,7 @@ def backfill(db: Database, name: str, since: str, until: str, by: str | None = N
             raise BadArgument(
                 f"{name} is a policy, and one run covers all earlier slots. Use `start`."
             )
-        if not definition.enabled:
-            said = f"{definition.name} is disabled. Set enabled = true, and apply."
-            raise Refused(said, code=Code.DISABLED, config="enabled = true")
+        require_enabled(definition.name, definition.enabled)
         if first > min(last, system.now):
             raise BadArgument("--from must lie in the past, and not after --to.")
         if system.trimmed_to and first <= system.trimmed_to:

@@ -17,7 +17,13 @@ from pgdrain.engine.worker import Worker
 from pgdrain.errors import BadArgument, PgdrainError, Refused
 from pgdrain.notices import Code
 from pgdrain.operations import control
-from pgdrain.operations.lookup import choose_cutoff, control_tables, instant, lock_definition
+from pgdrain.operations.lookup import (
+    choose_cutoff,
+    control_tables,
+    instant,
+    lock_definition,
+    require_enabled,
+)
 from pgdrain.operations.receipt import summary
 from pgdrain.store import Database, Transaction
 from pgdrain.tasks.drain import archiving
@@ -97,9 +103,7 @@ def _check(
             "Run `pgdrain apply` (or `cdk deploy`) first.",
             code=Code.NOT_APPLIED,
         )
-    if not definition.enabled:
-        said = f"{name} is disabled. Set enabled = true, and apply the config."
-        raise Refused(said, code=Code.DISABLED, config="enabled = true")
+    require_enabled(name, definition.enabled)
     if cutoff is not None and not task.cutoff(tx, definition.spec, settings.get(tx).now):
         raise BadArgument(f"{name} is a {task.noun}, which has no cutoff. Leave --cutoff out.")
 

@@ -35,12 +35,8 @@ class Tree:
 def sort(tx: Transaction, policy: Policy, target: Target, members: list[Member]) -> Tree:
     by_expiry = {member.oid: member for member in members if member.split_by_expiry}
     if policy.partitions != "rows" and not by_expiry:
-        raise Refused(
-            f'partitions: "{policy.partitions}" needs a table partitioned by range on '
-            f'{target.time_label} alone, and {target.label} is not. Set partitions = "rows".',
-            code=Code.BAD_PARTITIONS,
-            config='partitions = "rows"',
-        )
+        needed = f"a table partitioned by range on {target.time_label} alone"
+        raise refusal(policy, f"needs {needed}, and {target.label} is not. Set")
     ages = ages_of(tx, target, {m.oid: m.bound for m in members if m.parent in by_expiry})
     tree = Tree({member.oid: member.label for member in members})
     lists: dict[int | None, list[Member]] = {None: tree.by_rows}
@@ -96,9 +92,11 @@ def _value(bound: str) -> str | None:
 def _require_ownership(policy: Policy, *tables: Member) -> None:
     for table in tables:
         if not table.owned:
-            raise Refused(
-                f'partitions: "{policy.partitions}" needs ownership of {table.label}. Grant this '
-                'role the owner\'s role, or set partitions = "rows".',
-                code=Code.BAD_PARTITIONS,
-                config='partitions = "rows"',
-            )
+            cure = "Grant this role the owner's role, or set"
+            raise refusal(policy, f"needs ownership of {table.label}. {cure}")
+
+
+def refusal(policy: Policy, fault: str) -> Refused:
+    """`fault` ends with the start of a cure."""
+    said = f'partitions: "{policy.partitions}" {fault} partitions = "rows".'
+    return Refused(said, code=Code.BAD_PARTITIONS, config='partitions = "rows"')

@@ -19,7 +19,7 @@ class FoundTable(msgspec.Struct, frozen=True):
     may_use_schema: bool
     row_security: bool
     whole: int  # itself or, for a partition, the table at the top
-    privileges: list[str]  # of SELECT and DELETE, those that the role has
+    privileges: list[str]  # of SELECT, UPDATE and DELETE, those that the role has
 
     def grants(self, lacking: str) -> list[str]:
         """The statements that give the role these privileges, and the use of the schema."""

@@ -17,7 +17,7 @@ select c.oid::bigint, n.nspname as schema, c.relname as name, c.relkind as kind,
        has_schema_privilege(n.oid, 'usage') as may_use_schema,
        row_security_active(c.oid) as row_security,
        coalesce(pg_partition_root(c.oid), c.oid)::oid::bigint as whole,
-       array(select one from unnest('{SELECT,DELETE}'::text[]) one where has_table_privilege(c.oid, one))
+       array(select one from unnest('{SELECT,UPDATE,DELETE}'::text[]) one where has_table_privilege(c.oid, one))
            as privileges
 from unnest(case when %(schema)s::text is null then current_schemas(true)
                  else array[%(schema)s::text::name] end) with ordinality as path (name, place)

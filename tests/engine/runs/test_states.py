@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 from pgdrain.control import runs
-from pgdrain.control.states import OVER, RunState
+from pgdrain.control.states import RunState
 from pgdrain.engine import states
 from pgdrain.notices import Code, Notice
 
 TRANSITIONS = [one for one in vars(states).values() if isinstance(one, states.Transition)]
 MANUAL = (Path(__file__).parents[3] / "docs/how-it-works.md").read_text()
+OVER = (RunState.COMPLETE, RunState.FAILED, RunState.CANCELLED, RunState.SKIPPED)
 
 
 def test_the_manual_lists_exactly_the_transitions():

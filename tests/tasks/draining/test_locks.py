@@ -149,3 +149,32 @@ def test_a_reader_in_the_way_of_a_drop_is_named_and_the_whole_run_waits_ever_lon
     assert holder in project.receipt()["waiting_on"]
     reader.rollback()
     assert len(project.run()["partitions"]) == 6
+
+
+def test_a_wait_for_an_advisory_lock_is_not_blamed_on_a_locked_table(pipeline, project):
+    faults.start(project)
+    project.sql("""
+        create function guard() returns trigger language plpgsql
+            as 'begin perform pg_advisory_xact_lock(old.id); return old; end';
+        create trigger guard after delete on t for each row when (old.id = 100)
+            execute function guard();
+        create table unrelated ()""")
+    project.connect().execute("select pg_advisory_xact_lock(100); lock table unrelated")
+
+    assert first_pass(pipeline)["rows_blocked"] == expired_left(project) == 1
+
+
+def test_the_refresh_of_a_view_that_a_trigger_reads_blocks_no_row(pipeline, project):
+    faults.start(project)
+    project.sql("""
+        create materialized view totals as select 1;
+        grant select on totals to public;
+        create function look() returns trigger language plpgsql
+            as 'begin perform from totals; return old; end';
+        create trigger look after delete on t for each row execute function look()""")
+    project.connect().execute("refresh materialized view totals")
+
+    receipt = first_pass(pipeline)
+
+    assert receipt["waiting_on"].endswith("a lock on the table public.totals")
+    assert receipt["rows_blocked"] == 0

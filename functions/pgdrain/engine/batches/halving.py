@@ -105,7 +105,7 @@ class Halving(ABC, Generic[B, K]):
     def _require_no_table_lock(self, rejected: Rejected) -> None:
         """If a statement waited for a whole table, the run waits and no row is blamed."""
         self._batcher.counters.lock_waits += 1
-        if re.search(r"\(\d+,\d+\)", rejected.error.diag.context or ""):  # It names a row's ctid.
-            return
+        if re.search(r"\(\d+,\d+\)|pg_advisory_\w*lock", rejected.error.diag.context or ""):
+            return  # It names a row's ctid, or a lock that is on no table.
         for oid, label in self._batcher.db.read(views.table_locks):
             raise self._batcher.table_is_locked(label, oid)

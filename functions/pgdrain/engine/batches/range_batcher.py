@@ -110,7 +110,7 @@ class RangeBatcher(Batcher[B]):
         if not lease.retry and blocked_rows.count_in_range(batch.tx, lease.range_id) > most:
             raise Failure(
                 rows[-1].error_class or "kept",
-                f"More than {most:,} rows of this range are blocked (max_blocked_rows). Free them, "
+                f"This range has more blocked rows than max_blocked_rows ({most:,}). Free them, "
                 "or raise that limit, apply it and start a new run. "
                 f"The last one: {rows[-1].reason}",
                 is_final=True,

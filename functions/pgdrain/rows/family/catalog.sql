@@ -135,7 +135,7 @@ select c.oid::bigint, n.nspname as schema, c.relname as name,
        array(select confrelid::bigint from pg_constraint where conrelid = c.oid and contype = 'f'
              order by 1) as refers_to,
        has_schema_privilege(n.oid, 'usage') as may_use_schema,
-       array(select one from unnest('{SELECT,DELETE}'::text[]) one where has_table_privilege(c.oid, one))
+       array(select one from unnest('{SELECT,UPDATE,DELETE}'::text[]) one where has_table_privilege(c.oid, one))
            as privileges, row_security_active(c.oid) as row_security,
        exists (select from pg_rewrite where ev_class = c.oid and ev_type = '4' and ev_enabled <> 'D')
            as has_delete_rule,

@@ -2,10 +2,14 @@
 
 from pgdrain.archive.sink import Spool
 from pgdrain.config import Policy
+from pgdrain.errors import BadConfig
 from pgdrain.rows.actions.sink import Sink
 
 SINKS: list[type[Sink]] = [Spool]
 
 
 def sink_of(policy: Policy) -> type[Sink] | None:
-    return next((sink for sink in SINKS if sink.is_for(policy)), None)
+    found = [sink for sink in SINKS if sink.is_for(policy)]
+    if len(found) > 1:
+        raise BadConfig(f"{found[0].key}: a policy has one sink. Remove it or `{found[1].key}`.")
+    return found[0] if found else None

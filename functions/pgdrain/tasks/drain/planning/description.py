@@ -175,7 +175,7 @@ def _summed_up(lines: list[PlannedSchema]) -> Iterator[Notice]:
             met[notice.code] += 1
             alike[notice.code, met[notice.code]].append(notice)
     for first, *more in alike.values():
-        said = f"In {len(more) + 1:,} schemas (`plan --json` lists each), as in this one:"
+        said = f"In {len(more) + 1:,} schemas (`plan --json` lists each). In the first:"
         yield replace(first, text=f"{said} {first.text}") if more else first
 
 

@@ -84,18 +84,16 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         is_one_of_many=bool(policy.schemas),
     )
     family = _checked_family(tx, target)
+    if policy.schemas and target.children:
+        tenancy.require_no_other_owner(tx, policy, target, family)
     holds = hold_loading.load(tx, target, family)
     reach = references.follow(tx, target, family, oids)
     kept, warnings = newest.find(tx, policy, table, target, members)
     target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
     filters = Selection.of(policy, target).filters
     if (filters or policy.expression) and policy.partitions != "rows":
-        raise Refused(
-            f'partitions: "{policy.partitions}" takes whole partitions, so it cannot obey '
-            f'{filter_keys(policy)}. Set partitions = "rows".',
-            code=Code.BAD_PARTITIONS,
-            config='partitions = "rows"',
-        )
+        fault = f"takes whole partitions, so it cannot obey {filter_keys(policy)}. Set"
+        raise partitions.refusal(policy, fault)
     warnings += [warning for one in filters for warning in one.check(tx, target)]
     own = Row(table.oid, table.schema, table.name, oids)
     overwritten = overwrites.find(tx, target, family, own)

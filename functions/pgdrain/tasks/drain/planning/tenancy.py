@@ -1,10 +1,12 @@
-"""Under `schemas`, refuses a schema whose SQL would read a shared table in place of its own."""
+"""Under `schemas`, refuses a schema whose run would reach into what is not its own."""
 
 from pgdrain.config import Policy
 from pgdrain.config.models import Child
-from pgdrain.errors import Refused
+from pgdrain.errors import BadChildren, Refused
 from pgdrain.notices import Code
 from pgdrain.rows import reads
+from pgdrain.rows.family.graph import ROOT, Family
+from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 from pgdrain.tables import relations
 
@@ -24,3 +26,17 @@ def require_own_names(tx: Transaction, policy: Policy, schema: str) -> None:
                 f"schemas should use the shared one, write {shared}.",
                 code=Code.READS_SHARED_TABLE,
             )
+
+
+def require_no_other_owner(tx: Transaction, policy: Policy, target: Target, family: Family) -> None:
+    """Each schema is drained alone, so a batch does not see a child's owner in another one."""
+    members = [family.members[one] for one in [ROOT, *family.going]]
+    names = [member.name for member in members if member.schema == target.schema]
+    for one in (one for one in target.children if not one.may_be_shared):
+        for other in relations.among_or_above(tx, family.members[one.oid].refers_to, names):
+            if other.schema != target.schema and policy.covers(other.schema):
+                raise BadChildren(
+                    f"children: {one.label} also refers to {other.schema}.{other.name}, so its "
+                    "rows may belong to live rows of that schema. If a row should go with any one "
+                    "of its owners, list its table in `allow_shared`."
+                )

@@ -80,7 +80,7 @@ class Verifier(Halving[Batch, int]):
             self._count()
         except (Wait, errors.LockNotAvailable, errors.QueryCanceled):
             raise Busy(f"{label} is locked, or too slow to read") from None
-        except (psycopg.DataError, psycopg.ProgrammingError) as error:
+        except psycopg.Error as error:
             said = f"Trying the policy on {label} failed: {brief(error)} Mend that first."
             raise Refused(said, code=Code.PREFLIGHT_FAILED) from None
 
