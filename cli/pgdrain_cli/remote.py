@@ -8,15 +8,14 @@ import json
 import os
 import sys
 import time
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import boto3
 from botocore import exceptions as aws
 from botocore.config import Config
 
-from pgdrain.errors import PgdrainError, Refused, Unreachable
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice, PgdrainError, Refused, Unreachable
 from pgdrain.operations import version
 
 if TYPE_CHECKING:
@@ -53,6 +52,7 @@ _CANNOT_START = (
 _SEE_STATE = "See its state and the reason in the Lambda console, mend that, and try again."
 _WAKE_MINUTES = 10
 _SECONDS_BETWEEN_CALLS = 5
+_failure, _refusal = (partial(kind, code=Code.AWS_ERROR) for kind in (PgdrainError, Refused))
 
 
 def perform(stack: str, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:
@@ -89,10 +89,9 @@ def _ask(stack: str, event: dict[str, Any]) -> Any:
     except (aws.BotoCoreError, aws.ClientError) as error:
         raise _explain(stack, error) from None
     if "FunctionError" in response:
-        raise PgdrainError(
+        raise _failure(
             f"The control function of {stack} failed: {answer.get('errorMessage')}. "
             "See the function's log.",
-            code=Code.AWS_ERROR,
         )
     return answer
 
@@ -115,11 +114,10 @@ def _invoke_once_awake(stack: str, request: bytes) -> InvocationResponseTypeDef:
                     file=sys.stderr,
                 )
             elif time.monotonic() >= deadline:
-                raise PgdrainError(
+                raise _failure(
                     f"The control function of {stack} did not wake in {_WAKE_MINUTES} minutes, so "
                     f"the command was not carried out. Lambda says {_code(error)} of {function}. "
                     f"{_SEE_STATE}",
-                    code=Code.AWS_ERROR,
                 ) from None
         time.sleep(_SECONDS_BETWEEN_CALLS)
 
@@ -131,9 +129,7 @@ def _code(error: aws.BotoCoreError | aws.ClientError) -> str | None:
 def _explain(stack: str, error: aws.BotoCoreError | aws.ClientError) -> PgdrainError:
     said = str(error).rstrip(".")
     if isinstance(error, _NOT_SET_UP):
-        return Refused(
-            f"{said}. Set AWS_PROFILE and AWS_REGION as for `cdk deploy`.", code=Code.AWS_ERROR
-        )
+        return _refusal(f"{said}. Set AWS_PROFILE and AWS_REGION as for `cdk deploy`.")
     if _code(error) in _CANNOT_START:
         cure = f"Lambda cannot start the function. {_SEE_STATE}"
     elif _code(error) == "TooManyRequestsException":
@@ -147,7 +143,7 @@ def _explain(stack: str, error: aws.BotoCoreError | aws.ClientError) -> PgdrainE
             "Check that your AWS login has not expired, and that it allows "
             "cloudformation:DescribeStacks, and lambda:InvokeFunction on the control function."
         )
-    return PgdrainError(f"Cannot call the stack {stack}: {said}. {cure}", code=Code.AWS_ERROR)
+    return _failure(f"Cannot call the stack {stack}: {said}. {cure}")
 
 
 @cache
@@ -159,17 +155,15 @@ def _control_function(stack: str) -> tuple[LambdaClient, str]:
     except aws.ClientError as error:
         if error.response["Error"]["Code"] != "ValidationError":
             raise
-        raise Refused(
+        raise _refusal(
             f"There is no stack {stack} in {session.region_name}. Check the name, AWS_PROFILE "
             "and AWS_REGION.",
-            code=Code.AWS_ERROR,
         ) from None
     outputs = [o for o in found.get("Outputs", []) if "ControlFunction" in o["OutputKey"]]
     if len(outputs) != 1:
-        raise Refused(
+        raise _refusal(
             f"The stack {stack} ({found['StackStatus']}) holds {len(outputs)} pgdrain deployments, "
             "and --stack needs exactly one. Name a stack whose `cdk deploy` of pgdrain succeeded.",
-            code=Code.AWS_ERROR,
         )
     patient = Config(  # type: ignore[call-arg]  # The stubs lack the two times of the keepalive.
         connect_timeout=10,

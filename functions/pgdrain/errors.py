@@ -1,10 +1,141 @@
-"""The errors that a user can cause. Each message names the cause and the cure."""
+"""Errors, warnings and their codes. Each message names the cause and the cure.
+
+A program reads the code, so that it never has to read the English.
+"""
 
 import difflib
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum, auto
 
-from pgdrain.notices import Code, Notice
+
+class Code(StrEnum):
+    """These are public: docs/reference.md lists them. Add new ones, and never rename one."""
+
+    # Warnings about a policy
+    NO_EXPIRY_INDEX = auto()
+    UNINDEXED_FOREIGN_KEY = auto()
+    BLOCKED_BY_KEY = auto()
+    JOIN_WITHOUT_KEY = auto()
+    CASCADE = auto()
+    ON_DELETE_SET = auto()
+    DELETE_TRIGGER = auto()
+    THROUGH_PARENT = auto()
+    WHERE_READS_CLOCK = auto()
+    WHERE_IS_SLOW = auto()
+    FAR_FUTURE = auto()
+    NO_TIMES = auto()
+    PLACEHOLDER_TIME = auto()
+    LARGE_OBJECTS = auto()
+    HYPERTABLE = auto()
+    SCHEDULE_OUTSIDE_WINDOW = auto()
+    MAX_BEHIND_TOO_SHORT = auto()
+    EXPRESSION_FAILS = auto()
+    NO_KEEP_LAST_INDEX = auto()
+    UPDATE_TRIGGER = auto()
+    SCRUB_MAY_CLASH = auto()
+    SCHEMAS_UNCHECKED = auto()
+    PATTERN_UNMATCHED = auto()
+
+    # Refusals of a policy
+    BAD_TABLE = auto()
+    BAD_COLUMN = auto()
+    BAD_WHERE = auto()
+    BAD_EXPRESSION = auto()
+    BAD_KEEP_LAST = auto()
+    BAD_SCRUB = auto()
+    BAD_SCHEMAS = auto()
+    BAD_CHILDREN = auto()
+    BAD_UNLINK = auto()
+    EXEMPT_COLUMN_GONE = auto()
+    EXEMPT_TABLE_GONE = auto()
+    EXEMPT_WAY_GONE = auto()
+    BAD_ARCHIVE = auto()
+    BAD_WALK = auto()
+    BAD_PARTITIONS = auto()
+    MISSING_PRIVILEGE = auto()
+    ROW_SECURITY = auto()
+    SELF_CASCADE = auto()
+    NO_REPLICA_IDENTITY = auto()
+    READS_SHARED_TABLE = auto()
+    POLICIES_CLASH = auto()
+    PUBLICATION = auto()
+    PREFLIGHT_FAILED = auto()
+
+    # Errors of a command
+    BAD_CONFIG = auto()
+    BAD_SCHEDULE = auto()
+    BAD_ARGUMENT = auto()
+    BAD_CONNECTION = auto()
+    NOT_FOUND = auto()
+    NOT_APPLIED = auto()
+    DISABLED = auto()
+    WRONG_STATE = auto()
+    OUTSIDE_WINDOW = auto()
+    WRONG_VERSION = auto()
+    UNREADABLE = auto()
+    UNREACHABLE = auto()
+    READ_ONLY = auto()
+    BUSY = auto()
+    DATABASE_ERROR = auto()
+    AWS_ERROR = auto()
+    ARCHIVE_FAILED = auto()
+    ARCHIVE_DAMAGED = auto()
+    CANNOT_RESTORE = auto()
+    ERROR = auto()
+
+    # Why a run is held, or has ended
+    HOLD_ABOVE = auto()
+    DEADLINE = auto()
+    TABLE_CHANGED = auto()
+    SCHEMAS_REFUSED = auto()
+    ROWS_KEEP_MOVING = auto()
+    CLOCK_JUMP = auto()
+    CANCELLED = auto()
+    CONFIG_CHANGED = auto()
+    SUPERSEDED = auto()
+
+    # What needs a person
+    RUN_HELD = auto()
+    RUN_PAUSED = auto()
+    RUN_FAILED = auto()
+    RUN_UNATTENDED = auto()
+    QUARANTINED = auto()
+    BLOCKED_ROWS = auto()
+    NO_CHECKPOINT = auto()
+    SLOW_DRAIN = auto()
+    BEHIND = auto()
+    TICK_FAULT = auto()
+    SCHEDULE_OVERDUE = auto()
+    SCHEDULE_SKIPPED = auto()
+    SCHEDULE_INVALID = auto()
+    SCHEDULE_FAR_AHEAD = auto()
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: str
+    text: str  # If there is `sql`, this ends by introducing it.
+    sql: str | None = None  # statements that cure it
+    config: str | None = None  # a line of the config that cures it
+    policy: str | None = None  # set where one list covers several policies
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.sql}" if self.sql else self.text
+
+    def about(self, policy: str) -> "Notice":
+        """For a list that covers several policies."""
+        return replace(self, text=f"[policies.{policy}] {self.text}", policy=policy)
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """For a message: "a, b, c and 7 more"."""
+    more = f" and {len(names) - most:,} more" if names[most:] else ""
+    return ", ".join(names[:most]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class PgdrainError(Exception):

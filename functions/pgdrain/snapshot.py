@@ -6,8 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from pgdrain.archive import archives
-from pgdrain.control import schedules, settings
-from pgdrain.control.states import RunState
+from pgdrain.control import RunState, schedules, settings
 from pgdrain.engine.faults import Fault
 from pgdrain.signals import Metric
 from pgdrain.store import Transaction, query

@@ -14,18 +14,16 @@ from constructs import Construct
 from pgdrain.config import Config, load
 from pgdrain.errors import BadConfig
 from pgdrain_cdk import timing
-from pgdrain_cdk.address import address
 from pgdrain_cdk.apply import Apply, size_faults
 from pgdrain_cdk.archives import allow_archives, archive_faults
 from pgdrain_cdk.asset import Asset
 from pgdrain_cdk.dashboard import Dashboard
 from pgdrain_cdk.handler import Handler, Shared
-from pgdrain_cdk.keep_awake import KeepAwake
-from pgdrain_cdk.login import Login, login_faults
+from pgdrain_cdk.login import Login, address, login_faults
 from pgdrain_cdk.network import Network, network_faults
 from pgdrain_cdk.paging import Paging
 from pgdrain_cdk.queues import Queues
-from pgdrain_cdk.tick import Tick
+from pgdrain_cdk.tick import KeepAwake, Tick
 
 
 class Pgdrain(Construct):

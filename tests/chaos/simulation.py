@@ -12,7 +12,7 @@ from pgdrain.control import leases
 from pgdrain.control.leases import Lease
 from pgdrain.control.tally import Tally
 from pgdrain.engine import deliveries, settling
-from pgdrain.engine.batches.throttle import TURN_SECONDS
+from pgdrain.engine.batches.pace import TURN_SECONDS
 from pgdrain.engine.scheduler.tick import tick
 from pgdrain.rows import sample
 from pgdrain.rows.walks.walk import DELETE_COST

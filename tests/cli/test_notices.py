@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pgdrain.notices import Code
+from pgdrain.errors import Code
 from tests.support.command import call
 from tests.support.project import POLICY
 

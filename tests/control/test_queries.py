@@ -13,7 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 import pytest
 from psycopg import postgres, pq
 
-from pgdrain.control.states import RangeState, RunState
+from pgdrain.control import RangeState, RunState
 from pgdrain.store import Json, queries
 from pgdrain.store.queries import blocks
 from pgdrain.store.rows import fields_of
@@ -69,7 +69,7 @@ def parameter_oid(annotation):
 def can_hold(annotation, oid):
     annotation, found = without_none(annotation), postgres.types[oid]
     if found.name in ("json", "jsonb"):
-        return annotation in (Json, Any) or get_origin(annotation) in (list, dict)
+        return annotation in (Json, Any) or get_origin(annotation) in (list, dict, Mapping)
     if oid == found.array_oid:
         return get_origin(annotation) is list and can_hold(get_args(annotation)[0], found.oid)
     if isinstance(annotation, EnumType) or get_origin(annotation) is Literal:

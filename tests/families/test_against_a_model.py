@@ -11,7 +11,7 @@ import pytest
 from psycopg import sql
 
 from pgdrain.errors import Refused
-from pgdrain.rows.holds import loading
+from pgdrain.rows.holds import bearing
 from tests.families.cases import COMMON_SHAPES, RARE_SHAPES, draw
 from tests.families.model import JOINS, ROOT, SPARE, Model
 from tests.support.project import POLICY
@@ -177,7 +177,7 @@ def test_a_run_changes_no_held_or_live_row_and_takes_the_rest(project, monkeypat
         return
     model, versions = Model(case), read(project, case, "xmin::text")
     for_the_run, for_the_proof = random.Random(seed).sample(SECONDS_TO_LIST, 2)
-    monkeypatch.setattr(loading, "SECONDS_TO_LIST", for_the_run)
+    monkeypatch.setattr(bearing, "SECONDS_TO_LIST", for_the_run)
 
     receipt = drain(project, case)
 
@@ -196,7 +196,7 @@ def test_a_run_changes_no_held_or_live_row_and_takes_the_rest(project, monkeypat
     assert_exact(model, went, rows, receipt)
     assert blocked == model.due - went
     assert (count, receipt["rows_blocked"]) == (len(went), len(blocked))
-    monkeypatch.setattr(loading, "SECONDS_TO_LIST", for_the_proof)
+    monkeypatch.setattr(bearing, "SECONDS_TO_LIST", for_the_proof)
     proof = project.do("verify", name="p")
     assert proof["rows_exempt"] == len(model.expired - model.due)
     assert proof["rows_overdue"] == len(blocked)

@@ -3,7 +3,7 @@
 import pytest
 
 from pgdrain.errors import Refused
-from pgdrain.rows.family import catalog, uniqueness
+from pgdrain.rows.family import catalog, loading
 from tests.archive import folders
 from tests.families.support import BOTH, THREE, TREE, ids, left, outcome, plan
 from tests.holds.support import trigger
@@ -135,7 +135,7 @@ def test_only_a_comparison_with_a_whole_key_proves_one_parent(project, on, is_ce
     project.sql(f"{THREE} create table kids (n int, ref text)")
     oids = project.value("select array['t', 'kids']::regclass[]::oid[]")
     with project.db.transaction() as tx:
-        assert uniqueness.has_one_parent(tx, *catalog.members(tx, oids), on) is is_certain
+        assert loading.has_one_parent(tx, *catalog.members(tx, oids), on) is is_certain
 
 
 @pytest.mark.parametrize("keys", [{}, {"archive": "archive"}])

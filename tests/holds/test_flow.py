@@ -3,7 +3,7 @@
 import pytest
 
 from pgdrain.errors import Refused
-from pgdrain.rows.holds import loading
+from pgdrain.rows.holds import bearing
 from tests.archive import folders
 from tests.families.support import THREE, exempt, ids, outcome
 from tests.holds.support import HELPDESK, hold
@@ -15,7 +15,7 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture(params=[10, 0], ids=["listed from the top", "climbed to"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(loading, "SECONDS_TO_LIST", request.param)
+    monkeypatch.setattr(bearing, "SECONDS_TO_LIST", request.param)
 
 
 UNKEYED = "alter table t drop constraint t_ticket_id_fkey;"

@@ -393,7 +393,7 @@ def test_a_child_that_another_schema_also_owns_goes_only_if_that_is_allowed(proj
 
     said = refusal(project, schemas="s*", children=[child])
 
-    assert f"{child} also refers to s2.t" in said
+    assert f"{child} also refers to s2.t" in said.text
     run(project, schemas="s*", children=[child], allow_shared=[child])
     assert project.rows(f"table {child}") == []
 

@@ -7,7 +7,7 @@ import click
 from msgspec.structs import asdict, replace
 
 from pgdrain.config import location
-from pgdrain.control.states import WORKING
+from pgdrain.control import WORKING
 from pgdrain.errors import BadArgument
 from pgdrain.operations.archive_check import Checked
 from pgdrain.operations.restore import Begun

@@ -2,7 +2,7 @@
 
 import click
 
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain.tasks.drain.config_warnings import config_warnings
 from pgdrain_cli.invocation import Command, Invocation
 from pgdrain_cli.render.text import notices

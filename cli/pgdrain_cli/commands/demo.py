@@ -6,8 +6,7 @@ from importlib.util import find_spec
 
 import click
 
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain_cli.invocation import Command, Invocation
 
 _NEEDS = ("moto", "flask", "rattler")  # moto's server runs on Flask.

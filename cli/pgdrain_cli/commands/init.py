@@ -11,7 +11,7 @@ import click
 from pgdrain.errors import BadArgument, Refused
 from pgdrain_cli.invocation import Command, Invocation
 from pgdrain_cli.render.text import wrapped
-from pgdrain_cli.suggestions import catalog, config_file, grants, tables
+from pgdrain_cli.suggestions import config_file, grants, schema, tables
 from pgdrain_cli.suggestions.quoting import comment
 from pgdrain_cli.suggestions.trial import Suggestion
 
@@ -33,7 +33,7 @@ def init(call: Invocation, role: str) -> None:
     grants.check_role(role)
     if os.path.lexists(call.config_path):  # Only to spare the wait: _create decides.
         raise _exists(call.config_path)
-    found = call.db.read(catalog.role, role)
+    found = call.db.read(schema.find_role, role)
     findings = tables.suggest(call.db)
     suggested = config_file.named(findings.suggestions)
     _create(call.config_path, config_file.text(suggested, findings.passed_over, found.dbname))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import click
 
-from pgdrain.control.states import WORKING
+from pgdrain.control import WORKING
 from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument, Unreachable
 from pgdrain.operations.status import Overview

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from pgdrain.config import to_json
+from pgdrain.control import WORKING
 from pgdrain.control.schedules import Listed
-from pgdrain.control.states import WORKING
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import NotFound, PgdrainError, Refused, nearest

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain_cli.render.text import EXACT, WIDTH, field, moment, span
 
 _LABEL = "bold cyan"

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterator, Mapping
@@ -48,13 +49,8 @@ class Services:
 
 
 def find_note(process: Process, **wanted: object) -> dict[str, Any] | None:
-    whole_lines = process.output().split("\n")[:-1]
-    notes = (line.removeprefix(container.NOTE) for line in whole_lines if _is_note(line))
+    notes = re.findall(rf"(?m)^{container.NOTE}(.*)\n", process.output())
     return next((note for note in map(json.loads, notes) if wanted.items() <= note.items()), None)
-
-
-def _is_note(line: str) -> bool:
-    return line.startswith(container.NOTE)
 
 
 @contextmanager

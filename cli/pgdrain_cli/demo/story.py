@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pgdrain import config
-from pgdrain.errors import PgdrainError
-from pgdrain.notices import count
+from pgdrain.errors import PgdrainError, count
 from pgdrain.operations import perform
 from pgdrain.operations.apply import apply
 from pgdrain_cli.demo import game, verdict

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain.operations.archive_check import Checked
 from pgdrain.operations.restore import Begun
 from pgdrain_cli.render.text import COMMAND_SUFFIX, field, fields, size, some, wrapped

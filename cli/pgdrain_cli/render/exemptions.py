@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain.operations.exemption_reach import Added, Branch
 from pgdrain.operations.exemptions import Covered, Exemption, Removed
 from pgdrain_cli.render.text import drawn, field, moment, some, wrapped

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from pgdrain.engine.receipts import Summary
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain.operations.status import Entry, Overview
 from pgdrain_cli.render.receipts import delays, pace
 from pgdrain_cli.render.text import advice, field, moment, size, span, table, wrapped

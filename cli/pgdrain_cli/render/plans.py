@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain.operations.apply import Applied
 from pgdrain.operations.changes import Changes
 from pgdrain.operations.plan import Plans, Refusal
 from pgdrain.tasks.drain.planning.description import Description
-from pgdrain.tasks.drain.planning.examples import Example
+from pgdrain.tasks.drain.planning.survey import Example
 from pgdrain_cli.render.changes import listed
 from pgdrain_cli.render.text import EXACT, drawn, field, fields, moment, notices, some
 

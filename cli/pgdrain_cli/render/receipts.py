@@ -6,7 +6,7 @@ from pgdrain.control.ranges import InError
 from pgdrain.control.runs import FailedJob
 from pgdrain.engine.advice import step
 from pgdrain.engine.receipts import Receipt, Reclaim, Restored, Summary
-from pgdrain.notices import Code, count
+from pgdrain.errors import Code, count
 from pgdrain.operations.control import AllPaused, Changed, InFlight
 from pgdrain_cli.render.text import (
     EXACT,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from pgdrain.control.schedules import Listed
-from pgdrain.notices import count
+from pgdrain.errors import count
 from pgdrain.operations.schedules import Backfilled
 from pgdrain_cli.render.text import moment, table, wrapped
 

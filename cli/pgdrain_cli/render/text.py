@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from pgdrain.engine.advice import Step
-from pgdrain.notices import Notice
+from pgdrain.errors import Notice
 
 WIDTH = 80
 COMMAND_SUFFIX = ContextVar("COMMAND_SUFFIX", default="")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from pgdrain.engine.advice import Step
-from pgdrain.notices import Code, count
+from pgdrain.errors import Code, count
 from pgdrain.operations.verify import Verified
 from pgdrain_cli.render.text import COMMAND_SUFFIX, EXACT, advice, field, fields, moment, some, span
 

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
 from pgdrain_cli.render.text import size
 from pgdrain_cli.suggestions.proposal import PassedOver
 from pgdrain_cli.suggestions.quoting import comment, folded, toml, unwrapped_comment

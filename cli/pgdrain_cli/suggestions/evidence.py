@@ -7,7 +7,6 @@ from pgdrain_cli.suggestions import expiry, times, words
 from pgdrain_cli.suggestions.sample import Sample
 from pgdrain_cli.suggestions.schema import TEXTS, Column, Schema, Table
 from pgdrain_cli.suggestions.times import Meaning, Time
-from pgdrain_cli.suggestions.words import Kind
 
 _MANY_ROWS = 1000
 _MANY_TIMES_LARGER = 20
@@ -23,17 +22,17 @@ def named(table: Table, key: str) -> list[Column]:
 class Evidence:
     schema: Schema
     table: Table
-    kind: Kind
+    kind: words.Kind
     sample: Sample
     times: list[Time]  # the best first
     is_work: bool
 
     def of_lasting(self) -> Iterator[str]:
         """Each is a clause that starts in lower case. One is enough to pass the table over."""
-        table, is_unknown = self.table, self.kind in (Kind.UNKNOWN, Kind.PART)
-        if self.kind in (Kind.LOG, Kind.BUSINESS):
+        table, is_unknown = self.table, self.kind in (words.Kind.UNKNOWN, words.Kind.PART)
+        if self.kind in (words.Kind.LOG, words.Kind.BUSINESS):
             return
-        is_short_lived = words.has_word(Kind.SHORT_LIVED, table.name)
+        is_short_lived = words.has_word(words.Kind.SHORT_LIVED, table.name)
         if is_short_lived and self.times[0].meaning is Meaning.EXPIRY:
             return
         for column in named(table, "lasting"):
@@ -58,11 +57,11 @@ class Evidence:
     def of_a_log(self) -> Iterator[str]:
         """Each is a clause that starts in lower case. A policy needs one."""
         best = self.times[0]
-        if self.kind in (Kind.LOG, Kind.LIKELY_LOG):
+        if self.kind in (words.Kind.LOG, words.Kind.LIKELY_LOG):
             yield "its name is that of a log"
         if self.is_work:
             yield "its rows are pieces of work that finish"
-        if self.kind is Kind.BUSINESS:
+        if self.kind is words.Kind.BUSINESS:
             yield "its name is that of dated business records"
         if best.meaning is Meaning.EXPIRY:
             yield "its rows have an expiry time"
@@ -96,9 +95,9 @@ class Evidence:
         others = {k.child: self.schema.tables[k.child] for k in keys if k.child != table.oid}
         for other in others.values():
             kind = words.kind_of(other.name)
-            if kind is Kind.PART:
+            if kind is words.Kind.PART:
                 continue
-            if times.is_dated(other) and kind is not Kind.LASTING:
+            if times.is_dated(other) and kind is not words.Kind.LASTING:
                 yield f"the dated rows of {other.label} refer to it"
             elif other.bytes > _MANY_TIMES_LARGER * max(table.bytes, 8192):
                 yield f"the far larger {other.label} refers to it"

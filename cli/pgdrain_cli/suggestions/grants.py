@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from pgdrain.errors import BadArgument
-from pgdrain_cli.suggestions.catalog import Role
 from pgdrain_cli.suggestions.quoting import identifier
+from pgdrain_cli.suggestions.schema import Role
 from pgdrain_cli.suggestions.trial import Suggestion
 
 

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 
 from pgdrain.config.models import MAX_RELATED
-from pgdrain.rows.family.graph import columns_to_unlink
-from pgdrain.tasks.drain.planning import ownership
+from pgdrain.rows.family import columns_to_unlink
+from pgdrain.tasks.drain.planning import blockers
 from pgdrain_cli.suggestions import evidence, times, words
-from pgdrain_cli.suggestions.catalog import ForeignKey
 from pgdrain_cli.suggestions.proposal import PassedOver, Proposal
-from pgdrain_cli.suggestions.schema import Column, Schema, Table
+from pgdrain_cli.suggestions.schema import Column, ForeignKey, Schema, Table
 from pgdrain_cli.suggestions.words import Kind
 
 
@@ -54,8 +53,8 @@ def _stands_alone(schema: Schema, root: Table, parent: Table, key: ForeignKey) -
     """Whether the rows that refer have a life of their own, as a customer with a last order has."""
     child = schema.tables[key.child]
     is_above = any(one.parent == child.oid for one in schema.keys_from[root.oid])
-    is_named = ownership.names_the_parent([(name, "id") for name in key.columns], parent.name)
-    has_a_role = ownership.names_a_role(key.columns, parent.name)
+    is_named = blockers.names_the_parent([(name, "id") for name in key.columns], parent.name)
+    has_a_role = blockers.names_a_role(key.columns, parent.name)
     if child is root or is_above or has_a_role or not is_named:
         return True
     kind = words.kind_of(child.name)
@@ -64,7 +63,7 @@ def _stands_alone(schema: Schema, root: Table, parent: Table, key: ForeignKey) -
 
 
 def _must_stay(root: Table, parent: Table, child: Table, key: ForeignKey) -> bool:
-    if key.on_delete != "c" and ownership.names_a_role(key.columns, parent.name):
+    if key.on_delete != "c" and blockers.names_a_role(key.columns, parent.name):
         return True
     kind = words.kind_of(child.name)
     if kind is Kind.BUSINESS:

@@ -1,16 +1,42 @@
-"""The database's tables, and the foreign keys between them."""
+"""The database's tables, the foreign keys between them and a role, from the catalog."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import msgspec
 
 from pgdrain.monitoring import views
-from pgdrain.store import Database
-from pgdrain_cli.suggestions import catalog
-from pgdrain_cli.suggestions.catalog import ForeignKey
+from pgdrain.store import Database, Json, Transaction, query
 
 NUMBERS = ("integer", "bigint", "numeric", "real", "double precision")
 TEXTS = ("text", "character varying", "bpchar", "citext", "enum")
+
+
+class ForeignKey(NamedTuple):
+    child: int
+    parent: int
+    on_delete: str  # pg_constraint.confdeltype
+    is_match_full: bool
+    columns: list[str]  # the child's
+
+
+class Role(NamedTuple):
+    role: str
+    database: str
+    dbname: str
+    role_exists: bool
+    schema_owner: str | None
+
+
+@query
+def all_tables(tx: Transaction, locked: list[int]) -> list[Json]:
+    """Each has the fields of `schema.Table`."""
+
+
+@query
+def foreign_keys(tx: Transaction) -> list[ForeignKey]: ...
+@query
+def find_role(tx: Transaction, role: str) -> Role: ...
 
 
 class Column(msgspec.Struct, frozen=True):
@@ -48,8 +74,8 @@ class Table(msgspec.Struct, frozen=True):
 class Schema:
     def __init__(self, db: Database) -> None:
         with db.transaction(read_only=True, jit="off") as tx:
-            rows = catalog.tables(tx, views.locked_tables(tx))
-            keys = catalog.foreign_keys(tx)
+            rows = all_tables(tx, views.locked_tables(tx))
+            keys = foreign_keys(tx)
         # The biggest first.
         self.tables = {table.oid: table for table in msgspec.convert(rows, list[Table])}
         self.keys_into: dict[int, list[ForeignKey]] = defaultdict(list)

@@ -8,7 +8,6 @@ from pgdrain.store import Database
 from pgdrain_cli.suggestions import frameworks, judging, relatives, trial, words
 from pgdrain_cli.suggestions.proposal import PassedOver, Proposal
 from pgdrain_cli.suggestions.schema import Schema
-from pgdrain_cli.suggestions.trial import Suggestion
 
 MOST_SUGGESTIONS = 20
 _MOST_PASSED_OVER = 10
@@ -17,7 +16,7 @@ _MOST_PLANNED = 100
 
 
 class Findings(NamedTuple):
-    suggestions: list[Suggestion]  # The one that would free the most comes first.
+    suggestions: list[trial.Suggestion]  # The one that would free the most comes first.
     passed_over: list[PassedOver]  # the biggest tables with rows that no suggestion reaches
 
 
@@ -33,7 +32,7 @@ def suggest(db: Database) -> Findings:
             if isinstance(found := relatives.find(schema, verdict), PassedOver):
                 verdicts[oid] = found
             else:
-                proposed.append(Suggestion(verdict, found))
+                proposed.append(trial.Suggestion(verdict, found))
     owned = _owned(proposed)
     best = _best(db, [one for one in proposed if one.table.oid not in owned])
 
@@ -47,7 +46,7 @@ def suggest(db: Database) -> Findings:
     return Findings(best, passed_over[:_MOST_PASSED_OVER])
 
 
-def _owned(proposed: list[Suggestion]) -> set[int]:
+def _owned(proposed: list[trial.Suggestion]) -> set[int]:
     """The tables that only lose rows as children, because alone they would leave parents in part.
 
     A log about the parent, such as order_events, can still have a shorter life than the parent.
@@ -60,9 +59,9 @@ def _owned(proposed: list[Suggestion]) -> set[int]:
     return owned - {one.table.oid for one in proposed if one.proposal.framework}
 
 
-def _best(db: Database, proposed: list[Suggestion]) -> list[Suggestion]:
+def _best(db: Database, proposed: list[trial.Suggestion]) -> list[trial.Suggestion]:
     path = session_search_path(db)
-    best: list[Suggestion] = []
+    best: list[trial.Suggestion] = []
     for one in sorted(proposed, key=lambda one: -one.family_bytes)[:_MOST_PLANNED]:
         if len(best) == MOST_SUGGESTIONS and one.family_bytes <= (best[-1].freed_bytes or 0):
             break

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pgdrain.config import Policy, from_json
-from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.operations.plan import scope_now
 from pgdrain.store import Database
 from pgdrain.tasks.drain.planning import planner, review
@@ -52,8 +51,8 @@ def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
         return replace(one, refusal=Notice(Code.MISSING_PRIVILEGE, untried))
     try:
         scope = scope_now(db, policy, path)._replace(schema=one.keys.get("schemas"))
-        made = planner.plan(db, policy, scope, approved=True)
-        survey = planner.surveyed(db, policy, scope, made)
+        made = planner.Planner(db, policy, scope).plan(approved=True)
+        survey = planner.Planner(db, policy, scope).survey(made.checked, made.walked)
     except Busy as busy:
         return replace(one, refusal=Notice(Code.BUSY, f"It was not planned, because {busy.cause}."))
     except Refused as refusal:

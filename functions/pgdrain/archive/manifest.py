@@ -13,8 +13,7 @@ from msgspec import Meta
 
 from pgdrain.archive import stores
 from pgdrain.archive.store import Missing, Taken, sha256
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.rows.shapes import Shape
 
 FORMAT = 1  # Raise it with any change that an earlier reader would get wrong.

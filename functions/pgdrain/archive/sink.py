@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pgdrain.archive import archives, files, spool, writer
 from pgdrain.config import Limits, Policy
 from pgdrain.control import batches
-from pgdrain.rows.actions.sink import OldRows, Sink
+from pgdrain.rows.actions.base import OldRows, Sink
 from pgdrain.rows.shapes import Shape
 from pgdrain.store import Database, Transaction
 

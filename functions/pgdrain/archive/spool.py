@@ -1,6 +1,7 @@
 """The deleted rows that are in no file yet. A segment is the batches that are written together."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -24,20 +25,17 @@ class Entry(NamedTuple):
 
 def add(tx: Transaction, run_id: int, tables: Sequence[New]) -> None:
     """The data goes as a binary parameter, which costs neither side any quoting."""
+    each = (
+        (place, msgspec.json.encode(one.shape).decode(), one.rows, one.data)
+        for place, one in enumerate(tables)
+    )
     tx.connection.execute(
         "with batch as (select nextval('pgdrain.spool_batches'))"
         " insert into pgdrain.spool (run_id, batch, place, shape, rows, data)"
         " select %s, (table batch), place, shape::jsonb, rows, data from (values "
         + ", ".join(["(%s, %s::text, %s, %b)"] * len(tables))
         + ") given (place, shape, rows, data)",
-        [
-            run_id,
-            *(
-                value
-                for place, one in enumerate(tables)
-                for value in (place, msgspec.json.encode(one.shape).decode(), one.rows, one.data)
-            ),
-        ],
+        [run_id, *chain.from_iterable(each)],
     )
 
 

@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator
 from typing import IO
 
-from pgdrain.errors import PgdrainError
-from pgdrain.notices import Code
+from pgdrain.errors import Code, PgdrainError
 
 
 class StoreError(PgdrainError):

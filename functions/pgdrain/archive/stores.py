@@ -6,8 +6,7 @@ from pathlib import Path
 from pgdrain.archive.folder import Folder
 from pgdrain.archive.store import Store
 from pgdrain.config import location
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 
 
 def at(where: str) -> Store:

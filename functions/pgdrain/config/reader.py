@@ -13,8 +13,7 @@ from pgdrain.config.aws import Aws
 from pgdrain.config.models import Config, JobSpec, Limits, Policy, Scheduled
 from pgdrain.config.section import Section
 from pgdrain.config.values import read_value
-from pgdrain.errors import BadConfig, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import BadConfig, Code, Notice, Refused
 
 MAX_BYTES = 262_144
 MAX_ENTRIES = 500

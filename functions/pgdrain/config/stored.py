@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from pgdrain.config.models import Limits, Policy, from_json
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 
 S = TypeVar("S", bound=msgspec.Struct)
 

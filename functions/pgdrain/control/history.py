@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from pgdrain.control.states import RunState
+from pgdrain.control import RunState
 from pgdrain.store import Transaction, query
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 import psycopg
 
-from pgdrain.control.states import RangeState
+from pgdrain.control import RangeState
 from pgdrain.control.tally import Tally
 from pgdrain.store import Database, Json, Transaction, query
 
@@ -63,10 +63,6 @@ class InFlight(NamedTuple):
     seconds: float  # until its lease runs out
 
 
-def tally(tx: Transaction, run_id: int) -> Tally:
-    return Tally.of(counts(tx, run_id))
-
-
 def wait_for_batches(db: Database, run_ids: list[int] | None) -> None:
     """Returns once every batch that is in flight now has ended."""
     waiting = [row.id for row in db.once(in_flight, run_ids) if row.in_batches]
@@ -105,7 +101,7 @@ def reopen(tx: Transaction, run_id: int, id: int | None) -> list[int]:
 @query
 def totals(tx: Transaction, run_id: int) -> Totals: ...
 @query
-def counts(tx: Transaction, run_id: int) -> dict[str, int]: ...
+def tally(tx: Transaction, run_id: int) -> Tally: ...
 @query
 def add(tx: Transaction, run_id: int, bounds: Json) -> None: ...
 

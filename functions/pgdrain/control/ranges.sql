@@ -60,11 +60,11 @@ select count(*) as total,
        count(*) filter (where lease_expires_at > pgdrain.now()) as alive
 from pgdrain.ranges where run_id = %(run_id)s
 
--- name: counts
-select coalesce(jsonb_object_agg(key, n), '{}') as counts
-from (select key, sum(value::bigint) as n
-      from pgdrain.ranges, jsonb_each(other_rows || jsonb_build_object('own', rows_deleted))
-      where run_id = %(run_id)s group by key) each_table
+-- name: tally
+select (select coalesce(sum(rows_deleted), 0)::bigint from pgdrain.ranges where run_id = %(run_id)s) as own,
+       coalesce(jsonb_object_agg(key, n), '{}') as others
+from (select key, sum(value::bigint) as n from pgdrain.ranges, jsonb_each(other_rows)
+      where run_id = %(run_id)s group by key) each_name
 
 -- name: freed_in_retry
 select from pgdrain.ranges

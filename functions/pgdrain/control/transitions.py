@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from pgdrain.control.states import RunState
-from pgdrain.notices import Notice
+from pgdrain.control import RunState, runs
+from pgdrain.errors import Notice
 from pgdrain.store import Json, Transaction, query
 
 
@@ -19,15 +19,7 @@ def create(
     in_line: bool,
 ) -> int | None: ...
 @query
-def record_skipped(
-    tx: Transaction,
-    name: str,
-    in_batches: bool,
-    schedule_id: str,
-    slot: datetime,
-    last_slot: datetime,
-    reason: str,
-) -> None: ...
+def record_skipped(tx: Transaction, name: str, schedule_id: str, slots: runs.Skipped) -> None: ...
 @query
 def create_planned(
     tx: Transaction,

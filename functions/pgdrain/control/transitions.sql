@@ -29,8 +29,8 @@ select id from created
 -- name: record_skipped
 insert into pgdrain.runs (name, kind, in_batches, schedule_id, slot, last_slot, state, reason, spec,
                           search_path, cutoff, deadline_at, finished_at)
-select name, kind, %(in_batches)s, %(schedule_id)s, %(slot)s, %(last_slot)s, 'skipped', %(reason)s, '{}',
-       search_path, %(slot)s::timestamptz - pgdrain.duration(spec, 'keep'),
+select name, kind, %(slots.in_batches)s, %(schedule_id)s, %(slots.slot)s, %(slots.last_slot)s, 'skipped',
+       %(slots.reason)s, '{}', search_path, %(slots.slot)s::timestamptz - pgdrain.duration(spec, 'keep'),
        pgdrain.now(), pgdrain.now()
 from pgdrain.definitions where name = %(name)s
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from pgdrain.notices import Code
+from pgdrain.errors import Code
 
 MEND = "Mend the cause, then"
 

@@ -2,8 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.store import Transaction, query
 
 _MINUTES = 5

@@ -9,7 +9,7 @@ from pathlib import Path
 from pgdrain.config import Limits
 from pgdrain.control.leases import Lease
 from pgdrain.control.settings import Settings
-from pgdrain.monitoring.activity import Activity
+from pgdrain.monitoring.health import Activity
 from pgdrain.store import Database
 
 # A worker claims a job only if it has this much time left on top of the job's timeout.

@@ -3,9 +3,8 @@
 import time
 from typing import Literal
 
-from pgdrain.control import ranges, runs, waits
+from pgdrain.control import RangeState, ranges, runs, waits
 from pgdrain.control.outbox import Message
-from pgdrain.control.states import RangeState
 from pgdrain.engine import states
 from pgdrain.store import Transaction
 

@@ -8,7 +8,6 @@ import psycopg
 
 from pgdrain.config.stored import Unreadable
 from pgdrain.control import leases, waits
-from pgdrain.control.leases import Lease
 from pgdrain.engine import states
 from pgdrain.engine.faults import storable
 from pgdrain.engine.rules import Rules
@@ -50,7 +49,7 @@ class LeaseLost(Ending):
     """The range has gone to another worker."""
 
 
-def release(tx: Transaction, held: Lease, wait: Wait) -> None:
+def release(tx: Transaction, held: leases.Lease, wait: Wait) -> None:
     if wait.is_shown:
         waits.wait(tx, held.run_id, wait.why, wait.seconds if wait.whole_run else 0)
     if wait.is_scheduled:
@@ -61,7 +60,7 @@ def release(tx: Transaction, held: Lease, wait: Wait) -> None:
 
 def fail(
     tx: Transaction,
-    held: Lease | leases.Expired,
+    held: leases.Lease | leases.Expired,
     failure: Failure,
     message_id: str | None = None,
 ) -> bool:

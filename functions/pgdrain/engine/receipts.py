@@ -4,11 +4,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from pgdrain.control import RunState
 from pgdrain.control.blocked_rows import Listed
 from pgdrain.control.ranges import InError, RangeCounts
-from pgdrain.control.states import RunState
 from pgdrain.engine.advice import Step
-from pgdrain.notices import Notice
+from pgdrain.errors import Notice
 
 
 class Planning(Struct):

@@ -3,8 +3,7 @@
 import logging
 from contextlib import nullcontext
 
-from pgdrain.control import blocked_rows, definitions, ranges, runs
-from pgdrain.control.states import WORKING
+from pgdrain.control import WORKING, blocked_rows, definitions, ranges, runs
 from pgdrain.engine import states
 from pgdrain.engine.faults import Faults
 from pgdrain.engine.task import task_of

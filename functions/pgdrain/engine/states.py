@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from pgdrain.config import to_json
 from pgdrain.config.section import Section
-from pgdrain.control import ranges, runs, settings, transitions, waits
+from pgdrain.control import RunState, ranges, runs, settings, transitions, waits
 from pgdrain.control.definitions import Definition
-from pgdrain.control.states import RunState
 from pgdrain.engine import clocks
 from pgdrain.engine.task import task_of
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
 from pgdrain.store import Json, Transaction
 
 log = logging.getLogger(__name__)
@@ -120,8 +119,8 @@ def create_planned(
 def skip(
     tx: Transaction, of: Definition, schedule_id: str, first: datetime, last: datetime, reason: str
 ) -> None:
-    in_batches = task_of(of.kind).in_batches
-    transitions.record_skipped(tx, of.name, in_batches, schedule_id, first, last, reason)
+    slots = runs.Skipped(task_of(of.kind).in_batches, first, last, reason)
+    transitions.record_skipped(tx, of.name, schedule_id, slots)
 
 
 def replay(tx: Transaction, run_id: int, range_id: int | None) -> int:

@@ -5,8 +5,7 @@ from datetime import datetime
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from pgdrain.config import Limits
-from pgdrain.config.models import Scheduled
+from pgdrain.config.models import Limits, Scheduled
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored
 from pgdrain.control import ranges
@@ -14,7 +13,7 @@ from pgdrain.control.runs import Run
 from pgdrain.engine.advice import MEND, Step, step
 from pgdrain.engine.context import Turn
 from pgdrain.engine.receipts import Receipt, Summary
-from pgdrain.notices import Code
+from pgdrain.errors import Code
 from pgdrain.store import Database, Json, Transaction
 
 # Each kind as the control tables name it, and its `Task`, which is imported when it is first used.

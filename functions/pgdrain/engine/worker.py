@@ -15,7 +15,6 @@ from pgdrain.control.outbox import NO_RANGE, Message
 from pgdrain.engine import deliveries, endings, settling, states
 from pgdrain.engine.batches.pace import CHECK_SECONDS
 from pgdrain.engine.context import SPARE_SECONDS, Counters, LastLook, Turn, WorkerContext
-from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
 from pgdrain.engine.task import TASKS, task_of
 from pgdrain.errors import Refused, Unreachable
 from pgdrain.store import Database, Transaction, call, commit_each, schema
@@ -115,7 +114,7 @@ class Worker:
         except Unreadable:
             self._limits = None
         if self._unreleased:
-            endings.release(tx, self._unreleased, Wait(_DISCONNECTED, 0.2))
+            endings.release(tx, self._unreleased, endings.Wait(_DISCONNECTED, 0.2))
             self._unreleased = None
         return (self._limits or Limits()).lease.seconds
 
@@ -149,7 +148,7 @@ class Worker:
 
     def work_on_one(
         self, held: Lease, message_id: str | None = None, last_look: LastLook | None = None
-    ) -> tuple[Ending | Refused | None, bool]:
+    ) -> tuple[endings.Ending | Refused | None, bool]:
         """Says what kept the range from being done, and whether it is quarantined."""
         last_look = last_look or LastLook()
         about = {"run_id": held.run_id, "range_id": held.range_id, held.kind: held.name}
@@ -163,55 +162,55 @@ class Worker:
             log.info("range done" if held.is_planned else "run planned", extra=about)
         else:
             quarantined = self._db.once(_record, held, ending, message_id, about)
-            if isinstance(ending, Wait) and self._is_worth_logging(held, ending):
+            if isinstance(ending, endings.Wait) and self._is_worth_logging(held, ending):
                 log.info("range released", extra=about | {"why": ending.why})
         self._unreleased = None
         return ending, quarantined
 
-    def _is_worth_logging(self, held: Lease, wait: Wait) -> bool:
+    def _is_worth_logging(self, held: Lease, wait: endings.Wait) -> bool:
         now, key = time.monotonic(), (held.run_id, wait.why)
         recent = {k: at for k, at in self._logged_waits.items() if now < at + _REPEAT_SECONDS}
         self._logged_waits = {key: now} | recent if wait.is_shown else recent
         return key not in recent
 
-    def _attempt(self, turn: Turn) -> Ending | Refused | None:
+    def _attempt(self, turn: Turn) -> endings.Ending | Refused | None:
         """None if the range is done."""
         if turn.lease.in_batches and self._limits is None:
             why = "the stored [database] section cannot be read. Run `pgdrain apply`"
-            return Wait(why, seconds=5, is_shown=True, whole_run=True)
+            return endings.Wait(why, seconds=5, is_shown=True, whole_run=True)
         try:
             self._task(turn.lease.kind).work(turn)
-        except (Ending, Refused) as ending:
+        except (endings.Ending, Refused) as ending:
             return ending
         except Unreachable:
-            return Wait(_DISCONNECTED, 0.2)
+            return endings.Wait(_DISCONNECTED, 0.2)
         except psycopg.Error as error:
-            return Failure.of(error)
+            return endings.Failure.of(error)
         except Exception as error:
             log.exception("unexpected error", extra={"range_id": turn.lease.range_id})
-            return Failure(type(error).__name__, str(error))
+            return endings.Failure(type(error).__name__, str(error))
         return None
 
 
 def _record(
     tx: Transaction,
     held: Lease,
-    ending: Ending | Refused,
+    ending: endings.Ending | Refused,
     message_id: str | None,
     about: dict[str, object],
 ) -> bool:
     """Says whether the range is now quarantined."""
     match ending:
-        case Wait():
+        case endings.Wait():
             endings.release(tx, held, ending)
-        case Failure():
+        case endings.Failure():
             quarantined = endings.fail(tx, held, ending, message_id)
             about = about | {"error_class": ending.error_class, "error": ending.message}
             log.warning("range quarantined" if quarantined else "attempt failed", extra=about)
             return quarantined
         case Refused():
             states.move(tx, states.FAIL, held.run_id, reason=ending.notice)
-            endings.release(tx, held, Wait("its run has failed"))
-        case LeaseLost():
+            endings.release(tx, held, endings.Wait("its run has failed"))
+        case endings.LeaseLost():
             log.warning("lease lost", extra=about)
     return False

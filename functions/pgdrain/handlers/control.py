@@ -7,9 +7,8 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from pgdrain.errors import PgdrainError, Refused, Unreachable
+from pgdrain.errors import Code, PgdrainError, Refused, Unreachable
 from pgdrain.handlers.container import database, logger
-from pgdrain.notices import Code
 from pgdrain.operations import perform
 
 _MOST_BYTES = 6_000_000  # Lambda drops a response of over 6 MiB.

@@ -1,11 +1,12 @@
-"""Whether the database can take more deletes now."""
+"""Whether the database can take more deletes now, and what else it is doing."""
 
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pgdrain.config import Limits
 from pgdrain.monitoring import views
-from pgdrain.store import Database
+from pgdrain.store import Database, Transaction
 
 _REPLY_SECONDS = 0.3  # A live replica answers new WAL well within this.
 
@@ -67,3 +68,13 @@ def _frozen(db: Database, replicas: list[views.Replica]) -> list[views.Replica]:
         still = [r for r in seen if r.silent_seconds and (r.pid, r.reply_time) in silent]
         silent = {(r.pid, r.reply_time) for r in still}
     return still
+
+
+class Activity(NamedTuple):
+    others_work: bool
+    wraparound_vacuums: list[int]  # the tables that they are on
+
+
+def activity(tx: Transaction) -> Activity:
+    """When the server does not say whether others are working, assume that they are."""
+    return Activity(all(views.others_work(tx)), [oid for oid, _ in views.wraparound_vacuums(tx)])

@@ -9,8 +9,7 @@ from typing import Any
 import msgspec
 import psycopg
 
-from pgdrain.errors import MissingPrivilege, PgdrainError, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, MissingPrivilege, PgdrainError, Refused
 from pgdrain.store import Database, brief
 
 # Each function's module is imported when it is first asked for.

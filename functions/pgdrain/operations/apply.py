@@ -5,21 +5,24 @@ from typing import Any
 
 from msgspec import Struct
 
-from pgdrain.config import Config, JobSpec, Policy, to_json
-from pgdrain.config.models import KEYS_THAT_KEEP_THE_LAG, Scheduled
+from pgdrain.config.models import (
+    KEYS_THAT_KEEP_THE_LAG,
+    Config,
+    JobSpec,
+    Policy,
+    Scheduled,
+    to_json,
+)
 from pgdrain.control import definitions, ranges, runs, schedules, settings
-from pgdrain.control.definitions import Definition
 from pgdrain.cron import Cron
 from pgdrain.engine import settling, states
 from pgdrain.engine.faults import Faults
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice, Refused
 from pgdrain.operations import changes, exemptions, publications
-from pgdrain.operations.changes import Difference, readable
 from pgdrain.operations.control import wind_up
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.operations.plan import scope_now
-from pgdrain.store import Database, Transaction, ledger, schema
+from pgdrain.store import Database, Transaction, schema
 from pgdrain.tasks.drain.planning import clashes
 from pgdrain.tasks.drain.planning.description import describe
 from pgdrain.tasks.drain.task import is_a_policy
@@ -78,11 +81,11 @@ def _settle(db: Database) -> None:
 
 
 def _accepted_before(tx: Transaction, config: Config) -> dict[str, Scheduled]:
-    if not ledger.find(tx).has_ledger:
+    if not schema.find_ledger(tx).has_ledger:
         return {}
     if settings.was_replaced(tx, config.to_apply()["policies"]):
         return dict(config.policies)  # A rollback. Each run still has its own preflight.
-    return {row.name: spec for row in definitions.listing(tx) if (spec := readable(row))}
+    return {row.name: spec for row in definitions.listing(tx) if (spec := changes.readable(row))}
 
 
 def _preflight(
@@ -110,7 +113,7 @@ def _preflight(
     return warnings
 
 
-def _carry_out(tx: Transaction, change: Difference, path: str) -> list[int]:
+def _carry_out(tx: Transaction, change: changes.Difference, path: str) -> list[int]:
     """Returns the runs that the change cancels."""
     (name, old, new), before = change, change.before
     if new:
@@ -135,7 +138,7 @@ def _picks(spec: Scheduled | None) -> dict[str, Any]:
 
 
 def _register_schedules(
-    tx: Transaction, wanted: dict[str, Scheduled], stored: dict[str, Definition]
+    tx: Transaction, wanted: dict[str, Scheduled], stored: dict[str, definitions.Definition]
 ) -> None:
     now, names = settings.get(tx).now, []
     for name, spec in wanted.items():

@@ -6,13 +6,10 @@ from typing import Any, NamedTuple, cast
 import msgspec
 from msgspec import Struct
 
-from pgdrain.config import Config, Limits, Policy, to_json
-from pgdrain.config.models import Scheduled
+from pgdrain.config.models import Config, Limits, Policy, Scheduled, to_json
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored, stored_limits
 from pgdrain.control import definitions, runs, settings
-from pgdrain.control.definitions import Definition
-from pgdrain.control.runs import Unfinished
 from pgdrain.engine.task import task_of
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.store import Database, Transaction, schema
@@ -20,7 +17,7 @@ from pgdrain.store import Database, Transaction, schema
 
 class Difference(NamedTuple):
     name: str
-    old: Definition | None
+    old: definitions.Definition | None
     new: Scheduled | None
 
     @property
@@ -41,7 +38,7 @@ class Difference(NamedTuple):
 
 
 def differences(
-    tx: Transaction, applied: list[Definition], wanted: dict[str, Scheduled], path: str
+    tx: Transaction, applied: list[definitions.Definition], wanted: dict[str, Scheduled], path: str
 ) -> list[Difference]:
     """`path` is the search path under which the config would be applied."""
     stored = {one.name: one for one in applied}
@@ -53,13 +50,13 @@ def differences(
     ]
 
 
-def readable(definition: Definition) -> Scheduled | None:
+def readable(definition: definitions.Definition) -> Scheduled | None:
     with suppress(Unreadable):
         return cast(Scheduled, task_of(definition.kind).read(definition.spec))
     return None
 
 
-def _is_same(tx: Transaction, old: Definition, spec: Scheduled, path: str) -> bool:
+def _is_same(tx: Transaction, old: definitions.Definition, spec: Scheduled, path: str) -> bool:
     if old.search_path != path or not (stored := readable(old)):
         return False
     if isinstance(spec, Policy):
@@ -78,7 +75,7 @@ class Changes(Struct):
     changed: dict[str, dict[str, Change]]
     removed: list[str]
     database: dict[str, Change]
-    cancels: list[Unfinished]
+    cancels: list[runs.Unfinished]
 
 
 def changes(db: Database, only: str | None = None, **sections: Any) -> Changes:

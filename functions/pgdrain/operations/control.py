@@ -6,15 +6,12 @@ from contextlib import contextmanager
 
 from msgspec import UNSET, Struct, UnsetType
 
-from pgdrain.control import definitions, history, ranges, runs
-from pgdrain.control.runs import Run
-from pgdrain.control.states import RunState
+from pgdrain.control import RunState, definitions, history, ranges, runs
 from pgdrain.engine import settling, states
 from pgdrain.engine.faults import Faults
 from pgdrain.engine.receipts import Receipt
 from pgdrain.engine.task import task_of
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice, Refused
 from pgdrain.operations.lookup import control_tables, find_run
 from pgdrain.operations.receipt import extended, receipt
 from pgdrain.store import Database, Transaction
@@ -130,7 +127,7 @@ def settled_receipt(db: Database, run_id: int) -> Receipt:
 
 
 @contextmanager
-def _locked(db: Database, run: str) -> Iterator[tuple[Transaction, Run]]:
+def _locked(db: Database, run: str) -> Iterator[tuple[Transaction, runs.Run]]:
     with control_tables(db) as tx:
         found = find_run(tx, run)
     settling.settle(db, found.id, Faults())  # A run that cannot be settled can still be stopped.
@@ -139,7 +136,7 @@ def _locked(db: Database, run: str) -> Iterator[tuple[Transaction, Run]]:
         yield tx, runs.lock_and_get(tx, found.id)
 
 
-def _require_not_over(run: Run, verb: str) -> None:
+def _require_not_over(run: runs.Run, verb: str) -> None:
     if run.is_over:
         again, has_failed = task_of(run.kind).again(run), run.state is RunState.FAILED
         raise Refused(

@@ -15,14 +15,12 @@ from msgspec import Struct
 
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, settings
-from pgdrain.errors import Refused
-from pgdrain.notices import Notice
+from pgdrain.errors import Notice, Refused
 from pgdrain.operations.lookup import session_search_path
-from pgdrain.rows.family.graph import Link
-from pgdrain.rows.holds import exemptions, loading
+from pgdrain.rows.family import Link
+from pgdrain.rows.holds import bearing, exemptions
 from pgdrain.rows.holds.reach import HELD, Reach
-from pgdrain.rows.schemas import Schemas
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Schemas, Scope
 from pgdrain.store import Database, Transaction, literal, query, quoted
 from pgdrain.tables.catalog import FoundTable
 from pgdrain.tasks.drain.planning import preflight
@@ -84,7 +82,7 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
     path = session_search_path(db)
     now = db.read(settings.get).now
     with db.transaction(read_only=True, **Scope(path, now, now).settings()) as tx:
-        reach = loading.of_hold(tx, exemptions.in_force(tx, [column_id]))
+        reach = bearing.of_hold(tx, exemptions.in_force(tx, [column_id]))
         members, rows = reach.ways.members, None
         counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
         with suppress(psycopg.Error), tx.limited(_SECONDS):

@@ -11,12 +11,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from pgdrain.control import ranges, settings
-from pgdrain.errors import BadArgument, NotFound, Refused
-from pgdrain.notices import Notice
-from pgdrain.operations import exemption_reach as reach
+from pgdrain.errors import BadArgument, NotFound, Notice, Refused
+from pgdrain.operations import exemption_reach
 from pgdrain.operations.lookup import control_tables, instant, session_search_path
-from pgdrain.rows.holds import exempt_ways, exemptions, losses
-from pgdrain.rows.holds import values as exempt
+from pgdrain.rows.holds import exempt_ways, exemptions, losses, reach
 from pgdrain.store import Database, Transaction, brief, listed, literal, quoted, schema, typed
 from pgdrain.tables import catalog, names
 
@@ -57,7 +55,7 @@ def add(
     until: str | None = None,
     only: bool = False,
     rest_of_key: dict[str, list[str]] | None = None,
-) -> reach.Added:
+) -> exemption_reach.Added:
     """`rest_of_key` has further columns, each with one value for each of `values`."""
     _check_texts(values, {"--reason": reason, "--by": by})
     if not values:
@@ -90,10 +88,10 @@ def add(
         losses.follow(tx, [id])
         exemptions.raise_version(tx)
     ranges.wait_for_batches(db, None)
-    result = reach.Added(found.label, own.name, added, len(read) - added, ends, only)
-    reach.add_rows(db, result, found, id, read)
-    reach.add_tree(db, result, id)
-    reach.add_policies(db, result, id, found.schema)
+    result = exemption_reach.Added(found.label, own.name, added, len(read) - added, ends, only)
+    exemption_reach.add_rows(db, result, found, id, read)
+    exemption_reach.add_tree(db, result, id)
+    exemption_reach.add_policies(db, result, id, found.schema)
     return result
 
 
@@ -234,11 +232,11 @@ def _read(tx: Transaction, values: list[str], type_name: str, what: str) -> list
 
 def _index(tx: Transaction, column_id: int, type_name: str) -> None:
     bitmaps = []
-    if hashes := exempt.hashes_of(type_name, "value"):
+    if hashes := reach.hashes_of(type_name, "value"):
         # In one query, so that all bitmaps have the same values, and so the same size.
         lists = listed(f"array_agg({one})" for one in hashes)
         query = f"SELECT ARRAY[{lists}] FROM pgdrain.exempt_values WHERE column_id = {column_id}"
-        bitmaps = list(map(exempt.bitmap, tx.one(list[list[int]], query) or []))
+        bitmaps = list(map(reach.bitmap, tx.one(list[list[int]], query) or []))
     exemptions.set_filter(tx, column_id, b"".join(bitmaps).hex())
     exemptions.analyze(tx)
 
@@ -247,7 +245,7 @@ def _require_comparable(tx: Transaction, column_id: int, value: str) -> None:
     one = exemptions.in_force(tx, [column_id])[0]._replace(other_columns={})
     row = f"SELECT {typed(value, one.type)} AS {quoted(one.column)}"
     try:
-        tx.run(f"SELECT {exempt.has_value(one, one.relid, 't')} FROM ({row}) t")
+        tx.run(f"SELECT {reach.has_value(one, one.relid, 't')} FROM ({row}) t")
     except psycopg.errors.UndefinedFunction:
         raise BadArgument(
             f"COLUMN: values of type {one.type} cannot be compared. Exempt the rows by another "

@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 
 from pgdrain.config import Duration
 from pgdrain.control import definitions, runs, schedules
-from pgdrain.errors import BadArgument, NotFound, Refused, nearest
-from pgdrain.notices import Code
+from pgdrain.errors import BadArgument, Code, NotFound, Refused, nearest
 from pgdrain.store import Database, Transaction, schema
 from pgdrain.tables import catalog
 

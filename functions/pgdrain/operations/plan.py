@@ -7,10 +7,9 @@ from msgspec import Struct
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import read_stored
-from pgdrain.errors import Refused
-from pgdrain.notices import Notice
+from pgdrain.errors import Notice, Refused
 from pgdrain.operations.lookup import choose_cutoff, session_search_path
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning import clashes
@@ -59,7 +58,7 @@ def _require_no_clash(
         if other.enabled:
             clashes.require_none(db, other, scope_now(db, other, path), shown, seconds=5)
     except Refused as refusal:
-        raise Refused(f"[policies.{name}] {refusal}", code=refusal.code) from None
+        raise Refused(refusal.notice.about(name), code=refusal.code) from None
 
 
 def scope_now(db: Database, policy: Policy, path: str, cutoff: str | None = None) -> Scope:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pgdrain.config.writing import toml
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice, Refused
 from pgdrain.store import Transaction, schema
 from pgdrain.tables import publications
 

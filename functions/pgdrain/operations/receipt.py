@@ -6,15 +6,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import asdict
 
-from pgdrain.control import blocked_rows, ranges, runs, settings
-from pgdrain.control.ranges import RangeCounts
-from pgdrain.control.runs import Run
-from pgdrain.control.states import WORKING, RunState
+from pgdrain.control import WORKING, RunState, blocked_rows, ranges, runs, settings
 from pgdrain.engine import states
 from pgdrain.engine.advice import Step, step
 from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.engine.task import task_of
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
 from pgdrain.store import Database, Transaction
 
 MOST_LISTED = 1000
@@ -48,7 +45,7 @@ def extended(known: Summary, kind: type[R], **more: Any) -> R:
     return kind(**asdict(known), **more)
 
 
-def _summarized(tx: Transaction, run_id: int) -> tuple[Run, Summary]:
+def _summarized(tx: Transaction, run_id: int) -> tuple[runs.Run, Summary]:
     totals, system = ranges.totals(tx, run_id), settings.get(tx)
     run = states.as_of_now(runs.get(tx, run_id), totals)
     errors, task = ranges.in_error(tx, run.id, most=1), task_of(run.kind)
@@ -86,7 +83,7 @@ def _summarized(tx: Transaction, run_id: int) -> tuple[Run, Summary]:
         children=ranges.tally(tx, run.id).tables if run.in_batches else {},
         rows_blocked=blocked,
         estimated_rows=run.estimated_rows,
-        ranges=msgspec.convert(asdict(totals), RangeCounts),
+        ranges=msgspec.convert(asdict(totals), ranges.RangeCounts),
     )
     found.next_step = _next_step(tx, run, found, all_paused)
     task.summarize(tx, run, found)
@@ -94,7 +91,7 @@ def _summarized(tx: Transaction, run_id: int) -> tuple[Run, Summary]:
     return run, found
 
 
-def _next_step(tx: Transaction, run: Run, found: Summary, all_paused: bool) -> Step | None:
+def _next_step(tx: Transaction, run: runs.Run, found: Summary, all_paused: bool) -> Step | None:
     """There is one whenever the run needs a person."""
     if found.state is RunState.HELD:
         return step(Code.RUN_HELD, "Check `pgdrain plan`. If that is meant", "approve", run.id)
@@ -115,7 +112,7 @@ def is_ticking(system: settings.Settings) -> bool:
     return bool(system.ticked_at and system.now - system.ticked_at <= gap)
 
 
-def _its_process_died(run: Run, totals: ranges.Totals) -> bool:
+def _its_process_died(run: runs.Run, totals: ranges.Totals) -> bool:
     """A process that is stopped hands back its leases and leaves the run. A dead one cannot."""
     if until := run.attended_until:
         if until > run.now:
@@ -125,7 +122,7 @@ def _its_process_died(run: Run, totals: ranges.Totals) -> bool:
     return bool(totals.leased and not totals.alive)
 
 
-def _add_pace(run: Run, found: Summary) -> None:
+def _add_pace(run: runs.Run, found: Summary) -> None:
     rows = found.rows + found.rows_present
     # An estimate can fall short, so it never claims more than 99%.
     by_rows = min(rows / run.estimated_rows, 0.99) if run.estimated_rows else 0

@@ -12,25 +12,21 @@ import msgspec
 from pgdrain.archive import archives
 from pgdrain.archive.manifest import RUNNING, Table
 from pgdrain.archive.store import Missing, StoreError
-from pgdrain.config import Policy, to_json
-from pgdrain.config.models import Child
+from pgdrain.config.models import Child, Policy, to_json
 from pgdrain.control import definitions, history, runs, schedules, settings
 from pgdrain.engine import states
 from pgdrain.engine.receipts import Receipt
-from pgdrain.errors import BadArgument, Refused
-from pgdrain.notices import Code, first_few
+from pgdrain.errors import BadArgument, Code, Refused, first_few
 from pgdrain.operations import control, exemptions, publications, sources
 from pgdrain.operations.lookup import control_tables, find_run, session_search_path
 from pgdrain.operations.receipt import extended
-from pgdrain.operations.sources import Source
-from pgdrain.rows.scope import search_path
+from pgdrain.rows.schemas import search_path
 from pgdrain.store import Database, Transaction, quoted, schema
 from pgdrain.tables import names
 from pgdrain.tasks.drain.task import is_a_policy
 from pgdrain.tasks.restore import restores
-from pgdrain.tasks.restore.destination import CannotRestore
+from pgdrain.tasks.restore.destination import CannotRestore, prepare
 from pgdrain.tasks.restore.plan import Join, Plan, Restore
-from pgdrain.tasks.restore.preflight import prepare
 from pgdrain.tasks.restore.task import KIND, asked_of
 
 MOST_KEYS = 1000
@@ -131,7 +127,7 @@ def _earlier_restore(db: Database, run: str | None) -> Restore | None:
         return asked_of(tx, int(run))
 
 
-def _with_schema(found: list[Source], name: str) -> list[Source]:
+def _with_schema(found: list[sources.Source], name: str) -> list[sources.Source]:
     if having := [one for one in found if one.manifest.of_schema(name).tables]:
         return having
     known = sorted({t.schema for one in found for t in one.manifest.tables if t.is_own})
@@ -141,7 +137,7 @@ def _with_schema(found: list[Source], name: str) -> list[Source]:
     )
 
 
-def _plan(found: list[Source], only_schema: str | None) -> Plan:
+def _plan(found: list[sources.Source], only_schema: str | None) -> Plan:
     manifests = tuple(one.manifest for one in found)
     if only_schema is not None:
         manifests = tuple(one.of_schema(only_schema) for one in manifests)

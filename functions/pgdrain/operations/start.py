@@ -4,9 +4,8 @@ import time
 from typing import Any
 
 from pgdrain.config import to_json
-from pgdrain.control import history, runs, settings
+from pgdrain.control import RunState, history, runs, settings
 from pgdrain.control.definitions import Definition
-from pgdrain.control.states import RunState
 from pgdrain.engine import clocks, gates, settling, states
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Faults
@@ -14,8 +13,7 @@ from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.engine.rules import Rules
 from pgdrain.engine.task import task_of
 from pgdrain.engine.worker import Worker
-from pgdrain.errors import BadArgument, PgdrainError, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import BadArgument, Code, PgdrainError, Refused
 from pgdrain.operations import control
 from pgdrain.operations.lookup import (
     choose_cutoff,

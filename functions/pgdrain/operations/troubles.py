@@ -11,10 +11,9 @@ from msgspec import Struct
 
 from pgdrain.config import Duration
 from pgdrain.config.stored import Unreadable
-from pgdrain.control import definitions, runs, schedules
+from pgdrain.control import RunState, definitions, runs, schedules
 from pgdrain.control.definitions import WithSchedule
 from pgdrain.control.settings import Settings
-from pgdrain.control.states import RunState
 from pgdrain.cron import Cron
 from pgdrain.engine import clocks
 from pgdrain.engine.advice import Step, backfill, keep_ticking, step
@@ -22,8 +21,7 @@ from pgdrain.engine.receipts import Summary
 from pgdrain.engine.scheduler import slots
 from pgdrain.engine.scheduler.tick import CLOCKS
 from pgdrain.engine.task import task_of
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, count
+from pgdrain.errors import Code, Refused, count
 from pgdrain.operations.changes import readable
 from pgdrain.operations.receipt import QUIET, is_ticking, summary
 from pgdrain.signals import STUCK_SECONDS

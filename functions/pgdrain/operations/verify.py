@@ -17,17 +17,14 @@ from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, runs, settings
 from pgdrain.control.settings import Settings
 from pgdrain.engine import clocks
-from pgdrain.errors import BadArgument, Busy, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import BadArgument, Busy, Code, Refused
 from pgdrain.operations.lookup import choose_cutoff, control_tables, unknown
-from pgdrain.rows.schemas import Schemas
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Schemas, Scope
 from pgdrain.store import Database
 from pgdrain.tasks.drain.task import is_a_policy
-from pgdrain.tasks.drain.verifying import cutoffs
+from pgdrain.tasks.drain.verifying import bookmarks, census
 from pgdrain.tasks.drain.verifying.bookmarks import Bookmark
 from pgdrain.tasks.drain.verifying.counting import OutOfTime, Verifier
-from pgdrain.tasks.drain.verifying.cutoffs import Basis
 
 SECONDS = 10
 
@@ -80,9 +77,11 @@ def verify(
         if bookmark:
             mark = msgspec.convert(bookmark, Bookmark)
         elif cutoff is None:
-            mark = Bookmark(definition.applied_at, cutoffs.choose(tx, name, policy, system.now))
+            mark = Bookmark(
+                definition.applied_at, bookmarks.default_basis(tx, name, policy, system.now)
+            )
         else:
-            basis = Basis(choose_cutoff(cutoff, latest, policy.keep), system.now)
+            basis = census.Basis(choose_cutoff(cutoff, latest, policy.keep), system.now)
             mark = Bookmark(definition.applied_at, basis)
     if mark.applied_at != definition.applied_at:
         raise Refused(f"{name} was applied anew just now. Try again.", code=Code.CONFIG_CHANGED)

@@ -4,7 +4,7 @@ import re
 
 import psycopg
 
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, brief, enclosed, quoted
 from pgdrain.tables import catalog

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from pgdrain.rows import expressions
 from pgdrain.rows.keys import CTID, Column, Columns
@@ -95,7 +96,7 @@ def _sorted(table: Table, found: list[catalog.Index]) -> Indexes:
         if index.is_unique:
             columns = msgspec.convert(index.columns, Columns)
             if all(column.name in table.identities for column in columns):  # None can be NULL.
-                keys.append(tuple(_identified(column, table) for column in columns))
+                keys.append(tuple(replace(c, identity=table.identities[c.name]) for c in columns))
         if place := index.expiry_position:
             nulls_first = bool(index.columns[place - 1]["nulls_first"])
             own = (Column(table.target.column, table.target.type, nulls_first=nulls_first),)
@@ -124,10 +125,6 @@ def _group(index: catalog.Index, target: Target) -> Columns:
     else:
         fits = len(before) == 1
     return msgspec.convert(before, Columns) if fits else ()
-
-
-def _identified(column: Column, table: Table) -> Column:
-    return msgspec.structs.replace(column, identity=table.identities[column.name])
 
 
 def _shape(key: Columns) -> list[tuple[str, str | None, bool]]:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.rows import placeholders
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, listed, typed

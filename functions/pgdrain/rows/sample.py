@@ -5,15 +5,17 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import psycopg
 
 from pgdrain.rows import placeholders
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Target
-from pgdrain.store import Transaction, listed, literal, typed
+from pgdrain.store import Transaction, enclosed, listed, literal, typed
+from pgdrain.store.database import on_one_line
 from pgdrain.tables import catalog
 
 _TOO_FEW_ROWS = 1000
@@ -22,6 +24,25 @@ _MOST_RANKED = 5000  # the same under `keep_last`, where each may take a search 
 _SECONDS_FOR_EACH_TABLE = 0.02
 # What trying a policy on some rows may raise, because an `expression` can fail for one of them.
 SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
+_MOST_PAGES_TRIED_BY_ROW = 32  # Each of their rows takes a statement of its own.
+# `plan` needs no control schema, so this is no function. A setting carries its result out.
+_TRY_EACH = """
+declare
+    one tid; found_rows int; good text[] := '{{}}'; failed int := 0; said text;
+begin
+    for one in execute {} loop
+        begin
+            execute {} using one;
+            get diagnostics found_rows = row_count;
+            if found_rows > 0 then good := good || one::text; end if;
+        exception when data_exception or cardinality_violation or plpgsql_error then
+            failed := failed + 1; said := coalesce(said, sqlerrm);
+        end;
+    end loop;
+    perform pg_catalog.set_config(
+        'pgdrain.tried', pg_catalog.json_build_array(good, failed, said)::text, true);
+end"""
+_RESULT = "SELECT pg_catalog.current_setting('pgdrain.tried')::json"
 
 
 class Page(NamedTuple):
@@ -188,3 +209,19 @@ def _counts(target: Target) -> str:
         counted["finer"] = " OR ".join(finer)
     counted["far"] = f"{counted['times']} AND {time} > {ahead}"
     return listed(f'count(*) FILTER (WHERE {test}) AS "{name}"' for name, test in counted.items())
+
+
+def take_despite_errors(tx: Transaction, table: Table, size: catalog.Size) -> Sample:
+    """For an `expression` that fails for some rows. Those, and filtered ones, are not old here."""
+    pages, target = spread(size.pages, _MOST_PAGES_TRIED_BY_ROW), table.target
+    each = f"SELECT ctid FROM ({on_pages(table, pages, 'ctid')}) sampled"
+    one = table.select(target.time, "ctid = $1", *table.row_tests)
+    tx.run_with_next(f"DO {literal(_TRY_EACH.format(literal(each), literal(one)))}")
+    good, failed, said = tx.all(list[Any], _RESULT)[0]
+    guarded = f"CASE WHEN {at_ctids(good)} THEN {enclosed(target.expression or '')} END"
+    selection = replace(table.selection, target=msgspec.structs.replace(target, expression=guarded))
+    counted = count_on(tx, replace(table, selection=selection), pages)
+    failing = round(failed * size.pages / max(len(pages), 1))
+    return Sample(
+        size.pages, size.page_bytes, counted, False, failing_rows=failing, error=on_one_line(said)
+    )

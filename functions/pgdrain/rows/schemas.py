@@ -1,17 +1,34 @@
-"""The schemas in which a policy's rows lie. Each is worked on as if it had a policy of its own."""
+"""The schemas in which a policy's rows lie, and the settings under which its SQL is read there."""
 
 from collections.abc import Callable, Container, Iterator
-from typing import TypeVar
+from datetime import UTC, datetime
+from typing import NamedTuple, TypeVar
 
 from pgdrain.config import Policy
-from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code
-from pgdrain.rows.scope import Scope
-from pgdrain.store import Database
+from pgdrain.errors import Busy, Code, Refused
+from pgdrain.store import Database, quoted
 from pgdrain.tables import catalog, names, relations
 
 MOST_SCHEMAS = 10_000
 T = TypeVar("T")
+
+
+class Scope(NamedTuple):
+    search_path: str  # as SQL
+    cutoff: datetime
+    slot: datetime
+    schema: str | None = None  # the one in hand, under `schemas`
+
+    def settings(self) -> dict[str, str]:
+        return {
+            "search_path": search_path(self.search_path, self.schema),
+            "pgdrain.cutoff": f"'{self.cutoff.astimezone(UTC).isoformat()}'",
+            "pgdrain.slot": f"'{self.slot.astimezone(UTC).isoformat()}'",
+        }
+
+
+def search_path(usual: str, schema: str | None) -> str:
+    return f"{quoted(schema)}, {usual}" if schema else usual
 
 
 class Schemas:

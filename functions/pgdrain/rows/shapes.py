@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from pgdrain.rows.family.graph import ROOT, Effect, Family
+from pgdrain.rows.family import ROOT, Effect, Family
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, query
 from pgdrain.tables import catalog

@@ -3,15 +3,12 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pgdrain.errors import Refused
+from pgdrain.errors import Code, Refused
 from pgdrain.monitoring import views
-from pgdrain.notices import Code
 from pgdrain.rows import expressions, shapes
-from pgdrain.rows.family import checks, loading
-from pgdrain.rows.family.graph import Family
+from pgdrain.rows.family import Family, checks, loading
 from pgdrain.rows.filters import Candidates
-from pgdrain.rows.holds import loading as hold_loading
-from pgdrain.rows.holds.bearing import Holds
+from pgdrain.rows.holds import bearing
 from pgdrain.rows.keys import Named
 from pgdrain.rows.selection import Selection
 from pgdrain.rows.shapes import Shape
@@ -37,7 +34,7 @@ class Table:
     # triggers, rules or row security, statements name the parent, and this condition picks it.
     bounds: str | None = None
     family: Family = field(default_factory=Family)
-    holds: Holds = field(default_factory=Holds)
+    holds: bearing.Holds = field(default_factory=bearing.Holds)
     shapes: dict[int, Shape] = field(default_factory=dict)  # by member, if the policy has a sink
 
     @property
@@ -140,37 +137,27 @@ def locate_all(tx: Transaction, selection: Selection, oids: list[int]) -> list[T
         )
     family = loading.load(tx, target, has_triggers=any(row.triggers for row in rows))
     checks.check_family(family, target)
-    holds = hold_loading.measured(tx, hold_loading.load(tx, target, family), family)
-    return [
-        _table(tx, selection, oid, row, family.of_table(oid), holds) if row.attached else None
-        for oid, row in zip(oids, rows, strict=True)
-    ]
+    holds = bearing.measured(tx, bearing.load(tx, target, family), family)
 
+    def table(oid: int, row: catalog.Located) -> Table:
+        names, own = (row.schema, row.name), family.of_table(oid)
+        return Table(
+            selection=selection,
+            oid=oid,
+            names=names,
+            filenode=row.filenode,
+            may_read=row.may_read,
+            identities=row.identities,
+            triggers=row.triggers,
+            may_keep_rows=row.may_keep_rows,
+            toasted=tuple(row.toasted),
+            bounds=None if row.direct else catalog.partition_constraint(tx, oid),
+            family=own,
+            holds=holds,
+            shapes=shapes.of_family(tx, target, oid, names, own) if target.sink else {},
+        )
 
-def _table(
-    tx: Transaction,
-    selection: Selection,
-    oid: int,
-    row: catalog.Located,
-    family: Family,
-    holds: Holds,
-) -> Table:
-    target, names = selection.target, (row.schema, row.name)
-    return Table(
-        selection=selection,
-        oid=oid,
-        names=names,
-        filenode=row.filenode,
-        may_read=row.may_read,
-        identities=row.identities,
-        triggers=row.triggers,
-        may_keep_rows=row.may_keep_rows,
-        toasted=tuple(row.toasted),
-        bounds=None if row.direct else catalog.partition_constraint(tx, oid),
-        family=family,
-        holds=holds,
-        shapes=shapes.of_family(tx, target, oid, names, family) if target.sink else {},
-    )
+    return [table(oid, row) if row.attached else None for oid, row in zip(oids, rows, strict=True)]
 
 
 def members_of(tx: Transaction, oid: int, column: str) -> list[catalog.Member]:

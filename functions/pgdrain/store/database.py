@@ -10,8 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pgdrain.errors import BadConnection, Refused, Unreachable
-from pgdrain.notices import Code
+from pgdrain.errors import BadConnection, Code, Refused, Unreachable
 from pgdrain.store.transaction import Transaction, set_local
 from pgdrain.store.versions import VERSION
 

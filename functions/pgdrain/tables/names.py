@@ -4,8 +4,7 @@ import itertools
 import re
 import string
 
-from pgdrain.errors import Refused, closest, nearest
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused, closest, nearest
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog
 

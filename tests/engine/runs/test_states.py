@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-from pgdrain.control import runs
-from pgdrain.control.states import RunState
+from pgdrain.control import RunState, runs
 from pgdrain.engine import states
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
 
 TRANSITIONS = [one for one in vars(states).values() if isinstance(one, states.Transition)]
 MANUAL = (Path(__file__).parents[3] / "docs/how-it-works.md").read_text()

@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgdrain.engine.context import WorkerContext
-from pgdrain.hosts.standalone import exporter, health, serving
+from pgdrain.hosts.standalone import exporter, serving
 from pgdrain.hosts.standalone.listening import listening
 from pgdrain_cli.sandbox.host import LOOPBACK, free_port
 from tests.support.command import call
@@ -105,7 +105,7 @@ def test_a_name_stays_text_in_a_label():
 
 @pytest.mark.slow
 def test_a_hung_tick_fails_the_health_check_which_still_answers(project, port, monkeypatch):
-    monkeypatch.setattr(health, "STALE_SECONDS", 0.5)
+    monkeypatch.setattr(exporter, "STALE_SECONDS", 0.5)
     with project.connect() as holder:
         holder.execute("lock table pgdrain.settings")
         wait_until(lambda: "No tick has ended for" in get(port, "/healthz")[1], timeout=4)

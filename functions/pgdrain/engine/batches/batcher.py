@@ -84,10 +84,8 @@ class Batch:
         outcome: str | None = None,
     ) -> None:
         """A batch that does not call this is rolled back."""
-        self.reached, self.tried = (
-            Checkpoint(position, tally, done, outcome),
-            self.tried or tally.total,
-        )
+        self.reached = Checkpoint(position, tally, done, outcome)
+        self.tried = self.tried or tally.total
 
 
 B = TypeVar("B", bound=Batch)

@@ -6,10 +6,9 @@ from datetime import datetime
 
 from pgdrain.control import batches, blocked_rows, leases, waits
 from pgdrain.control.batches import Begun, Outcome
-from pgdrain.control.blocked_rows import New
 from pgdrain.engine.batches.batcher import Again, B, Batcher
+from pgdrain.engine.batches.pace import Throttle
 from pgdrain.engine.batches.sizing import BatchSize
-from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
 from pgdrain.engine.gates import MAY_NOT_WORK
@@ -92,7 +91,7 @@ class RangeBatcher(Batcher[B]):
         elif was_waiting:
             self.db.once(waits.stop_waiting, self.lease.run_id)
 
-    def block_alone(self, rows: list[New]) -> None:
+    def block_alone(self, rows: list[blocked_rows.New]) -> None:
         """In a batch of its own, which leaves the checkpoint where it is."""
 
         def work(batch: B) -> None:
@@ -101,7 +100,7 @@ class RangeBatcher(Batcher[B]):
 
         self.run(work)
 
-    def block(self, batch: B, rows: list[New]) -> None:
+    def block(self, batch: B, rows: list[blocked_rows.New]) -> None:
         """Lists rows as blocked. A first pass over a range fails if there are too many."""
         lease, most = self.lease, self.rules.max_blocked_rows
         if not rows:

@@ -7,9 +7,8 @@ from datetime import datetime, timedelta
 
 import psycopg
 
-from pgdrain.control import definitions, runs, schedules, settings
+from pgdrain.control import WORKING, RunState, definitions, runs, schedules, settings
 from pgdrain.control.definitions import Definition
-from pgdrain.control.states import WORKING, RunState
 from pgdrain.cron import Cron
 from pgdrain.engine import clocks, states
 from pgdrain.engine.faults import Faults

@@ -60,22 +60,20 @@ def tick(
         ("asking for chores", lambda: publishing.ask_for_chores(db, send) if send else None),
     ]
     errors: list[Exception] = []
-
-    def take(doing: str, step: Callable[[], None]) -> None:
-        with faults.of(doing, errors):
-            step()
-
     is_idle = False
     if disagreement:
         errors.append(disagreement)
         faults.note(CLOCKS, disagreement)
     else:
-        take("following the clock", lambda: follow_the_clock(db))
+        with faults.of("following the clock", errors):
+            follow_the_clock(db)
         with faults.of("looking for work"), db.transaction() as tx:
             (is_idle,) = commit_each(tx, [call(runs.is_idle)])
         for doing, step in [] if is_idle else steps:
-            take(doing, step)
-        take("trimming history", lambda: _trim(db))
+            with faults.of(doing, errors):
+                step()
+        with faults.of("trimming history", errors), db.transaction() as tx:
+            runs.trim(tx, str(_limits(tx).history))
     db.once(settings.note_tick, seconds, [Fault(*found) for found in faults.found.items()])
     if errors:
         raise errors[0]
@@ -111,11 +109,6 @@ def _check_gates(db: Database, faults: Faults) -> None:
                 behind[closed].append(run_id)
     for closed, run_ids in behind.items():
         db.once(gates.make_wait, run_ids, closed)
-
-
-def _trim(db: Database) -> None:
-    with db.transaction() as tx:
-        runs.trim(tx, str(_limits(tx).history))
 
 
 def _limits(tx: Transaction) -> Limits:

@@ -1,4 +1,4 @@
-"""The stack's metrics, as Prometheus reads them. A scrape never touches the database."""
+"""This process's health and its metrics. Asking never touches the database, so it cannot hang."""
 
 import logging
 import math
@@ -16,10 +16,10 @@ from pgdrain import snapshot as metrics
 from pgdrain.engine.context import Counters
 from pgdrain.engine.faults import describe
 from pgdrain.errors import PgdrainError
-from pgdrain.hosts.standalone.health import Health
 from pgdrain.signals import IN_SECONDS, NAMESPACE, POLICY_DIMENSION, Metric
 from pgdrain.store import Database
 
+STALE_SECONDS = 30  # A tick is due every second.
 log = logging.getLogger(__name__)
 READ_SECONDS = 5  # between two readings of the control tables
 # An older reading is left out. It would keep an alert firing after the other workers saw it clear.
@@ -31,6 +31,28 @@ _COUNTED = {
     Metric.ROWS_SCRUBBED: "Rows that this process has scrubbed",
     Metric.LOCK_WAITS: "Times that this process has given way over a lock",
 }
+
+
+class Health:
+    def __init__(self) -> None:
+        self.ticks = 0  # that succeeded
+        self.is_too_old = False  # for the control schema
+        self._last: tuple[float, bool] | None = None  # when a tick ended, and if it succeeded
+
+    def note_tick(self, succeeded: bool) -> None:
+        self.ticks += succeeded
+        self._last = time.monotonic(), succeeded
+
+    def problem(self) -> str | None:
+        """Anyone who reaches the port can read this, so the error itself is left to the log."""
+        if self.is_too_old:
+            return "This pgdrain is older than the control schema. Upgrade it, and restart."
+        if self._last is None:
+            return "No tick has ended yet."
+        ended_at, succeeded = self._last
+        if (seconds := time.monotonic() - ended_at) > STALE_SECONDS:
+            return f"No tick has ended for {seconds:,.0f} seconds. Check the database, or restart."
+        return None if succeeded else "The last tick failed. The worker's log says why."
 
 
 def name_of(metric: Metric) -> str:

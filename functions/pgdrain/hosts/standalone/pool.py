@@ -10,8 +10,7 @@ import psycopg
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import describe
 from pgdrain.engine.worker import Worker
-from pgdrain.errors import PgdrainError, Unreachable
-from pgdrain.notices import Code
+from pgdrain.errors import Code, PgdrainError, Unreachable
 from pgdrain.store import Database
 
 log = logging.getLogger(__name__)

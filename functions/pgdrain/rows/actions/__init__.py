@@ -1,10 +1,9 @@
 """What happens to the rows that a run takes. To add an action, write it and pick it here."""
 
 from pgdrain.config import Policy
-from pgdrain.rows.actions.base import Action
+from pgdrain.rows.actions.base import Action, Sink
 from pgdrain.rows.actions.delete import Delete, DeleteFamilies
 from pgdrain.rows.actions.scrub import Scrub
-from pgdrain.rows.actions.sink import Sink
 
 
 def action_of(policy: Policy, sink: Sink | None = None) -> Action:

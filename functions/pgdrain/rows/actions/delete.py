@@ -6,9 +6,8 @@ from collections.abc import Generator
 
 from pgdrain.control.tally import Tally
 from pgdrain.rows.actions import refills
-from pgdrain.rows.actions.base import Action, Copied
+from pgdrain.rows.actions.base import Action, Copied, OldRows
 from pgdrain.rows.actions.family_statement import FamilyStatement
-from pgdrain.rows.actions.sink import OldRows
 from pgdrain.rows.shapes import Shape
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction

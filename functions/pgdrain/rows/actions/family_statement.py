@@ -5,8 +5,7 @@ from collections import defaultdict
 from pgdrain.control.batches import SHARED_CHILD
 from pgdrain.control.tally import OWN, UNLINKED
 from pgdrain.rows.actions import refills, sharing
-from pgdrain.rows.family import checks, joins
-from pgdrain.rows.family.graph import ROOT, Effect, Link, parents_first
+from pgdrain.rows.family import ROOT, Effect, Link, checks, joins, parents_first
 from pgdrain.rows.family.search import Closure
 from pgdrain.rows.table import Table
 from pgdrain.store import literal, quoted

@@ -5,8 +5,7 @@ else ever sees these rows, so they are neither counted nor archived.
 """
 
 from pgdrain.control import batches
-from pgdrain.rows.family import joins
-from pgdrain.rows.family.graph import Family, Link, mentioned
+from pgdrain.rows.family import Family, Link, joins, mentioned
 from pgdrain.store import Transaction, quoted
 
 _MOST_ROUNDS = 5  # Deleting those children may set off triggers in turn.

@@ -7,7 +7,7 @@ from psycopg import errors
 from pgdrain.control.tally import NOTHING, Tally
 from pgdrain.rows import placeholders
 from pgdrain.rows.actions.delete import Delete
-from pgdrain.rows.family.graph import Family
+from pgdrain.rows.family import Family
 from pgdrain.rows.partitions import Age, ages_of
 from pgdrain.rows.table import Table, locate_all, members_of
 from pgdrain.store import Transaction, quoted

@@ -1,7 +1,6 @@
 """Keeps a listed child that has two owners, unless both go in the same transaction."""
 
-from pgdrain.rows.family import joins, search
-from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
+from pgdrain.rows.family import ROOT, Effect, Family, Link, joins, search
 from pgdrain.rows.keys import Named
 from pgdrain.rows.table import Table
 from pgdrain.store import literal

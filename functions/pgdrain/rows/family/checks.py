@@ -3,10 +3,9 @@ whenever the catalog has changed."""
 
 from collections.abc import Iterable
 
-from pgdrain.errors import BadChildren, MissingPrivilege, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import BadChildren, Code, MissingPrivilege, Refused
+from pgdrain.rows.family import ROOT, Effect, Family, Link, mentioned
 from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.family.graph import ROOT, Effect, Family, Link, mentioned
 from pgdrain.rows.target import Target
 from pgdrain.store import quoted
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from pgdrain.rows.family import ROOT, Family, Link
 from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.family.graph import ROOT, Family, Link
 from pgdrain.store import enclosed, quoted
 
 _PARENT = "pgdrain_parent"

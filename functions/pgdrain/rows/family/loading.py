@@ -1,17 +1,22 @@
 """Reads a policy's family from the catalog, as it stands in this transaction."""
 
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
+import psycopg
 
-from pgdrain.rows.family import catalog, uniqueness
-from pgdrain.rows.family.catalog import ForeignKey, Member
-from pgdrain.rows.family.graph import ROOT, Effect, Family, Link, Pair, reachable
+from pgdrain.rows import shapes
+from pgdrain.rows.family import ROOT, Effect, Family, Link, Pair, catalog, reachable
 from pgdrain.rows.target import Target
-from pgdrain.store import Transaction
+from pgdrain.store import Transaction, enclosed, quoted
 
 _EFFECTS = {"c": Effect.CASCADED, "n": Effect.REWRITTEN, "d": Effect.REWRITTEN}
+# The forms of a column `{0}` that keep different values apart, as EXPLAIN prints them.
+_AS_TEXT = r"(?:{0}|\({0}\)::(?:text|bigint)|\(\({0}\)::character varying\)::text)"
+_DISTINCT = rf"(?:{_AS_TEXT}|\('[^']*'::text \|\| {_AS_TEXT}\))"
 
 
 def load(tx: Transaction, target: Target, *, has_triggers: bool = True) -> Family:
@@ -35,7 +40,7 @@ def load(tx: Transaction, target: Target, *, has_triggers: bool = True) -> Famil
     return Family(root | members, reachable(link for link in found if link.child in members))
 
 
-def link_of(key: ForeignKey, effect: Effect) -> Link:
+def link_of(key: catalog.ForeignKey, effect: Effect) -> Link:
     """What pgdrain does along a key, it also does in the partitions that lack the key."""
     only_in = key.only_referencing or []
     if only_in and effect in (Effect.DELETED, Effect.UNLINKED):
@@ -56,11 +61,11 @@ def merged(links: Iterable[Link]) -> list[Link]:
     return list(found.values())
 
 
-def _members(tx: Transaction, oids: list[int]) -> dict[int, Member]:
+def _members(tx: Transaction, oids: list[int]) -> dict[int, catalog.Member]:
     return {one.oid: one for one in catalog.members(tx, oids)} if oids else {}
 
 
-def _heirs_of_listed(target: Target, members: dict[int, Member]) -> dict[int, list[int]]:
+def _heirs_of_listed(target: Target, members: dict[int, catalog.Member]) -> dict[int, list[int]]:
     """To list a table is to list those that inherit from it, as in a plain DELETE."""
     own = [target.oid, *members[target.oid].heirs] if target.oid in members else []
     return {
@@ -70,7 +75,7 @@ def _heirs_of_listed(target: Target, members: dict[int, Member]) -> dict[int, li
     }
 
 
-def _links(key: ForeignKey, target: Target, listed: list[int]) -> Iterator[Link]:
+def _links(key: catalog.ForeignKey, target: Target, listed: list[int]) -> Iterator[Link]:
     wanted = {one.column for one in target.unlink if one.oid == key.referencing}
     unlinked = tuple(str(pair["child"]) for pair in key.pairs if pair["child"] in wanted)
     effect = Effect.UNLINKED if unlinked else _EFFECTS.get(key.on_delete, Effect.BLOCKS)
@@ -84,7 +89,7 @@ def _links(key: ForeignKey, target: Target, listed: list[int]) -> Iterator[Link]
     yield from [replace(link, parent=ROOT), link] if key.into_own else [link]
 
 
-def _joins(tx: Transaction, target: Target, members: dict[int, Member]) -> Iterator[Link]:
+def _joins(tx: Transaction, target: Target, members: dict[int, catalog.Member]) -> Iterator[Link]:
     for one in target.children:
         parent, child = members.get(one.parent or target.oid), members.get(one.oid)
         if one.on and parent and child:
@@ -94,7 +99,7 @@ def _joins(tx: Transaction, target: Target, members: dict[int, Member]) -> Itera
                 Effect.DELETED,
                 on=one.on,
                 names=(parent.name, child.name),
-                has_one_parent=uniqueness.has_one_parent(tx, parent, child, one.on),
+                has_one_parent=has_one_parent(tx, parent, child, one.on),
             )
 
 
@@ -106,3 +111,25 @@ def _inherited(links: list[Link], heirs: dict[int, list[int]]) -> Iterator[Link]
             for child in [link.child, *heirs.get(link.child, [])]:
                 if (parent, child) not in joined:
                     yield replace(link, parent=parent, child=child)
+
+
+def has_one_parent(tx: Transaction, parent: catalog.Member, child: catalog.Member, on: str) -> bool:
+    """True if `on` compares a whole unique key of the parent, so that no child can have two."""
+    if parent.heirs or re.search(r"(?i)\b(select|table)\b", on):
+        return False
+    equalities = _equalities(tx, parent, child, on)
+
+    def is_compared(column: str) -> bool:
+        side = _DISTINCT.format(rf'"?{re.escape(parent.name)}"?\."?{re.escape(column)}"?')
+        return bool(re.search(rf"(?<!\w)\({side} = | = {side}\)", equalities))
+
+    return any(all(map(is_compared, key.columns)) for key in shapes.unique_keys(tx, parent.oid))
+
+
+def _equalities(tx: Transaction, parent: catalog.Member, child: catalog.Member, on: str) -> str:
+    """Those by which Postgres would hash the join. Empty if it cannot read the condition."""
+    tables = ", ".join(quoted(one.schema, one.name) for one in (parent, child))
+    with suppress(psycopg.ProgrammingError, psycopg.DataError), tx.savepoint(undo=True):
+        tx.set(enable_nestloop="off", enable_mergejoin="off", max_parallel_workers_per_gather="0")
+        return str(tx.explain(f"SELECT FROM {tables} WHERE {enclosed(on)}").get("Hash Cond", ""))
+    return ""

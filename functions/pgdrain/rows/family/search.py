@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pgdrain.rows.family import joins
-from pgdrain.rows.family.graph import ROOT, Family, Link, parents_first
+from pgdrain.rows.family import ROOT, Family, Link, joins, parents_first
 
 _MOST_PATHS = 50  # With more, nested subqueries would be too long.
 

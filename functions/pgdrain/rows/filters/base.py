@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple, Self
 
 from pgdrain.config import Policy
-from pgdrain.notices import Notice
+from pgdrain.errors import Notice
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice, Refused
 from pgdrain.rows import expressions
 from pgdrain.rows.filters.base import Filter
 from pgdrain.rows.target import Target

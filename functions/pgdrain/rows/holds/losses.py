@@ -7,12 +7,10 @@ import shlex
 from collections.abc import Iterable
 from itertools import groupby
 
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice
-from pgdrain.rows.family.graph import Effect, Family, Link
+from pgdrain.errors import Code, Notice, Refused
+from pgdrain.rows.family import Effect, Family, Link
 from pgdrain.rows.holds import exempt_ways, exemptions, ways
 from pgdrain.rows.holds.exempt_ways import Way
-from pgdrain.rows.holds.exemptions import InForce
 from pgdrain.store import Transaction
 
 
@@ -59,7 +57,7 @@ def accept(tx: Transaction, id: int, by: str, reason: str | None) -> list[str]:
     return tables
 
 
-def require_columns(in_force: Iterable[InForce]) -> None:
+def require_columns(in_force: Iterable[exemptions.InForce]) -> None:
     for one in (one for one in in_force if not one.is_intact):
         raise Refused(
             f"table: rows of {one.label} are exempt by the column {one.column}, which has been "
@@ -102,7 +100,7 @@ def _all_lost(tx: Transaction, id: int) -> list[Way]:
     return _lost(exempt_ways.of_hold(tx, id), now, exempt_ways.labels_in_use(tx, id))
 
 
-def _ways_now(tx: Transaction, places: list[InForce]) -> list[Way]:
+def _ways_now(tx: Transaction, places: list[exemptions.InForce]) -> list[Way]:
     if not places:
         return []
     id, held = places[0].id, {one.root for one in places}

@@ -5,15 +5,83 @@ if a policy lists its child, and CASCADED if not.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
-from pgdrain.rows.family import catalog, loading
-from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.family.graph import Effect, Family, Link
-from pgdrain.rows.holds import exempt_ways
-from pgdrain.rows.holds.exemptions import InForce
-from pgdrain.rows.holds.listings import Listing, Listings
+from pgdrain.config.models import Child, Policy
+from pgdrain.control import definitions
+from pgdrain.errors import Refused
+from pgdrain.rows.family import Effect, Family, Link, catalog, loading
+from pgdrain.rows.holds import exempt_ways, exemptions
+from pgdrain.rows.schemas import search_path
 from pgdrain.store import Transaction
+from pgdrain.tables import names
+from pgdrain.tables.catalog import FoundTable
+
+
+class Listing(NamedTuple):
+    """One policy's, in one of its schemas."""
+
+    going: set[int]  # its own table, its children, and those that their cascades reach
+    children: set[int]
+    joins: list[Link]
+
+
+class Listings:
+    """It looks up only the policies that name a table in hand, so other tenants cost nothing."""
+
+    def __init__(self, tx: Transaction) -> None:
+        # The ways that a damaged policy has named count as lost.
+        self._tx, self._policies = tx, definitions.policies(tx, "children")
+        self._found: dict[tuple[str, str | None], Listing] = {}
+
+    def around(self, members: Iterable[catalog.Member]) -> list[Listing]:
+        """All that are known so far, after a look at those that may name these tables."""
+        members = list(members)
+        for own, (policy, path) in self._policies.items():
+            written = [policy.table, *policy.child_tables]
+            spelt = {name for text in written for _, name in names.table_spellings(text)}
+            for schema in self._schemas(policy, [one for one in members if one.name in spelt]):
+                if (own, schema) not in self._found:
+                    with self._tx.savepoint(undo=True):
+                        self._tx.set(search_path=search_path(path, schema))
+                        self._found[own, schema] = self._look_up(policy, schema)
+        return list(self._found.values())
+
+    def _schemas(self, policy: Policy, met: list[catalog.Member]) -> Iterator[str | None]:
+        if not policy.schemas:
+            yield from [None] * bool(met)
+            return
+        schemas = {one.schema for one in met}
+        if not all(map(policy.covers, schemas)):  # All tenants share that table.
+            schemas |= {schema for _, schema, _ in exemptions.tables(self._tx)}
+        yield from filter(policy.covers, sorted(schemas))
+
+    def _look_up(self, policy: Policy, schema: str | None) -> Listing:
+        own = self._find(policy.table, schema)
+        whole = own.whole if own else None
+        listing = Listing({whole} if whole else set(), set(), [])
+        for entry, written in zip(policy.children, policy.child_tables, strict=True):
+            if not (child := self._find(written)):
+                continue
+            listing.children.add(child.oid)
+            if isinstance(entry, Child) and (
+                parent := self._find(entry.parent) if entry.parent else own
+            ):
+                above = whole if whole and parent == own else parent.oid
+                both = parent.name, child.name
+                listing.joins.append(
+                    Link(above, child.oid, Effect.DELETED, on=entry.on, names=both)
+                )
+        keys = catalog.foreign_keys(self._tx, whole, sorted(listing.children), [])
+        listing.going.update(listing.children, (k.referencing for k in keys if k.on_delete == "c"))
+        return listing
+
+    def _find(self, written: str, schema: str | None = None) -> FoundTable | None:
+        with suppress(Refused):
+            return names.find_table(self._tx, written, schema=schema)
+        return None
 
 
 def above(tx: Transaction, tables: Iterable[int], also: Listing | None = None) -> Family:
@@ -21,7 +89,7 @@ def above(tx: Transaction, tables: Iterable[int], also: Listing | None = None) -
     return _Search(tx, also, upwards=True).run(set(tables))
 
 
-def from_hold(tx: Transaction, places: list[InForce]) -> Family:
+def from_hold(tx: Transaction, places: list[exemptions.InForce]) -> Family:
     """All down which one hold flows, to any depth."""
     held = {one.root for one in places}
     held |= {oid for one in catalog.members(tx, sorted(held)) for oid in one.heirs}
@@ -42,7 +110,7 @@ def from_holds(ways: Family, held: Iterable[int], *, flows: bool) -> Family:
 class _Search:
     def __init__(self, tx: Transaction, also: Listing | None, upwards: bool) -> None:
         self._tx, self._also, self._upwards = tx, [also] if also else [], upwards
-        self._members: dict[int, Member] = {}
+        self._members: dict[int, catalog.Member] = {}
         self._listings = Listings(tx)
         self._detached_from = dict(exempt_ways.detached(tx))
 
@@ -59,12 +127,12 @@ class _Search:
         whole = (link for link in links.values() if {link.parent, link.child} <= members.keys())
         return Family(members, tuple(self._judged(link, listings) for link in whole))
 
-    def _load(self, oids: Iterable[int]) -> list[Member]:
+    def _load(self, oids: Iterable[int]) -> list[catalog.Member]:
         if missing := sorted(set(oids) - self._members.keys()):
             self._members |= {one.oid: one for one in catalog.members(self._tx, missing)}
         return [self._members[oid] for oid in sorted(oids) if oid in self._members]
 
-    def _next_to(self, tables: list[Member]) -> Iterator[Link]:
+    def _next_to(self, tables: list[catalog.Member]) -> Iterator[Link]:
         """Tables that inherit a column count as having each other's keys and joins on it."""
         oids = {one.oid for one in tables}
         lineage = self._load({oid for one in tables for oid in self._lineage(one)})
@@ -85,7 +153,7 @@ class _Search:
                     if (child if self._upwards else parent) in oids:
                         yield replace(link, parent=parent, child=child)
 
-    def _lineage(self, table: Member) -> set[int]:
+    def _lineage(self, table: catalog.Member) -> set[int]:
         return {table.oid, *table.inherits_from, self._detached_from.get(table.oid, table.oid)}
 
     def _with_detached(self, join: Link) -> Iterator[Link]:

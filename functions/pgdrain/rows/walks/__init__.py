@@ -2,9 +2,8 @@
 
 from pgdrain.rows.plan import TablePlan
 from pgdrain.rows.target import Target
-from pgdrain.rows.walks.expiry import ExpiryWalk
 from pgdrain.rows.walks.groups import GroupedExpiryWalk, PerGroupWalk
-from pgdrain.rows.walks.key import KeyWalk
+from pgdrain.rows.walks.key import ExpiryWalk, KeyWalk
 from pgdrain.rows.walks.pages import PagesWalk
 from pgdrain.rows.walks.walk import Chunk, Walk
 

@@ -9,7 +9,7 @@ from pgdrain.rows.plan import Bounds, Position, TablePlan
 from pgdrain.rows.sample import Page, Sample
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Target
-from pgdrain.rows.walks.expiry import ExpiryWalk
+from pgdrain.rows.walks.key import ExpiryWalk
 from pgdrain.rows.walks.walk import Chunk, Walk
 from pgdrain.store import Transaction
 

@@ -5,12 +5,10 @@ import time
 from pgdrain.archive import archives, stores, writer
 from pgdrain.config import Limits, Policy
 from pgdrain.control import ranges, runs, settings
-from pgdrain.control.runs import Run
 from pgdrain.engine.advice import step
 from pgdrain.engine.receipts import Summary, Written
 from pgdrain.engine.task import Closed
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.store import Database, Transaction
 
 HOW_TO_FINISH = step(
@@ -44,7 +42,7 @@ def full_spool(db: Database, limits: Limits, policy: Policy) -> Closed | None:
     return Closed(f"{why}. {error.rstrip('.')}" if error else why, 2)
 
 
-def is_whole(tx: Transaction, run: Run, is_drained: bool) -> bool:
+def is_whole(tx: Transaction, run: runs.Run, is_drained: bool) -> bool:
     """Whether the run is drained, and all that it took is written out."""
     if not run.sets("archive"):
         return is_drained
@@ -67,7 +65,7 @@ def finish(db: Database, run_id: int, *, everything: bool = False) -> None:
         time.sleep(0.1)
 
 
-def summarize(tx: Transaction, run: Run, summary: Summary) -> None:
+def summarize(tx: Transaction, run: runs.Run, summary: Summary) -> None:
     if not (run.sets("archive") and (found := archives.find(tx, run.id))):
         return
     # A run that has deleted nothing may have no folder.

@@ -7,7 +7,7 @@ from itertools import islice
 from pgdrain.config import Policy
 from pgdrain.cron import Cron
 from pgdrain.cron.window import Window
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
 from pgdrain.rows import expressions
 
 

@@ -1,4 +1,4 @@
-"""What a run has found in each of its schemas, and what became of it."""
+"""What planning a run has found in each of its schemas so far, and what became of each."""
 
 from typing import Any, NamedTuple
 
@@ -61,3 +61,24 @@ def refusals(tx: Transaction, run_id: int) -> list[tuple[str, Json]]: ...
 @query
 def lines(tx: Transaction, run_id: int) -> list[Line]:
     """The schemas that had rows or trouble."""
+
+
+@query
+def save_results(tx: Transaction, id: int, target: Json, found: Json, tables: int) -> None: ...
+@query
+def results(tx: Transaction, id: int, target: Json) -> list[tuple[int, Json]]: ...
+@query
+def forget_results(tx: Transaction, id: int) -> None: ...
+@query
+def add_warnings(tx: Transaction, id: int, warnings: Json) -> None:
+    """Leaves out those whose code the run has already, as from an earlier schema."""
+
+
+@query
+def finish(tx: Transaction, id: int, target: Json, estimated_rows: int) -> bool:
+    """False if another planner has finished first, or the run may no longer work."""
+
+
+@query
+def standing(tx: Transaction, id: int) -> tuple[bool, bool, float]:
+    """Whether its cutoff is sane, whether it is approved, and for how long it has not moved on."""

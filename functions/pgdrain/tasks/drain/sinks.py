@@ -3,7 +3,7 @@
 from pgdrain.archive.sink import Spool
 from pgdrain.config import Policy
 from pgdrain.errors import BadConfig
-from pgdrain.rows.actions.sink import Sink
+from pgdrain.rows.actions.base import Sink
 
 SINKS: list[type[Sink]] = [Spool]
 

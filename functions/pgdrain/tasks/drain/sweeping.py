@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from pgdrain.config.stored import stored_plan
 from pgdrain.control.runs import Run
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.rows.target import Target
 from pgdrain.store import Json, Transaction, query
 from pgdrain.tables import relations

@@ -13,12 +13,10 @@ from pgdrain.archive import archives, writer
 from pgdrain.config import Limits, Policy
 from pgdrain.control import blocked_rows, leases, ranges, runs
 from pgdrain.control.definitions import Definition
-from pgdrain.control.runs import Run
 from pgdrain.engine.context import Turn
 from pgdrain.engine.receipts import Receipt, Summary
 from pgdrain.engine.task import Closed, Task
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice, first_few
+from pgdrain.errors import Code, Notice, Refused, first_few
 from pgdrain.store import Database, Json, Transaction
 from pgdrain.tasks.drain import archiving, receipts, run_schemas, sweeping
 
@@ -65,20 +63,20 @@ class Drain(Task[Policy]):
     def do_chore(self, db: Database, run_id: int, limits: Limits) -> bool:
         return writer.write(db, run_id, limits)
 
-    def settle(self, tx: Transaction, run: Run, totals: ranges.Totals) -> bool:
+    def settle(self, tx: Transaction, run: runs.Run, totals: ranges.Totals) -> bool:
         goes_on = totals.quarantined or sweeping.go_on(tx, run) or _retries(tx, run, totals.retries)
         if not goes_on:
             _require_no_schema_refused(tx, run.id)
         return archiving.is_whole(tx, run, is_drained=not goes_on)
 
-    def summarize(self, tx: Transaction, run: Run, summary: Summary) -> None:
+    def summarize(self, tx: Transaction, run: runs.Run, summary: Summary) -> None:
         receipts.summarize(tx, run, summary)
 
-    def detail(self, tx: Transaction, run: Run, receipt: Receipt) -> None:
+    def detail(self, tx: Transaction, run: runs.Run, receipt: Receipt) -> None:
         receipts.detail(tx, run, receipt)
 
 
-def _retries(tx: Transaction, run: Run, so_far: int) -> bool:
+def _retries(tx: Transaction, run: runs.Run, so_far: int) -> bool:
     """Adds another pass over the blocked rows, if that is worth it."""
     blocked = blocked_rows.totals(tx, run.id)
     most = _RETRIES_OF_LOCKED_ROWS if blocked.any_locked else 1

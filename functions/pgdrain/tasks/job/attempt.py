@@ -11,12 +11,11 @@ from psycopg.pq import TransactionStatus
 
 from pgdrain.config import JobSpec
 from pgdrain.control import leases
-from pgdrain.control.leases import Lease
 from pgdrain.engine.endings import Failure, LeaseLost, Wait
 from pgdrain.errors import Unreachable
 from pgdrain.job import Job
 from pgdrain.store import Database, Transaction, brief, literal
-from pgdrain.tasks.job import jobs, session_limits
+from pgdrain.tasks.job import jobs
 from pgdrain.tasks.job.abandoned import mark_queries
 
 # A changed start time shows that the job ended its transaction. Comparing transaction ids would
@@ -24,9 +23,18 @@ from pgdrain.tasks.job.abandoned import mark_queries
 _BEGUN_AT = "SELECT extract(epoch FROM pg_catalog.transaction_timestamp()) AS at"
 _NO_TRANSACTION = "Remove that, or set transaction = false."
 _LEFT_TRANSACTION = f"The handler ran COMMIT or ROLLBACK. {_NO_TRANSACTION}"
+# The settings that end a session, by SQLSTATE. A job is bound by its own `timeout` instead.
+_SESSION_LIMITS: dict[str | None, str] = {
+    "25P03": "idle_in_transaction_session_timeout",
+    "25P04": "transaction_timeout",
+    "57P05": "idle_session_timeout",
+}
+# A pooler would pass a session's settings on to other clients. Behind one, the pids differ.
+_LIFT = """SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.unnest(%s::text[]) name
+WHERE pg_catalog.current_setting(name, true) <> '0' AND pg_catalog.pg_backend_pid() = %s"""
 
 
-def attempt(db: Database, lease: Lease, spec: JobSpec, work: Callable[[Job], None]) -> None:
+def attempt(db: Database, lease: leases.Lease, spec: JobSpec, work: Callable[[Job], None]) -> None:
     """Runs `work` once. `db` must be the job's own, so that its settings cannot affect a drain.
 
     With `transaction = false`, the caller must then `complete` the job.
@@ -43,7 +51,7 @@ def attempt(db: Database, lease: Lease, spec: JobSpec, work: Callable[[Job], Non
         _at_least_once(db, spec, run)
 
 
-def complete(tx: Transaction, lease: Lease) -> None:
+def complete(tx: Transaction, lease: leases.Lease) -> None:
     if not jobs.keep_from_failing(tx, lease.run_id):
         raise Wait("its run is over")
     if not leases.checkpoint(tx, lease, done=True):
@@ -60,7 +68,7 @@ def run_sql(spec: JobSpec, job: Job) -> None:
 
 
 def _exactly_once(
-    db: Database, lease: Lease, spec: JobSpec, run: Callable[[psycopg.Connection], None]
+    db: Database, lease: leases.Lease, spec: JobSpec, run: Callable[[psycopg.Connection], None]
 ) -> None:
     milliseconds = round(spec.timeout.seconds * 1000)
     with (
@@ -98,7 +106,7 @@ def _at_least_once(db: Database, spec: JobSpec, run: Callable[[psycopg.Connectio
     connection = db.connection()
     with db.reachable(), _as_failures(connection, spec):
         _watch_client(connection, local=False)
-        session_limits.lift(connection)
+        _lift_session_limits(connection)
         run(connection)
     if not connection.closed and connection.info.transaction_status != TransactionStatus.IDLE:
         raise Failure("transaction", "It left a transaction open, which was rolled back. Commit.")
@@ -143,7 +151,7 @@ def _as_failures(connection: psycopg.Connection, spec: JobSpec) -> Iterator[None
     try:
         yield
     except psycopg.Error as error:
-        if failure := session_limits.failure(error):
+        if failure := _ended_by_a_limit(error):
             raise failure from None
         if connection.broken:
             raise
@@ -168,3 +176,19 @@ def _is_about_transactions(error: psycopg.Error) -> bool:
 def cause_of(error: Unreachable) -> str:
     """The error message from Postgres or psycopg, without pgdrain's advice to check the DSN."""
     return brief(error.__context__) if isinstance(error.__context__, psycopg.Error) else str(error)
+
+
+def _lift_session_limits(connection: psycopg.Connection) -> None:
+    """For a job without a transaction of pgdrain's, in which a SET LOCAL could do that."""
+    connection.execute(_LIFT, [list(_SESSION_LIMITS.values()), connection.info.backend_pid])
+
+
+def _ended_by_a_limit(error: psycopg.Error) -> Failure | None:
+    """A session that one of them ended is no outage, because every attempt would end alike."""
+    if not (setting := _SESSION_LIMITS.get(error.sqlstate)):
+        return None
+    return Failure(
+        str(error.sqlstate),
+        f"Postgres ended the job's session for its {setting}. Unless the job sets that itself, "
+        f"run `ALTER ROLE … SET {setting} = 0` for pgdrain's role, or connect without a pooler.",
+    )

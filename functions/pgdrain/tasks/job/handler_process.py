@@ -19,7 +19,7 @@ import psycopg
 from pgdrain.config import JobSpec
 from pgdrain.config.stored import read_stored
 from pgdrain.control.leases import Lease
-from pgdrain.engine.endings import Ending, Failure
+from pgdrain.engine.endings import Ending, Failure, Wait
 from pgdrain.errors import Unreachable
 from pgdrain.job import Job
 from pgdrain.store import Database
@@ -36,10 +36,9 @@ class Request(msgspec.Struct):
     lifeline: int
 
 
-class Result(msgspec.Struct):
-    failure: tuple[str, str, bool] | None = None  # the fields of a `Failure`
-    stopped: bool = False
-    unreachable: str | None = None
+# What ended an attempt travels as one of these names and its arguments, or else as null.
+ENDINGS: dict[str, type[Exception]] = {"failure": Failure, "wait": Wait, "outage": Unreachable}
+Result = tuple[str, tuple[Any, ...]] | None
 
 
 def main() -> None:
@@ -66,20 +65,20 @@ def _result(request: Request, spec: JobSpec) -> Result:
         with Database(request.conninfo) as db:
             attempt(db, request.lease, spec, partial(_call, spec.handler or ""))
     except Failure as failure:
-        return Result(astuple(failure))
+        return "failure", astuple(failure)
     except Ending:
-        return Result(stopped=True)
+        return "wait", ("its run is over, or its lease is lost",)
     except Unreachable as error:
-        return Result(unreachable=cause_of(error))
+        return "outage", (cause_of(error),)
     except psycopg.Error as error:
-        return Result(astuple(Failure.of(error)))
+        return "failure", astuple(Failure.of(error))
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if _is_user_code(frame.filename, request.folders)]
         frame = (own or frames)[-1]
         said = f"The handler raised {error!r:.1000} at {frame.filename}:{frame.lineno}."
-        return Result((type(error).__name__, said, False))
-    return Result()
+        return "failure", (type(error).__name__, said)
+    return None
 
 
 def _is_user_code(file: str, folders: list[str]) -> bool:

@@ -158,13 +158,8 @@ def _in_a_process(
                 if context.stopping.is_set():  # systemd signals every process of a service.
                     raise Wait("the worker is stopping")
                 raise Failure("exit", f"The handler's process {_ending(process.returncode)}.")
-            result = msgspec.json.decode(said, type=handler_process.Result)
-            if result.failure:
-                raise Failure(*result.failure)
-            if result.unreachable:
-                raise Unreachable(result.unreachable)
-            if result.stopped:
-                raise Wait("its run is over, or its lease is lost")
+            if ending := msgspec.json.decode(said, type=handler_process.Result):
+                raise handler_process.ENDINGS[ending[0]](*ending[1])
 
         supervise(work, process.terminate, kill_all)
 

@@ -1,13 +1,11 @@
 """A job's run is one range, and each attempt at it runs the job's SQL or handler."""
 
 from pgdrain.config import JobSpec
-from pgdrain.control import runs
-from pgdrain.control.runs import Run
-from pgdrain.control.states import RunState
+from pgdrain.control import RunState, runs
 from pgdrain.engine.advice import MEND, Step, backfill, keep_ticking, step
 from pgdrain.engine.context import Turn
 from pgdrain.engine.task import Task
-from pgdrain.notices import Code
+from pgdrain.errors import Code
 from pgdrain.store import Transaction
 
 
@@ -20,7 +18,7 @@ class JobRun(Task[JobSpec]):
 
         run_job(turn, self.read(turn.lease.spec))
 
-    def cure(self, tx: Transaction, run: Run, code: Code) -> Step:
+    def cure(self, tx: Transaction, run: runs.Run, code: Code) -> Step:
         if code is Code.RUN_UNATTENDED:
             return keep_ticking(code)
         if run.schedule_id and code is Code.RUN_FAILED:
@@ -32,7 +30,7 @@ class JobRun(Task[JobSpec]):
             return step(code, f"{said} To give this slot up", "cancel", run.id)
         return super().cure(tx, run, code)
 
-    def again(self, run: Run) -> Step:
+    def again(self, run: runs.Run) -> Step:
         if run.schedule_id and run.state in (RunState.FAILED, RunState.SKIPPED):
             last = run.last_slot or run.slot
             return backfill(Code.WRONG_STATE, "runs its slot", run.schedule_id, run.slot, last)

@@ -1,20 +1,24 @@
-"""Works through one leased range of a restore.
+"""Works through one leased range of a restore: loads its rows, and records what is back.
 
 A checkpoint is a segment's place in the plan, and how many of its batches are left. The batches go
 back from the last to the first, so that no row comes before one that it refers to.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import accumulate, takewhile, zip_longest
 from tempfile import TemporaryFile
+from typing import IO, NamedTuple
 
 import msgspec
 import psycopg
 from psycopg import errors
 
 from pgdrain.archive import files
-from pgdrain.archive.manifest import Damaged
+from pgdrain.archive.files import Member
+from pgdrain.archive.manifest import Damaged, Table
 from pgdrain.config.stored import stored_plan
 from pgdrain.control import leases, ranges
 from pgdrain.control.tally import NOTHING, Tally
@@ -27,8 +31,7 @@ from pgdrain.engine.endings import Failure, LeaseLost
 from pgdrain.engine.rules import Rules
 from pgdrain.rows.holds import exemptions
 from pgdrain.store import Transaction, brief
-from pgdrain.tasks.restore import restores
-from pgdrain.tasks.restore.loader import Fetched, Loader
+from pgdrain.tasks.restore import destination, restores, staging
 from pgdrain.tasks.restore.plan import Plan, Restore, Segment, missing_keys
 
 _TARGET_SECONDS = 0.25  # An INSERT keeps nobody waiting, so a batch may be longer than a drain's.
@@ -42,6 +45,69 @@ _CURES = {
 }
 
 
+class Fetched(NamedTuple):
+    """A file whose hash has been checked."""
+
+    table: Table
+    copy: IO[bytes]
+    members: list[Member]
+
+
+@dataclass(frozen=True)
+class Loader:
+    run_id: int
+    restore: Restore
+    plan: Plan
+    segment: Segment
+    files: list[Fetched]
+
+    def load(
+        self, tx: Transaction, first: int, end: int, may_copy: bool
+    ) -> tuple[int, Counter[str]]:
+        """Takes the archived batches from `first` to before `end`, or only the later of them.
+
+        Returns the first that it took, and its counts.
+        """
+        restore, manifest = self.restore, self.segment.manifest
+        file = manifest.id, self.segment.files[0][1].segment
+        places = [destination.find(tx, f.table, restore.into, self.plan.tables) for f in self.files]
+        done_from = {
+            there.table.oid: restores.done_from(tx, *file, there.table.oid)
+            for one, there in zip(self.files, places, strict=True)
+            if not (there.has_key(one.table) or restore.keys)
+        }
+        first = max([first, *(batch for batch in done_from.values() if batch < end)])
+        parts = []
+        for place, ((table, copy, members), there) in enumerate(
+            zip(self.files, places, strict=True)
+        ):
+            is_back = done_from.get(there.table.oid, end) <= first and not self._follows(table)
+            parts.append(staging.Part(table, there, copy, members[first:end], place, is_back))
+        may_be_split = manifest.split_families
+        if may_copy and not may_be_split and staging.can_copy_straight(parts, restore):
+            counts = staging.copy_straight(tx, parts)
+        else:
+            has_parts = may_be_split and self._has_parts(first, end)
+            counts = staging.Staged(tx, parts, restore, self.run_id).load(may_be_split, has_parts)
+        tx.run("SET CONSTRAINTS ALL IMMEDIATE")
+        for oid in done_from:
+            restores.note_done_from(tx, *file, oid, first)
+        return first, counts
+
+    def _follows(self, table: Table) -> bool:
+        """Whether its rows' parents tell that they are back. That is surer than the record."""
+        joined = [join.table for join in self.restore.joins]
+        return bool(table.parents or table.names in joined) and not self.restore.into
+
+    def _has_parts(self, first: int, end: int) -> bool:
+        """Whether one of these batches took only children."""
+        own = [one.members for one in self.files if one.table.is_own]
+        return not all(
+            any(member.csv_bytes for members in own for member in members[batch : batch + 1])
+            for batch in range(first, end)
+        )
+
+
 def work(turn: Turn, restore: Restore) -> None:
     lease, plan = turn.lease, stored_plan(Plan, turn.lease.target)
     place, left = msgspec.convert(lease.position, tuple[int, int | None])
@@ -50,7 +116,8 @@ def work(turn: Turn, restore: Restore) -> None:
     batcher.rows_faults = ("",)  # Whatever the error is, the batches before its own go back.
     for at in range(place, end):
         with _fetched(turn, restore.sources[segments[at].source], segments[at]) as fetched:
-            batches = _Batches(batcher, restore, plan, at, fetched)
+            loader = Loader(lease.run_id, restore, plan, segments[at], fetched)
+            batches = _Batches(batcher, loader, at)
             if batches.load(left if at == place else None, is_last=at + 1 == end):
                 return
 
@@ -70,22 +137,15 @@ def _fetched(turn: Turn, location: str, segment: Segment) -> Iterator[list[Fetch
 class _Batches(Halving[Batch, int]):
     """Its items are one segment's archived batches. None is cut, for each holds whole families."""
 
-    def __init__(
-        self,
-        batcher: RangeBatcher[Batch],
-        restore: Restore,
-        plan: Plan,
-        place: int,
-        fetched: list[Fetched],
-    ) -> None:
-        self._restore, self._plan, self._place, self._fetched = restore, plan, place, fetched
+    def __init__(self, batcher: RangeBatcher[Batch], loader: Loader, place: int) -> None:
+        self._loader, self._restore, self._plan = loader, loader.restore, loader.plan
         self._bytes = [  # of CSV, in each
             sum(member.csv_bytes for member in members if member)
-            for members in zip_longest(*(one.members for one in fetched))
+            for members in zip_longest(*(one.members for one in loader.files))
         ]
         if not self._bytes:
             raise Damaged(f"The files of segment {place} are empty. Put good copies back.")
-        rows = sum(file.rows for _, file in plan.segments[place].files)
+        rows = sum(file.rows for _, file in loader.segment.files)
         self._row_bytes = max(sum(self._bytes) / max(rows, 1), 1)
         batcher.pacer.size = BatchSize(
             Rules(batch_rows=_MOST_ROWS),
@@ -93,9 +153,9 @@ class _Batches(Halving[Batch, int]):
             wal_bytes=_WAL_FOR_A_BYTE * self._row_bytes,
             seconds=_TARGET_SECONDS,
         )
-        self._range = batcher
+        self._place = place
         self._may_copy_straight, self._is_last, self._is_done = True, False, False
-        super().__init__(self._range)
+        super().__init__(batcher)
 
     def load(self, left: int | None, is_last: bool) -> bool:
         """Says whether that has ended the range."""
@@ -109,12 +169,9 @@ class _Batches(Halving[Batch, int]):
         return max(sum(1 for _ in takewhile(lambda size: size <= most, sizes)), 1)
 
     def act(self, batch: Batch, part: Part[int]) -> None:
-        first, end, run_id = part.items[-1], part.items[0] + 1, self._range.lease.run_id
-        segment = self._plan.segments[self._place]
-        loader = Loader(batch.tx, run_id, self._restore, self._plan, segment, self._fetched)
-        tally = NOTHING
+        first, end, tally = part.items[-1], part.items[0] + 1, NOTHING
         while end > first:
-            end, counts = loader.load(first, end, self._may_copy_straight)
+            end, counts = self._loader.load(batch.tx, first, end, self._may_copy_straight)
             tally += Tally(0, +counts)
         self._is_done = not first and self._ends_the_range(batch.tx, tally)
         position = (self._place, first) if first else (self._place + 1, None)
@@ -130,14 +187,13 @@ class _Batches(Halving[Batch, int]):
             super().attempt(part)
 
     def blame(self, item: int, rejected: Rejected) -> None:
-        is_a_wait = rejected.is_about_a_lock
-        raise (
-            self._range.give_up(rejected) if is_a_wait else _failure(rejected.error, self._restore)
-        )
+        if rejected.is_about_a_lock:
+            raise self._batcher.give_up(rejected)
+        raise _failure(rejected.error, self._restore)
 
     def _ends_the_range(self, tx: Transaction, tally: Tally) -> bool:
         """After a segment. Only keys have several runs, and the search stops once all are found."""
-        restore, run_id = self._restore, self._range.lease.run_id
+        restore, run_id = self._restore, self._loader.run_id
         this, *later = self._plan.segments[self._place : self._place + 2]
         if not self._is_last and later[0].source == this.source:
             return False

@@ -91,8 +91,8 @@ class Staged:
         columns = [f"{quoted(name)} {part.declared(name)}" for name in part.names]
         marks = {_WANTED: not self._restore.keys, _SKIPPED: False, _SAME: False}
         columns += [f"{mark} boolean DEFAULT {default}" for mark, default in marks.items()]
-        self._run(f"DROP TABLE IF EXISTS {part.stage}")
-        self._run(f"CREATE TABLE {part.stage} ({', '.join(columns)}) ON COMMIT DROP")
+        self._tx.run(f"DROP TABLE IF EXISTS {part.stage}")
+        self._tx.run(f"CREATE TABLE {part.stage} ({', '.join(columns)}) ON COMMIT DROP")
         _copy(self._tx, part, part.stage)
 
     def _want_keys(self, part: Part) -> Counter[str]:
@@ -127,7 +127,7 @@ class Staged:
         present = "true" if part.is_back else " OR ".join(map(is_there, keys)) or "false"
         is_same = is_there(keys[0], f" AND {whole('there')} = {whole('staged')}") if keys else False
         skip = f"UPDATE {part.stage} staged SET {_SKIPPED} = true, {_SAME} = {is_same}"
-        return self._run(f"{skip} WHERE {_WANTED} AND ({present})")
+        return self._tx.run(f"{skip} WHERE {_WANTED} AND ({present})")
 
     def _spread(self, mark: str, of_parents: Callable[[Part], str], from_earlier: bool) -> None:
         """Marks the children of the rows for which `of_parents` is true, to any depth."""
@@ -141,7 +141,7 @@ class Staged:
                 f" WHERE {of_parents(child)}) {alias} WHERE {condition})"
                 for rows in parents
             ]
-        while sum(map(self._run, updates)):
+        while sum(map(self._tx.run, updates)):
             pass
 
     def _links(self) -> Iterator[tuple[Part, tuple[str, str], str, str]]:
@@ -159,7 +159,7 @@ class Staged:
     def _remember_parents(self) -> None:
         marked = _WANTED if self._restore.keys else _SKIPPED
         for part in self._parts:
-            self._run(
+            self._tx.run(
                 f"INSERT INTO pgdrain.restored_parents SELECT {self._run_id},"
                 f" {literal(part.destination.name)}, to_jsonb(staged.*) FROM {part.stage} staged"
                 f" WHERE {marked}"
@@ -188,9 +188,6 @@ class Staged:
                 queries[f"(SELECT count(*) {wanted} AND {_SKIPPED})"] = LEFT_OUT + part.table.label
         query = f"WITH {', '.join(steps)} SELECT ARRAY[{', '.join(queries)}]"
         return _added(zip(queries.values(), self._tx.one(list[int], query) or [], strict=True))
-
-    def _run(self, text: str) -> int:
-        return self._tx.run(text)
 
 
 def _copy(tx: Transaction, part: Part, table: str) -> int:

@@ -5,14 +5,12 @@ from contextlib import suppress
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config.stored import Unreadable, read_stored
 from pgdrain.control import ranges, runs
-from pgdrain.control.runs import Run
 from pgdrain.engine.advice import MEND, Step, step
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import Failure
 from pgdrain.engine.receipts import Restored, Summary
 from pgdrain.engine.task import Task
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.store import Json, Transaction
 from pgdrain.tasks.restore.plan import LEFT_OUT, PRESENT, RESTORED, Restore, missing_keys
 
@@ -26,7 +24,7 @@ class Restoring(Task[Restore]):
         return read_stored(Restore, stored, "stored restore", "start a new restore")
 
     def work(self, turn: Turn) -> None:
-        from pgdrain.tasks.restore.ranges import work  # Most commands never need it.
+        from pgdrain.tasks.restore.ranges import work
 
         restore = self.read(turn.lease.spec)
         try:
@@ -35,7 +33,7 @@ class Restoring(Task[Restore]):
             is_final = isinstance(error, Refused | Missing)
             raise Failure(error.code, str(error), is_final) from None
 
-    def summarize(self, tx: Transaction, run: Run, summary: Summary) -> None:
+    def summarize(self, tx: Transaction, run: runs.Run, summary: Summary) -> None:
         tally = ranges.tally(tx, run.id)
         summary.rows = summary.rows_restored = tally[RESTORED]
         summary.rows_present = tally[PRESENT]
@@ -49,11 +47,11 @@ class Restoring(Task[Restore]):
             missing = missing_keys(spec, tally.others)
             summary.restore = Restored(spec.sources, spec.into, missing, left_out)
 
-    def cure(self, tx: Transaction, run: Run, code: Code) -> Step:
+    def cure(self, tx: Transaction, run: runs.Run, code: Code) -> Step:
         advice = "To go on with it" if code is Code.RUN_UNATTENDED else MEND
         return step(code, advice, "restore", run.id)
 
-    def again(self, run: Run) -> Step:
+    def again(self, run: runs.Run) -> Step:
         return step(Code.WRONG_STATE, "does it again", "restore", run.id)
 
 

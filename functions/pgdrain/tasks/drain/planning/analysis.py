@@ -9,7 +9,7 @@ import psycopg
 
 from pgdrain.config import Policy
 from pgdrain.errors import MissingPrivilege
-from pgdrain.rows import faulty_rows, indexes
+from pgdrain.rows import indexes, sample
 from pgdrain.rows import sample as sampling
 from pgdrain.rows.actions import action_of
 from pgdrain.rows.keys import CTID, Key
@@ -141,7 +141,7 @@ def _sample(tx: Transaction, facts: Facts, share: float, budget: TimeBudget) -> 
     except psycopg.Error as error:
         if not is_about_data(error.sqlstate):
             raise
-    return faulty_rows.take(tx, facts.table, facts.size), False
+    return sample.take_despite_errors(tx, facts.table, facts.size), False
 
 
 def _plain_sample(

@@ -1,25 +1,32 @@
-"""Finds the foreign keys that would block a policy's rows, and the config that would free them."""
+"""Finds the foreign keys that would block a policy's rows, and the config that would free them.
 
+It guesses from a key's names whether its rows are a part of the row that they refer to.
+"""
+
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 import psycopg
 
-from pgdrain.config import Policy
-from pgdrain.config.models import MAX_RELATED, Child
+from pgdrain.config.models import MAX_RELATED, Child, Policy
 from pgdrain.config.writing import toml
-from pgdrain.notices import Code, Notice, first_few
-from pgdrain.rows.family import loading, search
-from pgdrain.rows.family.graph import Effect, Family, Link
+from pgdrain.errors import Code, Notice, first_few
+from pgdrain.rows.family import Effect, Family, Link, loading, search
 from pgdrain.rows.keys import at_ctids
 from pgdrain.rows.table import Table
 from pgdrain.rows.target import Listed, Target, Unlinked
 from pgdrain.store import Transaction, quoted
-from pgdrain.tasks.drain.planning import ownership
 
 SAMPLED_ROWS = 250
 _SECONDS = 1.5  # for all keys together
+_ROLES = {
+    *("last", "latest", "current", "first", "default", "active", "prev", "previous", "next"),
+    *("by", "owner", "creator", "author", "editor", "assignee", "reviewer", "approver"),
+    *("manager", "admin", "founder", "primary"),
+}
 
 
 class Cure(NamedTuple):
@@ -104,10 +111,33 @@ def _with_more(tx: Transaction, target: Target) -> Target:
 
 def _is_a_part(family: Family, link: Link) -> bool:
     parent = family.members[link.parent].name
-    if link.is_from_own or ownership.names_a_role([one.child for one in link.pairs], parent):
+    if link.is_from_own or names_a_role([one.child for one in link.pairs], parent):
         return False
-    return ownership.names_the_parent([(one.child, one.parent) for one in link.pairs], parent)
+    return names_the_parent([(one.child, one.parent) for one in link.pairs], parent)
 
 
 def _quoted(column: str) -> str:
     return column if column.isidentifier() and column.islower() else quoted(column)
+
+
+def names_a_role(columns: Iterable[str], parent: str) -> bool:
+    """As in owner_id, created_by and last_order_id. Such rows have a life of their own."""
+    own = _words(parent)
+    return any(
+        word in _ROLES and not any(one.startswith(word) for one in own)
+        for column in columns
+        for word in _words(column)
+    )
+
+
+def names_the_parent(pairs: Iterable[tuple[str, str]], parent: str) -> bool:
+    """As order_id does for orders. Each pair is a column and the one that it refers to."""
+    stems = {re.sub("(ies|es|s|y|e)$", "", word) or word for word in _words(parent)}
+    pairs = list(pairs)
+    said = {word for column, _ in pairs for word in _words(column)}
+    is_named = any(word.startswith(stem) for word in said for stem in stems)
+    return is_named or all(column == referred for column, referred in pairs)
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())

@@ -10,17 +10,13 @@ from functools import cache
 import psycopg
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.rows import expressions, reads, sample
-from pgdrain.rows.reads import Row
-from pgdrain.rows.schemas import Schemas
-from pgdrain.rows.scope import Scope, search_path
+from pgdrain.rows.schemas import Schemas, Scope, search_path
 from pgdrain.rows.table import members_of
 from pgdrain.store import Database, Transaction, enclosed, literal, quoted
 from pgdrain.tables import catalog, names, relations
 from pgdrain.tasks.drain.planning import overwrites, preflight
-from pgdrain.tasks.drain.planning.overwrites import Overwrite
 from pgdrain.tasks.drain.planning.preflight import Checked
 
 _SECONDS = 2
@@ -115,7 +111,7 @@ class _Pair:
             read = []
             with suppress(psycopg.ProgrammingError, Refused), self.tx.savepoint(undo=True):
                 self._look_from(table.schema)
-                row = Row(table.oid, table.schema, table.name, [table.oid])
+                row = reads.Row(table.oid, table.schema, table.name, [table.oid])
                 read = reads.of(self.tx, [row], other.expression or "", is_condition=False).scanned
             if any(one.oid in checked.tree.labels for one in read):
                 raise self._clash(
@@ -124,7 +120,7 @@ class _Pair:
                     "or never. Keep these for at least as long, or keep that time in a column."
                 )
 
-    def require_rows_unmoved(self, overwrite: Overwrite) -> None:
+    def require_rows_unmoved(self, overwrite: overwrites.Overwrite) -> None:
         other, is_scrub = self.other, overwrite.link is None
         if not (is_scrub or other.keep_last or other.expression or self._names_its_time(overwrite)):
             return
@@ -142,10 +138,10 @@ class _Pair:
             return
         raise self._clash(fault)
 
-    def _fault(self, overwrite: Overwrite, table: catalog.FoundTable) -> str | None:
+    def _fault(self, overwrite: overwrites.Overwrite, table: catalog.FoundTable) -> str | None:
         tx, other, family = self.tx, self.other, self.checked.family
         tree = [one.oid for one in members_of(tx, table.oid, "")]
-        row = Row(table.oid, table.schema, table.name, tree)
+        row = reads.Row(table.oid, table.schema, table.name, tree)
         said = overwrite.among(row, {names.find_column(tx, table, one).name for one in other.per})
         if said and not self._leaves_out(overwrite, row):
             return (
@@ -166,7 +162,7 @@ class _Pair:
             + (f": {overwrites.TRIGGER_CURE}." if overwrite.is_by_a_trigger else ".")
         )
 
-    def _leaves_out(self, overwrite: Overwrite, row: Row) -> bool:
+    def _leaves_out(self, overwrite: overwrites.Overwrite, row: reads.Row) -> bool:
         """Whether the other's `where` reads the column, and rejects rows with its new value."""
         tx, where = self.tx, self.other.where
         found = reads.of(tx, [row], where, is_condition=True) if where else None
@@ -183,7 +179,7 @@ class _Pair:
             return not tx.run(query)
         return False
 
-    def _names_its_time(self, overwrite: Overwrite) -> bool:
+    def _names_its_time(self, overwrite: overwrites.Overwrite) -> bool:
         return not overwrite.columns.isdisjoint(names.spellings(self.other.column or ""))
 
     def _comes_later(self) -> bool:
@@ -233,18 +229,16 @@ def require_none(
     """What cannot be checked now, or within `seconds`, is left to the policy's next run."""
     stop_at = time.monotonic() + seconds
 
-    def clash(own: Scope) -> Refused | None:
-        try:
-            with suppress(psycopg.Error), db.transaction(read_only=True, **own.settings()) as tx:
-                check(tx, policy, own, preflight.check(tx, policy, own), others)
-        except Refused as refusal:
-            return refusal
-        return None
+    def look(own: Scope) -> None:
+        with suppress(psycopg.Error), db.transaction(read_only=True, **own.settings()) as tx:
+            check(tx, policy, own, preflight.check(tx, policy, own), others)
 
-    found = None
-    with suppress(Refused):
-        for _, found in Schemas(db, policy).each(scope, clash):
-            if (found and found.code == Code.POLICIES_CLASH) or time.monotonic() > stop_at:
+    try:
+        for _, error in Schemas(db, policy).each(scope, look):
+            if error and error.code == Code.POLICIES_CLASH:
+                raise error
+            if time.monotonic() > stop_at:
                 break
-    if found and found.code == Code.POLICIES_CLASH:
-        raise found
+    except Refused as refusal:
+        if refusal.code == Code.POLICIES_CLASH:
+            raise

@@ -9,20 +9,14 @@ from functools import partial
 
 from msgspec import Struct
 
-from pgdrain.config import Policy
-from pgdrain.config.models import matches
-from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.config.models import Policy, matches
+from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.rows import schemas
 from pgdrain.rows.actions.remove_partition import RemovePartition
-from pgdrain.rows.schemas import Schemas
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Schemas, Scope
 from pgdrain.store import Database
 from pgdrain.tasks.drain.planning import planner, review, survey, weights
-from pgdrain.tasks.drain.planning.examples import Example
-from pgdrain.tasks.drain.planning.planner import Plan
 from pgdrain.tasks.drain.planning.progress import Progress
-from pgdrain.tasks.drain.planning.survey import Branch
 
 
 class PlannedTable(Struct):
@@ -52,7 +46,7 @@ class Description(Struct, kw_only=True, tag_field="outcome", tag="planned"):
     table_shown: str
     column: str | None
     expression: str | None
-    examples: list[Example]
+    examples: list[survey.Example]
     keep: str
     keep_last: int | None
     per: list[str]
@@ -71,7 +65,7 @@ class Description(Struct, kw_only=True, tag_field="outcome", tag="planned"):
     partitions_pruned: int
     sql: str
     cascades: list[str]
-    family: list[Branch]
+    family: list[survey.Branch]
     exemptions: list[dict[str, str]]
     warnings: list[str]
     notices: list[Notice]
@@ -89,11 +83,11 @@ def describe(
     """Once `seconds` have passed, it checks no further schema."""
     found, stop_at = Schemas(db, policy), time.monotonic() + seconds
     progress = Progress(policies=config if policy.enabled else {})
-    plan = partial(planner.plan, db, policy, approved=approved, progress=progress)
+    planner_of = partial(planner.Planner, db, policy, progress=progress)
     lines, errors, weighed = [], [], list[weights.Weight]()
     shown, largest = "", None  # the schema that has most to do
-    for schema, made in found.each(scope, plan):
-        if isinstance(made, Plan):
+    for schema, made in found.each(scope, lambda own: planner_of(own).plan(approved)):
+        if isinstance(made, planner.Plan):
             own = made.expired_rows, made.table_rows
             lines.append(
                 PlannedSchema(schema, review.warnings(policy, made), None, *own, made.hold)
@@ -110,7 +104,9 @@ def describe(
             break
     if not largest:
         raise errors[0]
-    surveyed = planner.surveyed(db, policy, scope._replace(schema=shown or None), largest)
+    surveyed = planner_of(scope._replace(schema=shown or None)).survey(
+        largest.checked, largest.walked
+    )
     notices = [*surveyed.warnings, *_summed_up(lines), *_left_out(policy, found.names, len(lines))]
     checked, target = largest.checked, largest.checked.target
     expired, rows = sum(one.estimated_rows for one in lines), sum(one.table_rows for one in lines)
@@ -151,7 +147,7 @@ def describe(
     )
 
 
-def _statements(plan: Plan) -> Iterator[str]:
+def _statements(plan: planner.Plan) -> Iterator[str]:
     tree = plan.checked.tree
     for table, (partition, _) in zip(plan.whole, tree.whole, strict=True):
         action = RemovePartition(drops=table.walk == "drop")

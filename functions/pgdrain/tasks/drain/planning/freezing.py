@@ -6,20 +6,18 @@ import msgspec
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import Unreadable
-from pgdrain.control import planning, runs
+from pgdrain.control import runs
 from pgdrain.engine import states
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import Wait
-from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.rows import schemas
 from pgdrain.rows.holds import losses
-from pgdrain.rows.schemas import Schemas
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Scope
 from pgdrain.store import Transaction
 from pgdrain.tasks.drain import archiving, run_schemas, table_plans
 from pgdrain.tasks.drain.planning import planner, review
-from pgdrain.tasks.drain.planning.planner import Plan, TooSlow
+from pgdrain.tasks.drain.planning.planner import Planner
 from pgdrain.tasks.drain.planning.progress import StoredProgress
 from pgdrain.tasks.drain.planning.weights import Weight, hold_of_schemas
 
@@ -32,27 +30,28 @@ def plan(turn: Turn, policy: Policy) -> None:
     try:
         _plan(turn, policy)
     except Busy as busy:
-        if turn.context.plans_until and isinstance(busy, TooSlow):
+        if turn.context.plans_until and isinstance(busy, planner.TooSlow):
             raise Wait("a worker has more time for it") from None
         raise Wait(busy.cause, seconds=1, is_shown=True, whole_run=True) from None
 
 
 def _plan(turn: Turn, policy: Policy) -> None:
     db, lease, waiting = turn.db, turn.lease, None
-    is_sane, approved, idle_seconds = db.once(planning.standing, lease.run_id)
+    is_sane, approved, idle_seconds = db.once(run_schemas.standing, lease.run_id)
     if not (is_sane and lease.cutoff):
         raise Unreadable("Its cutoff is damaged, or lies in the future. Start a new run.")
-    found, scope = Schemas(db, policy), Scope(lease.search_path, lease.cutoff, lease.slot)
+    found, scope = schemas.Schemas(db, policy), Scope(lease.search_path, lease.cutoff, lease.slot)
     progress = StoredProgress(turn, len(found.names) if policy.schemas else 0)
     keeper = _Keeper(lease.run_id, policy, len(found.names))
-    plan = partial(planner.plan, db, policy, approved=approved, progress=progress)
-    for name, made in found.each(scope, plan, set(db.once(run_schemas.names, lease.run_id))):
+    done = set(db.once(run_schemas.names, lease.run_id))
+    each = found.each(scope, lambda own: Planner(db, policy, own, progress).plan(approved), done)
+    for name, made in each:
         with progress.storing() as tx:
             if not isinstance(made, Busy):
                 keeper.keep(tx, name, made)
-                planning.forget_results(tx, lease.run_id)
+                run_schemas.forget_results(tx, lease.run_id)
             elif idle_seconds < _SECONDS_FOR_A_LOCK or (
-                turn.context.plans_until and isinstance(made, TooSlow)
+                turn.context.plans_until and isinstance(made, planner.TooSlow)
             ):
                 waiting = waiting or made
             else:
@@ -68,7 +67,7 @@ class _Keeper:
         self._run_id, self._policy, self._total = run_id, policy, total
         self._followed: set[int] = set()  # the holds whose record is up to date
 
-    def keep(self, tx: Transaction, name: str, made: Plan | Refused) -> None:
+    def keep(self, tx: Transaction, name: str, made: planner.Plan | Refused) -> None:
         add = partial(run_schemas.add, tx, self._run_id, name, self._total)
         if isinstance(made, Refused):
             add(refusal=made.notice)
@@ -77,7 +76,7 @@ class _Keeper:
         tables = [(*one, name or None) for one in made.tables() if one[1] or not name]
         add(made.checked.target, tables or None, made.expired_rows, made.hold, made.weights)
         if warnings := review.warnings(self._policy, made):
-            planning.add_warnings(tx, self._run_id, warnings)
+            run_schemas.add_warnings(tx, self._run_id, warnings)
         if held := {one.id for one in made.checked.holds.in_force()} - self._followed:
             losses.follow(tx, sorted(held))
             self._followed |= held
@@ -91,7 +90,7 @@ class _Keeper:
             raise Refused(first.text, code=first.code, sql=first.sql, config=first.config)
         target = next((one.target for one in each if one.target), None)
         target = target or {"label": schemas.label(policy), "schemas": len(each)}
-        if not planning.finish(tx, run_id, target, sum(one.estimated_rows for one in each)):
+        if not run_schemas.finish(tx, run_id, target, sum(one.estimated_rows for one in each)):
             raise Wait("its run may not work now, or another worker has planned it")
         tables = [table for one in each for table in one.tables or []]
         for start in range(0, len(tables), _TABLES_AT_ONCE):

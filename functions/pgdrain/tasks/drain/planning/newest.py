@@ -3,8 +3,7 @@
 from collections import defaultdict
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice, Refused
 from pgdrain.rows import indexes, shapes
 from pgdrain.rows.target import Grouping, Newest, Target
 from pgdrain.store import Transaction

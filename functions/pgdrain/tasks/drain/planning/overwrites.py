@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pgdrain.config import Policy
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.rows import reads
-from pgdrain.rows.family.graph import ROOT, Family, Link
+from pgdrain.rows.family import ROOT, Family, Link
 from pgdrain.rows.reads import Column, Reads, Row
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction

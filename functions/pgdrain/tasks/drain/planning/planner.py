@@ -3,26 +3,25 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psycopg
 
 from pgdrain.config import Policy
 from pgdrain.control import definitions
 from pgdrain.control.batches import table_versions
-from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Busy, Code, Refused
 from pgdrain.rows import sample as sampling
 from pgdrain.rows.actions import action_of
 from pgdrain.rows.partitions import Tree
 from pgdrain.rows.plan import Bounds, TablePlan
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Scope
 from pgdrain.rows.selection import Selection, filter_keys
 from pgdrain.rows.table import locate, locate_all
 from pgdrain.rows.target import Target
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables.catalog import Member
-from pgdrain.tasks.drain.planning import clashes, examples, preflight, survey, times, traps, weights
+from pgdrain.tasks.drain.planning import clashes, preflight, survey, times, traps, weights
 from pgdrain.tasks.drain.planning.analysis import (
     Analysis,
     Facts,
@@ -32,7 +31,6 @@ from pgdrain.tasks.drain.planning.analysis import (
     sampled_pages,
 )
 from pgdrain.tasks.drain.planning.progress import Progress, TableResult
-from pgdrain.tasks.drain.planning.survey import Survey
 from pgdrain.tasks.drain.planning.weights import Weight
 
 _LEAST_GROUPS, _MOST_IN_A_GROUP = 5, 25
@@ -59,24 +57,14 @@ class TooSlow(Busy):
     """One statement took longer than `Progress.statement_seconds`."""
 
 
-def plan(
-    db: Database, policy: Policy, scope: Scope, *, approved: bool, progress: Progress | None = None
-) -> Plan:
-    """Under `schemas`, it plans the scope's schema alone."""
-    return _Planner(db, policy, scope, progress or Progress()).plan(approved)
-
-
-def surveyed(db: Database, policy: Policy, scope: Scope, made: Plan) -> Survey:
-    """What a person who reviews the plan should also know."""
-    return _Planner(db, policy, scope, Progress()).survey(made.checked, made.walked)
-
-
 @dataclass(frozen=True)
-class _Planner:
+class Planner:
+    """Under `schemas`, it plans the scope's schema alone."""
+
     db: Database
     policy: Policy
     scope: Scope
-    progress: Progress
+    progress: Progress = field(default_factory=Progress)
 
     def plan(self, approved: bool) -> Plan:
         self.progress.before_table()
@@ -121,9 +109,10 @@ class _Planner:
         with self._reading(own.label) as tx:
             return list(weights.of_family(tx, selection, family, own, estimate(walked, "old")))
 
-    def survey(self, checked: preflight.Checked, walked: list[Analysis]) -> Survey:
+    def survey(self, checked: preflight.Checked, walked: list[Analysis]) -> survey.Survey:
+        """What a person who reviews the plan should also know."""
         policy, expired, family = self.policy, estimate(walked, "expired"), checked.family
-        found = Survey(dict.fromkeys(family.links, 0))
+        found = survey.Survey(dict.fromkeys(family.links, 0))
         plans = sorted(walked, key=lambda one: (one.plan.estimated_rows, one.estimates["rows"]))
         selection = Selection.of(policy, checked.target)
         with self._reading(plans[-1].plan.label if plans else checked.target.label) as tx:
@@ -131,7 +120,7 @@ class _Planner:
                 if family.links and expired:
                     found = survey.take(tx, policy, table, expired)
                 if policy.expression or policy.column_unit:
-                    found.examples += examples.take(tx, policy, table, plans[-1].plan.key)
+                    found.examples += survey.examples(tx, policy, table, plans[-1].plan.key)
             for oid in _with_ancient_times(checked.tree, walked):
                 table = locate(tx, selection, oid)
                 if table and (warnings := list(traps.placeholders(tx, table))):

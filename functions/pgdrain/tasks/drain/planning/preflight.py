@@ -6,16 +6,13 @@ from dataclasses import dataclass
 import msgspec
 
 from pgdrain.config import Policy
-from pgdrain.errors import BadChildren, MissingPrivilege, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import BadChildren, Code, MissingPrivilege, Notice, Refused
 from pgdrain.rows import expressions, partitions
 from pgdrain.rows.actions import action_of
-from pgdrain.rows.family import checks, loading
-from pgdrain.rows.family.graph import Effect, Family
-from pgdrain.rows.holds import loading as hold_loading
-from pgdrain.rows.holds.bearing import Holds
+from pgdrain.rows.family import Effect, Family, checks, loading
+from pgdrain.rows.holds import bearing
 from pgdrain.rows.reads import Row
-from pgdrain.rows.scope import Scope
+from pgdrain.rows.schemas import Scope
 from pgdrain.rows.selection import Selection, filter_keys
 from pgdrain.rows.table import members_of
 from pgdrain.rows.target import Target
@@ -24,7 +21,6 @@ from pgdrain.tables import catalog, names, relations
 from pgdrain.tasks.drain.planning import (
     newest,
     overwrites,
-    published,
     references,
     related,
     scrubbing,
@@ -32,7 +28,6 @@ from pgdrain.tasks.drain.planning import (
     times,
     traps,
 )
-from pgdrain.tasks.drain.planning.times import boundary
 from pgdrain.tasks.drain.sinks import sink_of
 
 
@@ -46,7 +41,7 @@ class Checked:
     expression_reads: set[tuple[str, str]]  # other tables, each as its schema and name
     where_reads: set[tuple[str, str]]
     overwrites: list[overwrites.Overwrite]
-    holds: Holds
+    holds: bearing.Holds
 
 
 def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
@@ -57,7 +52,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         tenancy.require_own_names(tx, policy, table.schema)
     column, number, type_oid = times.find(tx, policy, table)
     column_type = catalog.base_type(tx, type_oid)
-    bound = boundary(policy, column_type, scope.cutoff)
+    bound = times.boundary(policy, column_type, scope.cutoff)
     members = members_of(tx, table.oid, column)
     oids = [member.oid for member in members]
     target = Target(
@@ -86,7 +81,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     family = _checked_family(tx, target)
     if policy.schemas and target.children:
         tenancy.require_no_other_owner(tx, policy, target, family)
-    holds = hold_loading.load(tx, target, family)
+    holds = bearing.load(tx, target, family)
     reach = references.follow(tx, target, family, oids)
     kept, warnings = newest.find(tx, policy, table, target, members)
     target = msgspec.structs.replace(target, moves_rows=reach.moves_rows, newest=kept)
@@ -119,7 +114,7 @@ def _storage_and_replication(
         changed = [link.child for link in family.links if link.effect is not Effect.BLOCKS]
         yield from traps.hypertables(tx, [*tree.labels, *changed])
     if has_publications:
-        yield from published.check(tx, policy, tree, family)
+        yield from traps.check_publications(tx, policy, tree, family)
     if sink_of(policy):
         traps.require_no_large_objects(tx, [*tree.labels, *family.going])
 

@@ -10,16 +10,17 @@ import msgspec
 
 from pgdrain.config import Policy
 from pgdrain.config.stored import stored_plan
-from pgdrain.control import leases, planning
+from pgdrain.control import leases
 from pgdrain.engine import gates
+from pgdrain.engine.batches.pace import Throttle
 from pgdrain.engine.batches.sizing import BatchSize
-from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import LeaseLost, Wait
 from pgdrain.engine.rules import Rules
 from pgdrain.rows.sample import TimeBudget
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
+from pgdrain.tasks.drain import run_schemas
 from pgdrain.tasks.drain.planning.analysis import Analysis
 
 _SECONDS_FOR_ONE_TABLE = 20  # A worker begins one only with this much time left.
@@ -66,7 +67,7 @@ class StoredProgress(Progress):
     def begin(self, target: Target, tables: int) -> None:
         super().begin(target, tables)
         if tables > 1:  # A single table's result is stored as its schema's.
-            stored = self._turn.db.once(planning.results, self._run_id, target)
+            stored = self._turn.db.once(run_schemas.results, self._run_id, target)
             self.results = {oid: stored_plan(TableResult, found) for oid, found in stored}
 
     def keep(self, results: dict[int, TableResult]) -> None:
@@ -74,7 +75,7 @@ class StoredProgress(Progress):
         if self.tables > 1:
             with self.storing() as tx:
                 total = self._schemas or self.tables
-                planning.save_results(tx, self._run_id, self.target, results, total)
+                run_schemas.save_results(tx, self._run_id, self.target, results, total)
 
     @contextmanager
     def storing(self) -> Iterator[Transaction]:

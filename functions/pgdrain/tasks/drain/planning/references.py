@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, Notice
+from pgdrain.rows.family import Effect, Family
 from pgdrain.rows.family.catalog import ForeignKey
-from pgdrain.rows.family.graph import Effect, Family
 from pgdrain.rows.indexes import how_to_build
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction

@@ -5,11 +5,9 @@ from contextlib import suppress
 import psycopg
 
 from pgdrain.config.models import Child, Policy
-from pgdrain.errors import BadChildren, Refused
-from pgdrain.notices import Code
+from pgdrain.errors import BadChildren, Code, Refused
 from pgdrain.rows import expressions
-from pgdrain.rows.family import joins
-from pgdrain.rows.family.graph import Family, Link
+from pgdrain.rows.family import Family, Link, joins
 from pgdrain.rows.target import Listed, Unlinked
 from pgdrain.store import Transaction, enclosed, quoted
 from pgdrain.tables import names

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from pgdrain.config import Policy
-from pgdrain.notices import Code, Notice, first_few
+from pgdrain.errors import Code, Notice, first_few
 from pgdrain.rows import indexes
 from pgdrain.rows.filters.unscrubbed import differs
 from pgdrain.rows.selection import filter_keys

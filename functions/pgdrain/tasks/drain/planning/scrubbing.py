@@ -8,8 +8,7 @@ import psycopg
 
 from pgdrain.config.models import Constant, Policy
 from pgdrain.config.writing import toml
-from pgdrain.errors import MissingPrivilege, Refused
-from pgdrain.notices import Code, Notice
+from pgdrain.errors import Code, MissingPrivilege, Notice, Refused
 from pgdrain.rows.actions.scrub import update
 from pgdrain.rows.target import Scrubbed, Target
 from pgdrain.store import Transaction, brief, listed, quoted, typed

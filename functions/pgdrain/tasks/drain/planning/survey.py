@@ -1,26 +1,74 @@
-"""Tries a policy on a few expired rows, to tell how large its families are and what blocks them."""
+"""Tries a policy on a few rows, to show their times, their families and what blocks them."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import psycopg
 
 from pgdrain.config import Policy
-from pgdrain.notices import Notice, first_few
+from pgdrain.errors import Notice, first_few
 from pgdrain.rows import sample
-from pgdrain.rows.family import joins, search
-from pgdrain.rows.family.graph import ROOT, Effect, Family, Link
-from pgdrain.rows.keys import at_ctids
+from pgdrain.rows.family import ROOT, Effect, Family, Link, joins, search
+from pgdrain.rows.keys import Columns, Key, Values, at_ctids
 from pgdrain.rows.table import Table
-from pgdrain.store import Transaction, listed
+from pgdrain.store import Transaction, brief, listed
 from pgdrain.tasks.drain.planning import blockers
-from pgdrain.tasks.drain.planning.examples import Example
+from pgdrain.tasks.drain.planning.times import PER_SECOND
 
+_EXAMPLES = 5
+_SECONDS_FOR_EACH = 1
+_SECONDS_FOR_FILTERS = 0.2
 _SECONDS = 1.5  # for finding the sample, and again for counting its relatives
 _MOST_NAMED = 3
+
+
+class Example(msgspec.Struct):
+    key: dict[str, str]
+    value: str | None = None
+    time: str | None = None  # None if the value is NULL, or a number that is no time
+    is_old: bool = False
+    error: str | None = None
+    is_kept: bool = False  # although it is old, by `where`, `keep_last` or an exemption
+
+
+def examples(tx: Transaction, policy: Policy, table: Table, key: Columns) -> Iterator[Example]:
+    """A few rows with the time that the policy reads in each, so that a wrong unit shows early."""
+    columns = f"ctid::text, {Key(table.target, key).as_text()}"
+    query = sample.on_pages(table, sample.pages_of(tx, table, 4 * _EXAMPLES), columns)
+    places = tx.all(tuple[int, str, Values], query)
+    wanted = f"{table.target.time}::text AS value, {table.selection.old()} AS is_old"
+    for n in sorted({n * (len(places) - 1) // (_EXAMPLES - 1) for n in range(_EXAMPLES) if places}):
+        _, ctid, values = places[n]
+        named = dict(zip((column.name for column in key), values, strict=True))
+        try:
+            with tx.limited(_SECONDS_FOR_EACH):
+                rows = tx.all(tuple[str | None, bool], table.select(wanted, at_ctids([ctid])))
+        except sample.SLOW_OR_FAULTY as error:
+            yield Example(named, error=brief(error))
+            continue
+        for value, is_old in rows:
+            is_kept = is_old and _is_kept(tx, table, ctid)
+            yield Example(named, value, value and _time(policy, value), is_old, is_kept=is_kept)
+
+
+def _is_kept(tx: Transaction, table: Table, ctid: str) -> bool:
+    with suppress(*sample.SLOW_OR_FAULTY), tx.limited(_SECONDS_FOR_FILTERS):
+        return not table.has_row(tx, table.expired(at_ctids([ctid])))
+    return False
+
+
+def _time(policy: Policy, value: str) -> str | None:
+    if not policy.column_unit:
+        return value
+    try:
+        seconds = timedelta(seconds=float(value) / PER_SECOND[policy.column_unit])
+        return (datetime(1970, 1, 1, tzinfo=UTC) + seconds).strftime("%Y-%m-%d %H:%M:%S+00")
+    except (OverflowError, ValueError):
+        return None
 
 
 @dataclass

@@ -1,11 +1,9 @@
 """Under `schemas`, refuses a schema whose run would reach into what is not its own."""
 
-from pgdrain.config import Policy
-from pgdrain.config.models import Child
-from pgdrain.errors import BadChildren, Refused
-from pgdrain.notices import Code
+from pgdrain.config.models import Child, Policy
+from pgdrain.errors import BadChildren, Code, Refused
 from pgdrain.rows import reads
-from pgdrain.rows.family.graph import ROOT, Family
+from pgdrain.rows.family import ROOT, Family
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 from pgdrain.tables import relations

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from pgdrain.config import Policy
 from pgdrain.cron.zones import clock_change, zone
-from pgdrain.errors import Refused
-from pgdrain.notices import Code
+from pgdrain.errors import Code, Refused
 from pgdrain.rows import expressions, sample
-from pgdrain.rows.family.graph import mentioned
+from pgdrain.rows.family import mentioned
 from pgdrain.rows.selection import Selection
 from pgdrain.rows.table import locate_all
 from pgdrain.rows.target import EXPRESSION, Target

@@ -10,8 +10,7 @@ import psycopg
 
 from pgdrain.config import Policy
 from pgdrain.rows import sample
-from pgdrain.rows.family import joins
-from pgdrain.rows.family.graph import ROOT, Family, parents_first
+from pgdrain.rows.family import ROOT, Family, joins, parents_first
 from pgdrain.rows.selection import Selection
 from pgdrain.store import Transaction, quoted
 from pgdrain.tables import relations

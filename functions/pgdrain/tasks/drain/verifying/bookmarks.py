@@ -1,11 +1,35 @@
-"""How far a count has come, so that another call can go on with it."""
+"""What `verify` carries from one call to the next: its cutoff, and how far its count has come."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 
-from pgdrain.tasks.drain.verifying.census import Count
-from pgdrain.tasks.drain.verifying.cutoffs import Basis
+from pgdrain.config import Policy
+from pgdrain.control import history, runs
+from pgdrain.store import Transaction
+from pgdrain.tasks.drain import behind
+from pgdrain.tasks.drain.verifying.census import Basis, Count
+
+_WITHOUT_MAX_BEHIND = 86_400
+
+
+def default_basis(tx: Transaction, name: str, policy: Policy, now: datetime) -> Basis:
+    """By default, the later of the last complete run's and the earliest that `max_behind` allows.
+
+    So no run can make it earlier, however old the run is, or whatever its own cutoff was.
+    """
+    latest = runs.latest_cutoff(tx, now, str(policy.keep))
+    allowed = behind.limit_of(policy) or _WITHOUT_MAX_BEHIND
+    leeway = timedelta(seconds=allowed)
+    earliest = Basis(latest - leeway, now - leeway, max_behind=allowed)
+    if not (run := history.furthest_complete(tx, name)):
+        return earliest
+    if run.cutoff > latest:  # `keep` has been lengthened since.
+        return Basis(latest, now, first_xid=run.first_xid)
+    if run.cutoff < earliest.cutoff:
+        return msgspec.structs.replace(earliest, first_xid=run.first_xid)
+    slot = min(max(run.slot, earliest.slot), now)
+    return Basis(run.cutoff, slot, run.id, first_xid=run.first_xid, was_clean=run.was_clean)
 
 
 class Counting(msgspec.Struct):

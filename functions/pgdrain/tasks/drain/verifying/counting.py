@@ -17,9 +17,8 @@ from pgdrain.engine.batches.sizing import BatchSize
 from pgdrain.engine.context import LastLook
 from pgdrain.engine.endings import Failure, Wait
 from pgdrain.engine.rules import Rules
-from pgdrain.errors import Busy, Refused
-from pgdrain.notices import Code
-from pgdrain.rows.scope import Scope
+from pgdrain.errors import Busy, Code, Refused
+from pgdrain.rows.schemas import Scope
 from pgdrain.rows.selection import BAD_DATA, Selection
 from pgdrain.rows.table import locate
 from pgdrain.rows.target import Target
@@ -27,10 +26,9 @@ from pgdrain.store import Database, Transaction, brief, literal
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning import preflight
 from pgdrain.tasks.drain.planning.times import PER_SECOND
-from pgdrain.tasks.drain.verifying import census, doubts
+from pgdrain.tasks.drain.verifying import census
 from pgdrain.tasks.drain.verifying.bookmarks import Bookmark, Counting
-from pgdrain.tasks.drain.verifying.census import SLOTS_ON_A_PAGE, Census, Count
-from pgdrain.tasks.drain.verifying.cutoffs import Basis
+from pgdrain.tasks.drain.verifying.census import SLOTS_ON_A_PAGE, Basis, Census, Count
 
 SNAPSHOT_SECONDS = 5.0
 STATISTICS_SECONDS = 11.0  # A session that falls idle reports its updates within 10 seconds.
@@ -111,8 +109,8 @@ class Verifier(Halving[Batch, int]):
                         here.held += [one.oid for one in leaves]
                     self._add(unit.label, found)
         is_certain = not here.total.is_clear or self._confirm(labels)
-        said = doubts.in_words(policy, target, here.total)
-        if said := said if is_certain else [*said, doubts.moved(target)]:
+        said = census.in_words(policy, target, here.total)
+        if said := said if is_certain else [*said, census.moved(target)]:
             mark.unverified[target.schema] = " ".join(said)
 
     def _places_left(self, oid: int, batch: Batch) -> range:
@@ -186,8 +184,8 @@ def _census(policy: Policy, checked: preflight.Checked, basis: Basis) -> Census:
     return Census(
         Selection.of(policy, checked.target),
         _oldest(policy, checked.target),
-        doubts.misread(policy, checked.target, basis),
-        doubts.surplus(policy, checked, basis),
+        census.misread(policy, checked.target, basis),
+        census.surplus(policy, checked, basis),
     )
 
 

@@ -10,12 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pgdrain.control import batches
-from pgdrain.control.batches import Writes
 from pgdrain.control.tally import UNLINKED, Tally
 from pgdrain.engine.batches.batcher import Again
+from pgdrain.rows.family import Effect
 from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.family.graph import Effect
-from pgdrain.rows.holds.loading import held_rows
+from pgdrain.rows.holds.bearing import held_rows
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction, quoted, typed
 
@@ -74,7 +73,7 @@ def _require_untouched(tx: Transaction, table: Member, held: list[_Held]) -> Non
 
 
 def _written_by_others(
-    table: Table, counts: Tally, before: dict[int, Writes], after: list[Writes]
+    table: Table, counts: Tally, before: dict[int, batches.Writes], after: list[batches.Writes]
 ) -> set[int]:
     """The tables that lost or changed more rows than the statement itself counted."""
     deleted, updated = Counter[int](), Counter[int]()

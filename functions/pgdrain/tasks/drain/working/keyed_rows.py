@@ -13,13 +13,13 @@ from pgdrain.engine.batches.halving import Halving, Part
 from pgdrain.engine.batches.sizing import TRIP_SECONDS
 from pgdrain.engine.endings import Ending, Failure
 from pgdrain.rows.actions import sharing
-from pgdrain.rows.family.graph import Effect
+from pgdrain.rows.family import Effect
 from pgdrain.rows.keys import CTID, Values
 from pgdrain.rows.selection import filter_keys
 from pgdrain.store import literal
 from pgdrain.store.database import on_one_line
 from pgdrain.tables import catalog
-from pgdrain.tasks.drain.working import blocking_keys, reasons, splitting
+from pgdrain.tasks.drain.working import reasons, splitting
 from pgdrain.tasks.drain.working.table_batcher import TableBatch, TableBatcher
 
 _SEARCH_LOCK_TIMEOUT_MS = 10  # Locked rows get more time later, between the passes over them.
@@ -60,7 +60,7 @@ class KeyedRows(Halving[TableBatch, Values]):
         return batch.tx.all(Values, f"{query} LIMIT {literal(most)}")
 
     def try_part(self, part: Part[Values]) -> Sequence[Part[Values]]:
-        enough = blocking_keys.ENOUGH_TO_JUDGE
+        enough = reasons.ENOUGH_TO_JUDGE
         try:
             return self._try_each(part) if isinstance(part, _OneByOne) else super().try_part(part)
         except Failure:
@@ -69,13 +69,13 @@ class KeyedRows(Halving[TableBatch, Values]):
         finally:
             if self._held_by_keys >= enough:
                 self._held_by_keys = -10 * self._held_by_keys  # Each judgement takes a sample.
-                judge = partial(blocking_keys.stop_if_nearly_all_are_blocked, self.batcher)
+                judge = partial(reasons.stop_if_nearly_all_are_blocked, self.batcher)
                 with suppress(Rejected, Ending):
                     self.batcher.attempt(judge)
 
     def _counted(self, *rows: New) -> list[New]:
         if not self.batcher.lease.retry:
-            classes = blocking_keys.FOREIGN_KEY_CLASSES
+            classes = reasons.FOREIGN_KEY_CLASSES
             self._held_by_keys += sum(row.error_class in classes for row in rows)
         return list(rows)
 
@@ -116,12 +116,12 @@ class KeyedRows(Halving[TableBatch, Values]):
         """Halving takes several transactions for each bad row. This looks for a quicker way."""
 
         def search(batch: TableBatch) -> Sequence[Part[Values]]:
-            link = blocking_keys.violated_link(batch.tx, batch.table, rejected.error)
+            link = reasons.violated_link(batch.tx, batch.table, rejected.error)
             if link and link.is_from_own and link.effect is Effect.BLOCKS:
                 return replace(part, only_halves=True).split(2)
             if link and link.effect is not Effect.BLOCKS:  # The application has just added a child.
                 return part.split(2)
-            if link and (held := blocking_keys.is_referred_to(batch.table, link)):
+            if link and (held := reasons.is_referred_to(batch.table, link)):
                 among = self._key.among(part.items)
                 found = self.expired_keys(batch, f"{among} AND {held}")
                 known = set(map(tuple, found))

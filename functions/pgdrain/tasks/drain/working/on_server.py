@@ -10,7 +10,6 @@ from statistics import fmean
 import psycopg
 
 from pgdrain.control import batches as server
-from pgdrain.control.batches import Outcome, Ran
 from pgdrain.engine.batches.batcher import Rejected
 from pgdrain.engine.batches.range_batcher import stop_for
 from pgdrain.engine.batches.sizing import TRIP_SECONDS
@@ -20,8 +19,7 @@ from pgdrain.rows.table import Table
 from pgdrain.rows.walks import Chunk
 from pgdrain.store import Transaction, call, commit_each, run_with_next
 from pgdrain.tasks.drain.working.chunks import Chunks, Next
-from pgdrain.tasks.drain.working.table_batcher import TableBatcher
-from pgdrain.tasks.drain.working.table_lock import Known
+from pgdrain.tasks.drain.working.table_batcher import Known, TableBatcher
 
 
 class OnServer:
@@ -49,10 +47,10 @@ class OnServer:
             batcher.throttle.after_batch(expected if chunks else 0, seconds)
             self._recover(batcher.rejected(error), known, may_have_moved=len(chunks) > 1)
             return Next.GO_ON
-        done = list(takewhile(lambda one: one.outcome is Outcome.OK, ran))
+        done = list(takewhile(lambda one: one.outcome is server.Outcome.OK, ran))
         changed = sum(one.tally.total for one in done)
         batcher.throttle.after_batch(changed, time.monotonic() - started)
-        if any(one.outcome is Outcome.NO_TURN for one in ran):
+        if any(one.outcome is server.Outcome.NO_TURN for one in ran):
             batcher.throttle.missed_its_turn()
         if not done:
             return self._instead(ran[0]) if ran else Next.BY_KEYS
@@ -68,7 +66,7 @@ class OnServer:
             chunks.append(self._chunks.after(tx, table, chunks[-1].end))
         return [] if chunks[0].tie else chunks
 
-    def _send(self, tx: Transaction, known: Known, chunks: list[Chunk]) -> list[Ran]:
+    def _send(self, tx: Transaction, known: Known, chunks: list[Chunk]) -> list[server.Ran]:
         batcher, lease = self._batcher, self._batcher.lease
         max_lock_wait, most = batcher.limits.max_lock_wait.seconds, self._size.most_changed
         starts = [batcher.position, *(chunk.end for chunk in chunks)]
@@ -96,7 +94,7 @@ class OnServer:
         ]
         return commit_each(tx, calls)
 
-    def _learn(self, done: list[Ran], last: Chunk) -> None:
+    def _learn(self, done: list[server.Ran], last: Chunk) -> None:
         batcher, size, final = self._batcher, self._size, done[-1]
         batcher.note_committed(last.end, final.checkpoint_at, sum(one.deleted for one in done))
         for one in done:
@@ -113,12 +111,12 @@ class OnServer:
         waiter = Waiter(final.waiter_pid, final.waiter_seconds or 0) if final.waiter_pid else None
         batcher.note_waiter(waiter, final.was_waiting)
 
-    def _instead(self, ran: Ran) -> Next:
-        if ran.outcome is Outcome.TABLE_CHANGED:
+    def _instead(self, ran: server.Ran) -> Next:
+        if ran.outcome is server.Outcome.TABLE_CHANGED:
             self._batcher.table_lock.known = None
-        elif ran.outcome is Outcome.TOO_HEAVY:
+        elif ran.outcome is server.Outcome.TOO_HEAVY:
             self._chunks.lighten(ran.weight)
-        elif ran.outcome is not Outcome.NO_TURN:
+        elif ran.outcome is not server.Outcome.NO_TURN:
             raise stop_for(ran.outcome)
         return Next.GO_ON
 

@@ -15,10 +15,13 @@ from pgdrain.rows.table import Table, locate, members_of
 from pgdrain.store import Transaction, brief
 from pgdrain.tasks.drain import table_plans
 from pgdrain.tasks.drain.planning.analysis import analyze, facts_of
-from pgdrain.tasks.drain.table_plans import STAYS_ATTACHED
 from pgdrain.tasks.drain.working.keyed_rows import KeyedRows
-from pgdrain.tasks.drain.working.table_batcher import TableBatch, TableBatcher
-from pgdrain.tasks.drain.working.table_lock import PlanOutdated, TableGone
+from pgdrain.tasks.drain.working.table_batcher import (
+    PlanOutdated,
+    TableBatch,
+    TableBatcher,
+    TableGone,
+)
 from pgdrain.tasks.drain.working.walker import Walker
 
 
@@ -101,7 +104,7 @@ def _remove(batcher: TableBatcher, batch: TableBatch) -> None:
         if drops:
             _plan_by_rows(batcher, batch, str(stays))
         else:  # Its rows are meant to live on, so none is deleted.
-            batch.checkpoint(None, done=True, outcome=STAYS_ATTACHED)
+            batch.checkpoint(None, done=True, outcome=table_plans.STAYS_ATTACHED)
 
 
 def _back_off(batcher: TableBatcher) -> Wait:

@@ -19,12 +19,11 @@ from pgdrain.engine.rules import Rules
 from pgdrain.rows.actions import sharing
 from pgdrain.rows.actions.delete import DeleteFamilies
 from pgdrain.rows.actions.family_statement import FamilyStatement
-from pgdrain.rows.family import joins
-from pgdrain.rows.family.graph import ROOT, Effect
+from pgdrain.rows.family import ROOT, Effect, joins
 from pgdrain.rows.keys import Values
 from pgdrain.store import brief
 from pgdrain.tasks.drain.planning import blockers
-from pgdrain.tasks.drain.working import blocking_keys, reasons
+from pgdrain.tasks.drain.working import reasons
 from pgdrain.tasks.drain.working.table_batcher import FAMILY_SHARE, TableBatch, TableBatcher
 
 _MOST_STUCK = 20  # rows that cannot go before the root does
@@ -89,7 +88,7 @@ class _Splitter:
         for link in table.family.with_effect(Effect.BLOCKS):
             if link.child in table.family.going:
                 continue
-            if not (held := blocking_keys.is_referred_to(table, link)):
+            if not (held := reasons.is_referred_to(table, link)):
                 said = (
                     f"Its family is not split, because {blockers.named(link)} may refer to it. "
                     "Grant pgdrain's role SELECT on that table, and on those that lead to it."
@@ -97,7 +96,7 @@ class _Splitter:
                 return New(self._key, FAMILIES_TOO_LARGE, said)
             if table.has_row(batch.tx, self._root, held):
                 said = f"A row of {blockers.named(link)} refers to it or to its family."
-                return New(self._key, blocking_keys.FOREIGN_KEY_CLASSES[0], said)
+                return New(self._key, reasons.FOREIGN_KEY_CLASSES[0], said)
         if sharing.links(table):  # If this takes too long, each part is still checked.
             with suppress(QueryCanceled), batch.tx.limited(_SECONDS_TO_SEARCH):
                 if why := batch.tx.one(str, FamilyStatement(table).why_shared(self._root)):

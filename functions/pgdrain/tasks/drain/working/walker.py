@@ -11,8 +11,7 @@ from pgdrain.tables import catalog
 from pgdrain.tasks.drain.working.chunks import Chunks, Next
 from pgdrain.tasks.drain.working.keyed_rows import KeyedRows
 from pgdrain.tasks.drain.working.on_server import OnServer
-from pgdrain.tasks.drain.working.table_batcher import TableBatch, TableBatcher
-from pgdrain.tasks.drain.working.table_lock import PlanOutdated
+from pgdrain.tasks.drain.working.table_batcher import PlanOutdated, TableBatch, TableBatcher
 
 _MOST_TIED_KEYS = 20_000  # that are held in memory at once
 _DENSE = 4  # From this many expired rows for each page, reading every page is the faster way.

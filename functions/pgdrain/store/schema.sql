@@ -1,7 +1,7 @@
--- name: lock
+-- name: take_turns
 select pg_advisory_xact_lock(%(key)s)
 
--- name: find
+-- name: find_ledger
 select exists (select from pg_namespace where nspname = 'pgdrain') as has_schema,
        exists (select from pg_tables where (schemaname, tablename) = ('pgdrain', 'migrations'))
            as has_ledger,
@@ -10,7 +10,7 @@ select exists (select from pg_namespace where nspname = 'pgdrain') as has_schema
 -- name: create_schema
 create schema pgdrain
 
--- name: create
+-- name: create_ledger
 -- needs_version is the oldest code that may work on the schema. Every release obeys it.
 create table pgdrain.migrations (
     version       integer primary key,

@@ -1,4 +1,4 @@
--- name: tables
+-- name: all_tables
 -- Each of the users' tables with its partitions counted in, the biggest first.
 with recursive family (root, oid) as (
     select c.oid, c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace
@@ -68,7 +68,7 @@ select coalesce(pg_partition_root(conrelid)::oid, conrelid)::bigint as child,
 from pg_constraint where contype = 'f' and conparentid = 0
 order by conrelid::regclass::text, conname
 
--- name: role
+-- name: find_role
 select quote_ident(%(role)s) as role, quote_ident(current_database()) as database,
        current_database() as dbname,
        exists (select from pg_roles where rolname = %(role)s) as role_exists,
