@@ -49,7 +49,7 @@ class Turn:
     page: int
 
     def checkpoint(self, tx, now):
-        first, last = self.held.position[0], self.held.hi[0]
+        first, last = self.held.position[0], (self.held.hi or [TABLE_PAGES])[0]
         part = 1 if now >= self.ends else max(now - self.starts, 0) / (self.ends - self.starts)
         page = first + int((last - first) * part)
         rows = expired_pages(self.page, page) * ROWS_PER_PAGE
@@ -128,7 +128,7 @@ class Simulation:
                     continue
                 seconds = self.config.database.lease.seconds
                 held = leases.claim(tx, message.range_id, seconds)
-            first, last = held.position[0], held.hi[0]
+            first, last = held.position[0], (held.hi or [TABLE_PAGES])[0]
             share = (expired_pages(first, last) + (last - first) / DELETE_COST) / ALL_WORK
             seconds = share * self.seconds_of_work * self.config.aws.workers
             starts = self.now + INVOCATION_SECONDS

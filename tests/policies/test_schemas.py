@@ -139,6 +139,7 @@ def test_a_locked_schema_keeps_the_others_waiting_for_a_minute_at_most(project):
         True,
     )
     project.travel("2 minutes")
+    tick(project.db)
 
     receipt = project.run()
     assert (receipt["state"], lines(receipt)) == ("failed", {"s1": 0, "s2": 3})
@@ -407,3 +408,33 @@ def test_a_child_may_refer_to_a_table_of_the_same_name_that_the_policy_does_not_
     run(project, schemas="s*", children=["k"])
 
     assert sizes(project, "s1", "s2", table="k") == [0, 0]
+
+
+def started_under_a_lock(project):
+    """s1 is planned, and s2 is not."""
+    tenants(project, "s1", "s2")
+    apply(project, schemas="s*")
+    with project.connect() as application:
+        application.execute("lock table s2.t")
+        assert project.do("start", name="p")["planning"] == {"done": 1, "total": 2}
+
+
+def test_a_command_that_joins_a_run_gives_a_locked_schema_its_whole_minute(project):
+    started_under_a_lock(project)
+    project.travel("2 minutes")
+    with project.connect() as application:
+        application.execute("lock table s2.t")
+        project.do("start", name="p")
+        tick(project.db)
+
+    assert lines(project.run()) == {"s1": 3, "s2": 3}
+
+
+def test_a_schema_that_is_renamed_while_others_are_planned_is_drained_once(project):
+    started_under_a_lock(project)
+    project.sql("alter schema s1 rename to s3")
+
+    receipt = project.run()
+
+    assert (receipt["state"], receipt["schemas_covered"]) == ("complete", 2)
+    assert lines(receipt) == {"s2": 3, "s3": 3}

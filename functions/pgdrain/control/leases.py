@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from pgdrain.control.tally import NOTHING, Tally
+from pgdrain.errors import Notice
 from pgdrain.store import Json, Transaction, query
 
 
@@ -93,11 +94,12 @@ def checkpoint(
 @query
 def renew(tx: Transaction, lease: Lease) -> bool: ...
 @query
-def release(tx: Transaction, lease: Lease | Expired, seconds: float) -> None: ...
-@query
-def fail(
-    tx: Transaction, lease: Lease | Expired, error_class: str, error: str, seconds: float
-) -> bool: ...
+def release(
+    tx: Transaction, lease: Lease | Expired, seconds: float, error: Notice | None = None
+) -> bool:
+    """With an error, it costs the range one attempt."""
+
+
 @query
 def quarantine(tx: Transaction, id: int, message_id: str | None) -> None:
     """The message fails until SQS moves it to the DLQ. If there is none, a tick sends one."""

@@ -79,13 +79,8 @@ where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
 
 -- name: release
 update pgdrain.ranges
-set state = 'pending', lease_expires_at = null,
-    available_at = pgdrain.now() + make_interval(secs => %(seconds)s)
-where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
-
--- name: fail
-update pgdrain.ranges
-set state = 'pending', attempts = attempts + 1, error_class = %(error_class)s, error = %(error)s,
+set state = 'pending', attempts = attempts + (%(error.code)s::text is not null)::int,
+    error_class = coalesce(%(error.code)s, error_class), error = coalesce(%(error.text)s, error),
     lease_expires_at = null, available_at = pgdrain.now() + make_interval(secs => %(seconds)s)
 where id = %(lease.range_id)s and token = %(lease.token)s and state = 'leased'
 

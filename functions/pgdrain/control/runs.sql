@@ -123,8 +123,12 @@ where not is_over and state in ('running', 'draining')
   and not exists (select from pgdrain.ranges
                   where run_id = r.id and state in ('pending', 'queued', 'leased'))
 
+-- name: join
+-- A second command relies on this run. So it is not discarded, and its wait for a lock starts anew.
+update pgdrain.runs set resumed_at = pgdrain.now() where id = %(id)s and planned_at is null
+
 -- name: discard
-delete from pgdrain.runs where id = %(id)s
+delete from pgdrain.runs where id = %(id)s and (planned_at is not null or resumed_at <= created_at)
 
 -- name: drop_window
 update pgdrain.runs

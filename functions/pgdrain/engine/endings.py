@@ -11,6 +11,7 @@ from pgdrain.control import leases, waits
 from pgdrain.engine import states
 from pgdrain.engine.faults import storable
 from pgdrain.engine.rules import Rules
+from pgdrain.errors import Notice
 from pgdrain.store import Transaction, brief
 
 _LONGEST_BACKOFF = 3600.0
@@ -70,7 +71,8 @@ def fail(
         rules = Rules.of(held.spec)
     first_wait = (rules or Rules()).backoff.seconds
     seconds = min(first_wait * 2 ** min(held.attempts, 30), max(first_wait, _LONGEST_BACKOFF))
-    failed = leases.fail(tx, held, failure.error_class, storable(failure.message[:2000]), seconds)
+    error = Notice(failure.error_class, storable(failure.message[:2000]))
+    failed = leases.release(tx, held, seconds, error)
     is_last = failure.is_final or bool(rules and held.attempts + 1 >= rules.max_attempts)
     if failed and is_last:
         leases.quarantine(tx, held.range_id, message_id)

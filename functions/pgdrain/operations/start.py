@@ -4,8 +4,7 @@ import time
 from typing import Any
 
 from pgdrain.config import to_json
-from pgdrain.control import RunState, history, runs, settings
-from pgdrain.control.definitions import Definition
+from pgdrain.control import RunState, definitions, history, runs, settings
 from pgdrain.engine import clocks, gates, settling, states
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Faults
@@ -91,7 +90,10 @@ def follow(db: Database, run_id: int) -> Summary:
 
 
 def _check(
-    tx: Transaction, definition: Definition, expected: dict[str, Any] | None, cutoff: str | None
+    tx: Transaction,
+    definition: definitions.Definition,
+    expected: dict[str, Any] | None,
+    cutoff: str | None,
 ) -> None:
     name, task = definition.name, task_of(definition.kind)
     applied = to_json(task.read(definition.spec))
@@ -107,7 +109,7 @@ def _check(
 
 
 def _unfinished(
-    tx: Transaction, definition: Definition, cutoff: str | None, stalled: bool
+    tx: Transaction, definition: definitions.Definition, cutoff: str | None, stalled: bool
 ) -> int | None:
     """The run to go on with, if there is one."""
     stalled = stalled and task_of(definition.kind).in_batches
@@ -126,10 +128,13 @@ def _unfinished(
     if run.state is RunState.STALLED:
         runs.lock(tx, run.id)
         states.replay(tx, run.id, None)
+    runs.join(tx, run.id)
     return run.id
 
 
-def _create(db: Database, definition: Definition, cutoff: str | None, by: str | None) -> int:
+def _create(
+    db: Database, definition: definitions.Definition, cutoff: str | None, by: str | None
+) -> int:
     """It also plans the run, if that is quick, so that a refusal leaves nothing behind."""
     task = task_of(definition.kind)
     worker = Worker(db, WorkerContext(plans_until=time.monotonic() + _PLANNING_SECONDS))
@@ -150,6 +155,8 @@ def _create(db: Database, definition: Definition, cutoff: str | None, by: str | 
         if held and isinstance(ending := worker.work_on_one(held)[0], Refused):
             raise ending
     except (Refused, KeyboardInterrupt):
-        db.once(runs.discard, run_id)
+        with db.transaction() as tx:
+            definitions.lock(tx, definition.name)  # as a command does that joins the run
+            runs.discard(tx, run_id)
         raise
     return run_id

@@ -35,6 +35,7 @@ _ABANDONED = "The process that worked on it has died, and nothing ticks."
 _SLOW_SHARE = 0.75  # of a run's deadline, as for the stack's slow-drain alarm
 
 _behind = partial(step, Code.BEHIND)
+_SET_THE_CLOCK = step(Code.CLOCK_JUMP, "Set it right. Then see", "status")
 
 
 class Trouble(Struct):
@@ -52,7 +53,7 @@ def find(
     unfinished: list[Summary],
 ) -> list[Trouble]:
     if refusal := clocks.disagreement(tx):  # By a wrong clock, every run and schedule looks late.
-        return [_of_the_clocks(str(refusal))]
+        return [_trouble(CLOCKS, str(refusal), _SET_THE_CLOCK)]
     abandoned = [run for run in unfinished if run.abandoned]
     return [
         *_of_the_system(tx, system, snapshot),
@@ -70,17 +71,13 @@ def _trouble(subject: str, problem: str, next_step: Step) -> Trouble:
     return Trouble(next_step.code, subject, problem, next_step)
 
 
-def _of_the_clocks(problem: str) -> Trouble:
-    return _trouble(CLOCKS, problem, step(Code.CLOCK_JUMP, "Set it right. Then see", "status"))
-
-
 def _of_the_system(tx: Transaction, system: Settings, snapshot: Snapshot) -> Iterator[Trouble]:
     if system.paused_at:
         cure = step(Code.RUN_PAUSED, "To go on", "resume", "--all")
         yield _trouble("everything", "It is paused.", cure)
     for fault in snapshot.tick_faults:
         if fault.subject == CLOCKS:
-            yield _of_the_clocks(f"The last tick did nothing. {fault.problem}")
+            yield _trouble(CLOCKS, f"The last tick did nothing. {fault.problem}", _SET_THE_CLOCK)
             continue
         advice = "Mend the cause. This clears at the next tick, or with"
         yield _trouble(

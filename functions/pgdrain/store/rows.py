@@ -40,7 +40,7 @@ def read(result: Cursor, kind: type[T]) -> list[T]:
     """A named tuple or struct takes the columns that it names, and any other type the first."""
     if get_origin(kind) is tuple:
         return [cast(T, tuple(row.values())) for row in result.fetchall()]
-    if not (fields := fields_of(kind)):
+    if not (fields := fields_of(cast(Any, kind))):
         return [next(iter(row.values())) for row in result.fetchall()]
     return [
         kind(*(t(row[name]) if isinstance(t, EnumType) else row[name] for name, t in fields))
@@ -48,10 +48,6 @@ def read(result: Cursor, kind: type[T]) -> list[T]:
     ]
 
 
-def fields_of(kind: Any) -> list[tuple[str, Any]]:
-    return _fields(kind) if hasattr(kind, "__match_args__") else []
-
-
 @cache
-def _fields(kind: Any) -> list[tuple[str, Any]]:
-    return list(get_type_hints(kind).items())
+def fields_of(kind: Any) -> list[tuple[str, Any]]:
+    return list(get_type_hints(kind).items()) if hasattr(kind, "__match_args__") else []

@@ -100,3 +100,29 @@ def test_a_where_that_never_ends_holds_up_neither_plan_nor_a_job(project):
     assert project.receipt("j")["state"] == "complete"
     assert "up to" in project.receipt("p")["reason"]
     wait_until(lambda: not sessions(project, "wait_event = 'PgSleep'"))
+
+
+def test_a_refused_run_stays_for_a_command_that_has_joined_it(project, monkeypatch):
+    project.table(expired=1, live=0)
+    project.policy()
+    plan, joined = Worker.work_on_one, []
+
+    def after_another_start(worker, held):
+        joined.append(project.do("start", name="p")["run_id"])
+        project.sql("alter table t rename at to since")
+        return plan(worker, held)
+
+    monkeypatch.setattr(Worker, "work_on_one", after_another_start)
+
+    assert call(project, "start", "p").returncode == 2
+    assert project.receipt(*joined)["reason_code"] == "bad_column"
+
+
+@pytest.mark.parametrize("rows", [500, 30_000], ids=["one range", "several"])
+def test_rows_that_move_to_new_pages_while_a_planned_run_waits_still_go(project, rows):
+    project.table(expired=rows, live=rows)
+    project.policy(walk="pages")
+    project.do("start", name="p")
+    project.sql("update t set at = at")
+
+    assert project.run()["rows_deleted"] == rows

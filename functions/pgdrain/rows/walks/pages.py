@@ -18,11 +18,11 @@ class PagesWalk(Walk):
 
     def __init__(self, target: Target, plan: TablePlan) -> None:
         super().__init__(target, plan)
-        self._rows_per_page = plan.rows_per_page
+        self._rows_per_page, self._end = plan.rows_per_page, list[int]()
 
     def split(self, tx: Transaction, table: Table, sample: Sample, most: int) -> Bounds:
         if most == 1:
-            return [([0, 0], [sample.table_pages, 0])]
+            return [([0, 0], None)]
         costs = [self.cost(page) for page in sample.pages]
         stretch, step = sample.table_pages / len(costs), sum(costs) / most
         cuts, spent, due = {0, sample.table_pages}, 0.0, 1
@@ -31,14 +31,14 @@ class PagesWalk(Walk):
                 cuts.add(int((place + (due * step - spent) / cost) * stretch))
                 due += 1
             spent += cost
-        return [([lo, 0], [hi, 0]) for lo, hi in itertools.pairwise(sorted(cuts))]
+        return list(itertools.pairwise([*([cut, 0] for cut in sorted(cuts)[:-1]), None]))
 
     def chunk(
         self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, most: int
     ) -> Chunk:
         page, item = after
-        if hi is None:  # A sweep's last range, which takes in the pages added since planning.
-            hi = [catalog.size(tx, table.oid).pages, 0]
+        if hi is None:  # The last range takes in the pages that were added before it began.
+            hi = self._end = self._end or max([catalog.size(tx, table.oid).pages, 0], after)
         if max(item, 1) + rows <= self._rows_per_page:  # Items count from 1.
             end = [page, max(item, 1) + rows]
         else:

@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 @query
-def names(tx: Transaction, run_id: int) -> list[str]: ...
+def names(tx: Transaction, run_id: int, present: list[str]) -> list[str]: ...
 @query
 def count(tx: Transaction, run_id: int, of_schemas: bool) -> int:
     """How many of its schemas, or else of its tables, are planned."""

@@ -1,4 +1,8 @@
 -- name: names
+-- A schema that has been renamed or dropped since it was planned is forgotten.
+with gone as (delete from pgdrain.run_schemas
+              where run_id = %(run_id)s and name <> all(%(present)s::text[])
+                and (select planned_at is null from pgdrain.runs where id = run_id))
 select name from pgdrain.run_schemas where run_id = %(run_id)s
 
 -- name: count

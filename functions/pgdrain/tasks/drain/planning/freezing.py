@@ -43,7 +43,7 @@ def _plan(turn: Turn, policy: Policy) -> None:
     found, scope = schemas.Schemas(db, policy), Scope(lease.search_path, lease.cutoff, lease.slot)
     progress = StoredProgress(turn, len(found.names) if policy.schemas else 0)
     keeper = _Keeper(lease.run_id, policy, len(found.names))
-    done = set(db.once(run_schemas.names, lease.run_id))
+    done = set(db.once(run_schemas.names, lease.run_id, found.names))
     each = found.each(scope, lambda own: Planner(db, policy, own, progress).plan(approved), done)
     for name, made in each:
         with progress.storing() as tx:

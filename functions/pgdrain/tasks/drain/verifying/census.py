@@ -65,7 +65,7 @@ class Surplus(NamedTuple):
 
 
 @query
-def moves(tx: Transaction, oids: list[int], between_tables: bool) -> int | None:
+def moves(tx: Transaction, oids: list[int]) -> int | None:
     """A number that grows when a row of these tables changes its page. None if it is not kept."""
 
 
@@ -93,7 +93,7 @@ class Census:
                 with tx.savepoint():
                     return self._count(tx, table, rows)
             except psycopg.Error as error:
-                if not _is_faulty(table, error):
+                if not (table.target.expression and is_about_data(error.sqlstate)):
                     raise
         return Count(failing=1)
 
@@ -127,10 +127,6 @@ def _exempt(tx: Transaction, table: Table, rows: Named, is_one_row: bool) -> int
             unexempted = replace(table, holds=Holds()).expired(rows)
             return _rows(tx, table, unexempted, f"({table.exempt})")
     return 0
-
-
-def _is_faulty(table: Table, error: psycopg.Error) -> bool:
-    return bool(table.target.expression) and is_about_data(error.sqlstate)
 
 
 def _rows(tx: Transaction, table: Table, *conditions: str) -> int:

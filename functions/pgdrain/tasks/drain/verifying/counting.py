@@ -22,7 +22,7 @@ from pgdrain.rows.schemas import Scope
 from pgdrain.rows.selection import BAD_DATA, Selection
 from pgdrain.rows.table import locate
 from pgdrain.rows.target import Target
-from pgdrain.store import Database, Transaction, brief, literal
+from pgdrain.store import Database, brief, literal
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning import preflight
 from pgdrain.tasks.drain.planning.times import PER_SECOND
@@ -92,7 +92,9 @@ class Verifier(Halving[Batch, int]):
             units = [(leaf, [leaf], False) for leaf in alone]
             units += [(*whole, policy.partitions == "detach") for whole in tree.whole]
             labels = {leaf.oid: unit.label for unit, leaves, _ in units for leaf in leaves}
-            here = self._here = mark.in_schema = mark.in_schema or Counting(_moves(tx, labels))
+            here = self._here = mark.in_schema = mark.in_schema or Counting(
+                census.moves(tx, [*labels])
+            )
         self._census, done = _census(policy, checked, mark.basis), set(here.done)
         for unit, leaves, is_detached_whole in units:
             for leaf in (leaf for leaf in leaves if leaf.oid not in done):
@@ -167,17 +169,13 @@ class Verifier(Halving[Batch, int]):
             return True
         time.sleep(max(began + STATISTICS_SECONDS - time.monotonic(), 0))
         with self._batcher.transaction() as tx:
-            return here.moves is not None and _moves(tx, labels) == here.moves
+            return here.moves is not None and census.moves(tx, [*labels]) == here.moves
 
     def _add(self, label: str, found: Count) -> None:
         tables = self._mark.tables
         if found.overdue and len(tables) < _MOST_LISTED:
             tables[label] = tables.get(label, 0) + found.overdue
         self._here.total += found
-
-
-def _moves(tx: Transaction, tables: dict[int, str]) -> int | None:
-    return census.moves(tx, list(tables), between_tables=len(tables) > 1)
 
 
 def _census(policy: Policy, checked: preflight.Checked, basis: Basis) -> Census:
