@@ -36,6 +36,7 @@ class Code(StrEnum):
     SCRUB_MAY_CLASH = auto()
     SCHEMAS_UNCHECKED = auto()
     PATTERN_UNMATCHED = auto()
+    ARCHIVES_EXPIRE = auto()
 
     # Refusals of a policy
     BAD_TABLE = auto()
@@ -51,6 +52,7 @@ class Code(StrEnum):
     EXEMPT_TABLE_GONE = auto()
     EXEMPT_WAY_GONE = auto()
     BAD_ARCHIVE = auto()
+    BAD_MOVE_TO = auto()
     BAD_WALK = auto()
     BAD_PARTITIONS = auto()
     MISSING_PRIVILEGE = auto()
@@ -82,6 +84,7 @@ class Code(StrEnum):
     ARCHIVE_FAILED = auto()
     ARCHIVE_DAMAGED = auto()
     CANNOT_RESTORE = auto()
+    NOT_ADOPTED = auto()
     ERROR = auto()
 
     # Why a run is held, or has ended

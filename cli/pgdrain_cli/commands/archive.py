@@ -10,6 +10,7 @@ from pgdrain.config import location
 from pgdrain.control import WORKING
 from pgdrain.errors import BadArgument
 from pgdrain.operations.archive_check import Checked
+from pgdrain.operations.archive_list import Listing
 from pgdrain.operations.restore import Begun
 from pgdrain_cli.commands.work import work_here, workers_option
 from pgdrain_cli.invocation import Command, Group, Invocation, complete_name, login_name
@@ -27,6 +28,14 @@ _from = click.option(
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
 @click.option("--schema", "only_schema", metavar="NAME", help="Only this schema's rows.")
 @click.option("--into", metavar="SCHEMA", help="Make plain tables there, and touch nothing else.")
+@click.option("--map", "maps", multiple=True, metavar="TABLE.OLD=NEW", help="A renamed column.")
+@click.option(
+    "--skip", "skips", multiple=True, metavar="TABLE.COLUMN", help="Leave its values out."
+)
+@click.option(
+    "--label", "labels", multiple=True, metavar="TABLE.COLUMN.OLD=NEW", help="A renamed enum label."
+)
+@click.option("--accept-changes", is_flag=True, help="Allow a new type that could alter a value.")
 @click.option(
     "--pace",
     type=click.Choice(["gentle", "normal", "fast"], case_sensitive=False),
@@ -37,7 +46,8 @@ def restore(call: Invocation, source: str | None, workers: int, **asked: Any) ->
     """Put back the rows that a run archived. It overwrites nothing.
 
     RUN is a run's id, or a policy's name for its latest run that archived anything. A whole restore
-    first stops that policy. The same command goes on with one that was interrupted.
+    first stops that policy. The same command goes on with one that was interrupted. Exits with 1 if
+    a row could not come back as it was.
 
     pgdrain restore old_orders
     pgdrain restore old_orders --key 4711
@@ -53,9 +63,8 @@ def restore(call: Invocation, source: str | None, workers: int, **asked: Any) ->
     receipt = replace(begun, **asdict(work_here(call, begun.run_id, begun.policy, workers)))
     if receipt.state in WORKING:
         click.echo(f"Stopped at a commit. To go on: pgdrain restore {receipt.run_id}", err=True)
-    is_whole = (
-        receipt.state == "complete" and receipt.restore and not receipt.restore.keys_not_found
-    )
+    is_whole = receipt.state == "complete" and not receipt.rows_blocked
+    is_whole &= not (receipt.restore and receipt.restore.keys_not_found)
     call.show(receipt, receipts.receipt, 0 if is_whole else 1)
 
 
@@ -63,8 +72,35 @@ def restore(call: Invocation, source: str | None, workers: int, **asked: Any) ->
 def archive() -> None:
     """Look after archives.
 
+    pgdrain archive list
     pgdrain archive check old_orders
     """
+
+
+@archive.command("list")
+@click.argument("policy", required=False, shell_complete=complete_name)
+def list_all(call: Invocation, policy: str | None) -> None:
+    """List each archived run, with its rows, its size and when it expires.
+
+    It reads the archive itself, so it also finds runs that have left the history.
+
+    pgdrain archive list old_orders
+    """
+    result = call.perform("archive.list", Listing, policy=policy)
+    call.show(result, archives.listing, 1 if result.problems else 0)
+
+
+@archive.command()
+@click.argument("policy", shell_complete=complete_name)
+def adopt(call: Invocation, policy: str) -> None:
+    """Let this database remove a policy's archives when they expire.
+
+    A database that was moved or restored cannot tell itself from a copy, so it removes no archive
+    that it did not write. Never run this in a copy whose original is still in use.
+
+    pgdrain archive adopt old_orders
+    """
+    call.show(call.perform("archive.adopt", Listing, policy=policy), archives.listing)
 
 
 @archive.command()

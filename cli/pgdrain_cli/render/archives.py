@@ -1,12 +1,22 @@
-"""What `restore` says before it begins, and what `archive check` prints."""
+"""What `restore` says before it begins, and what the `archive` commands print."""
 
 import shlex
 from collections.abc import Iterator
 
-from pgdrain.errors import count
+from pgdrain.errors import count, first_few
 from pgdrain.operations.archive_check import Checked
+from pgdrain.operations.archive_list import Listed, Listing
 from pgdrain.operations.restore import Begun
-from pgdrain_cli.render.text import COMMAND_SUFFIX, field, fields, size, some, wrapped
+from pgdrain_cli.render.text import (
+    COMMAND_SUFFIX,
+    field,
+    fields,
+    moment,
+    size,
+    some,
+    table,
+    wrapped,
+)
 
 
 def first_steps(begun: Begun) -> Iterator[str]:
@@ -30,6 +40,10 @@ def first_steps(begun: Begun) -> Iterator[str]:
             f"These columns have another type now, which may round or cut the values: "
             f"{', '.join(retyped)}. The archive keeps them as they were, and --into shows them."
         )
+    if created := begun.partitions_created:
+        yield from wrapped(
+            f"Created the partitions that the run had dropped: {first_few(created)}."
+        )
     if begun.is_partial:
         yield from wrapped(
             "That run was not over, so this restores only the files that are listed so far."
@@ -52,3 +66,34 @@ def checked(result: Checked) -> Iterator[str]:
     yield from fields("holds", (f"{count(n, 'row')} of {t}" for t, n in result.rows.items()))
     for problem in some(problems):
         yield from field("problem", problem)
+
+
+def listing(result: Listing) -> Iterator[str]:
+    if result.runs:
+        heads = ["POLICY", "RUN", "STARTED, UTC", "ROWS", "SIZE", "EXPIRES, UTC"]
+        yield from table([heads, *map(_cells, result.runs)])
+    elif not result.problems:
+        yield "No run has an archive."
+    for policy in dict.fromkeys(one.policy for one in result.runs if one.needs_adoption):
+        yield from wrapped(
+            f"This database did not write some archives of {policy}, so it will not remove them. "
+            f"If it has taken the place of the one that did, run `pgdrain archive adopt {policy}`."
+        )
+    for problem in result.problems:
+        yield from wrapped(problem)
+
+
+def _cells(run: Listed) -> list[str]:
+    expiry = moment(run.expires_at) if run.expires_at else "never"
+    if run.state == "running":
+        expiry = "not over yet"
+    expiry += ", but it has an exempt row" if run.is_held else ""
+    expiry += ", once adopted" if run.needs_adoption else ""
+    return [
+        run.policy,
+        str(run.run_id),
+        moment(run.started_at),
+        f"{run.rows:,}",
+        size(run.bytes),
+        expiry,
+    ]

@@ -59,7 +59,9 @@ def _plan(plan: Description) -> Iterator[str]:
     yield from drawn("family", _family(plan))
     if held := [f"{one['column']} in {one['table']}" for one in plan.exemptions]:
         yield from field("exempt", f"Rows stay for the exempt values of {', '.join(held)}.")
-    yield from field("archive", plan.archive)
+    kept = f"for {plan.archive_keep}" if plan.archive_keep else "for ever"
+    yield from field("archive", plan.archive and f"{plan.archive}, {kept}")
+    yield from field("moves to", plan.move_to and f"the schema {plan.move_to}")
     yield from field("pace", plan.pace)
     if plan.window:
         yield from field("window", f"{plan.window}. Runs wait outside it.")

@@ -150,6 +150,11 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
         yield "" if place else "children", line
     if run.restore:
         yield from _left_out(run, run.restore)
+    if expired := run.expiry:
+        held = (
+            f". {expired.archives_held:,} stayed for exempt rows" if expired.archives_held else ""
+        )
+        yield "archives", f"{expired.archives_removed:,}, with {size(expired.bytes_removed)}{held}"
     if run.rows_unlinked:
         yield "unlinked", count(run.rows_unlinked, "row")
     if (archive := run.archive) and archive.location:
@@ -171,8 +176,19 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
 def _left_out(run: Receipt, asked: Restored) -> Iterator[tuple[str, str]]:
     counts = {run.table: run.rows_present} | asked.children_left_out
     if said := [f"{count(rows, 'row')} of {table}" for table, rows in counts.items() if rows]:
-        why = "They were restored before, or a row with their key or another unique value is there."
+        why = (
+            "They are there already, were restored or set anew before, or belong to a blocked row."
+        )
         yield "left out", f"{', '.join(said)}. {why}"
+    if said := [f"{count(rows, 'link')} in {table}" for table, rows in asked.links.items()]:
+        yield "linked", ", ".join(said)
+    if said := [
+        f"{count(rows, 'link')} in {table}" for table, rows in asked.links_left_out.items()
+    ]:
+        yield (
+            "not linked",
+            f"{', '.join(said)}. They have been set since, or lead to a blocked row.",
+        )
 
 
 def _asked(run: Receipt) -> Iterator[tuple[str, str]]:

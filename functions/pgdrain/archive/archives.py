@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from pgdrain.store import Json, Transaction, query
 
+# In a segment, unless one batch has more. Each is an open file until it is written.
+MOST_TABLES = 32
+
 
 class Archive(NamedTuple):
     location: str
@@ -58,8 +61,8 @@ def with_rows(tx: Transaction, name: str) -> list[int]:
 
 
 @query
-def lock(tx: Transaction, run_id: int, route: str) -> tuple[str, bool, bool] | None:
-    """Its location, whether it is open, and whether this database made it."""
+def lock(tx: Transaction, run_id: int, route: str) -> tuple[str, bool, bool, bool] | None:
+    """Its location, whether it is open, whether this database made it, and whether it is full."""
 
 
 @query
@@ -76,16 +79,6 @@ def move(tx: Transaction, run_id: int, location: str, route: str) -> None:
 def files_left(tx: Transaction, run_id: int) -> list[tuple[str, str]]: ...
 @query
 def note_brought(tx: Transaction, run_id: int, path: str) -> None: ...
-@query
-def folders(tx: Transaction) -> list[tuple[int, datetime, str]]:
-    """Each run's id, when it started, and the name of its folder."""
-
-
-@query
-def folders_since(tx: Transaction) -> datetime:
-    """Every run that this database has begun since then is among its `folders`."""
-
-
 @query
 def add_manifest(tx: Transaction, run_id: int, sha256: str) -> list[str]:
     """Notes a manifest that is about to be sent. Returns all that were sent to the folder."""
@@ -105,7 +98,7 @@ def origins(tx: Transaction) -> list[str]: ...
 @query
 def note_error(tx: Transaction, run_id: int, error: str) -> None: ...
 @query
-def due(tx: Transaction, segment_bytes: int) -> list[int]: ...
+def due(tx: Transaction, segment_bytes: int, most_tables: int = MOST_TABLES) -> list[int]: ...
 @query
 def any_ends(tx: Transaction) -> bool:
     """Whether one has yet to be finished, and nothing has kept it from that."""
@@ -127,10 +120,33 @@ def close_if_complete(tx: Transaction, run_id: int) -> bool:
 
 
 @query
-def add_files(tx: Transaction, run_id: int, files: Json) -> None: ...
+def add_files(tx: Transaction, run_id: int, files: Json) -> int:
+    """Returns a size that the manifest does not exceed."""
+
+
 @query
-def files(tx: Transaction, run_id: int) -> list[File]: ...
+def note_size(tx: Transaction, run_id: int, listed_bytes: int, is_full: bool) -> None: ...
+@query
+def files(tx: Transaction, run_id: int) -> list[tuple[str, Json]]:
+    """Each shape as JSON, with its files in the form that a manifest has."""
+
+
+@query
+def note_split(
+    tx: Transaction, run_id: int, home: str, condition: str, key: list[str] | None
+) -> None:
+    """Records a row whose family has lost a part. Without `key`, the row has gone too."""
+
+
+@query
+def split_before(tx: Transaction, policy: str, run_id: int) -> list[tuple[int, list[str]]]:
+    """The keys of the families that earlier runs left unfinished, each with that run."""
+
+
 @query
 def backlog(tx: Transaction, root: str) -> tuple[int, str | None]: ...
 @query
 def unfinished(tx: Transaction) -> list[Unfinished]: ...
+@query
+def whole_restore(tx: Transaction, policy: str) -> int | None:
+    """A restore that is putting all of a run's rows back into the policy's tables."""

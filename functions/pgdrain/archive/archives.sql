@@ -16,11 +16,14 @@ where run_id = %(run_id)s
 -- name: with_rows
 select id from pgdrain.runs
 where lane = %(name)s and (exists (select from pgdrain.archive_files where run_id = id)
-                           or exists (select from pgdrain.spool where run_id = id))
+                           or exists (select from pgdrain.spool where run_id = id)
+                           or exists (select from pgdrain.parked_tables where run_id = id))
+  and not exists (select from pgdrain.archive_folders where run_id = id and removed_at is not null)
 order by id desc
 
 -- name: lock
-select location, opened_at is not null as is_open, owner && pgdrain.identities(%(route)s) as is_own
+select location, opened_at is not null as is_open, owner && pgdrain.identities(%(route)s) as is_own,
+       is_full
 from pgdrain.archives where run_id = %(run_id)s for no key update
 
 -- name: lock_at
@@ -34,13 +37,17 @@ with old as (
     update pgdrain.archive_files set left_in = (table old)
     where run_id = %(run_id)s and left_in is null
 ), restored as (
-    insert into pgdrain.restored_files
-    select split_part(%(location)s, '/', -1), segment, relid, done_from
-    from pgdrain.restored_files where archive = split_part((table old), '/', -1)
+    insert into pgdrain.restored_rows
+    select split_part(%(location)s, '/', -1), segment, destination, lines, done_from
+    from pgdrain.restored_rows where archive = split_part((table old), '/', -1)
 ), named as (
-    insert into pgdrain.archive_folders
-    select id, created_at, split_part(%(location)s, '/', -1) from pgdrain.runs where id = %(run_id)s
-    on conflict (run_id) do update set started_at = excluded.started_at, name = excluded.name
+    insert into pgdrain.archive_folders (run_id, started_at, name, policy, location, owner, keep)
+    select id, created_at, split_part(%(location)s, '/', -1), r.name, %(location)s,
+           pgdrain.addresses(%(route)s), (coalesce(d.spec, r.spec) ->> 'archive_keep')::interval
+    from pgdrain.runs r left join pgdrain.definitions d using (name) where id = %(run_id)s
+    on conflict (run_id) do update
+    set (started_at, name, policy, location, owner)
+        = (excluded.started_at, excluded.name, excluded.policy, excluded.location, excluded.owner)
 )
 update pgdrain.archives
 set location = %(location)s, owner = pgdrain.identities(%(route)s), manifests = '{}',
@@ -53,12 +60,6 @@ where run_id = %(run_id)s and left_in is not null order by segment, path
 
 -- name: note_brought
 update pgdrain.archive_files set left_in = null where run_id = %(run_id)s and path = %(path)s
-
--- name: folders
-select * from pgdrain.archive_folders
-
--- name: folders_since
-select applied_at from pgdrain.migrations where version = 10
 
 -- name: add_manifest
 with added as (
@@ -89,9 +90,11 @@ where run_id = %(run_id)s
 select unnest(pgdrain.origins()) as origin
 
 -- name: due
-select run_id from pgdrain.open_archives
+select run_id from pgdrain.open_archives a
 where opened_at is not null and coalesce(greatest(writing_until, retry_at) <= pgdrain.now(), true)
   and (pending_bytes >= %(segment_bytes)s or error is not null or is_over
+       or (select count(distinct (shape ->> 'schema', shape ->> 'name')) > 4 * %(most_tables)s
+           from pgdrain.spool where run_id = a.run_id and place = 0)
        or (is_drained and (pending_bytes > 0 or manifest_state is distinct from ending)))
 order by run_id
 
@@ -137,13 +140,37 @@ where run_id = %(run_id)s and (opened_at is null or manifest_state = 'complete')
   and not exists (select from pgdrain.spool where run_id = a.run_id)
 
 -- name: add_files
-insert into pgdrain.archive_files
-select %(run_id)s, f ->> 0, (f -> 1)::int, f -> 2, (f -> 3)::bigint, (f -> 4)::bigint, f ->> 5
-from jsonb_array_elements(%(files)s) f
-on conflict do nothing
+-- The manifest is indented, which makes it less than three times as large.
+with added as (
+    insert into pgdrain.archive_files
+    select %(run_id)s, f ->> 0, (f -> 1)::int, f -> 2, (f -> 3)::bigint, (f -> 4)::bigint, f ->> 5
+    from jsonb_array_elements(%(files)s) f
+    on conflict do nothing returning 3 * octet_length(concat(path, shape, sha256)) as bytes
+)
+update pgdrain.archives set listed_bytes = listed_bytes + (select coalesce(sum(bytes), 0) from added)
+where run_id = %(run_id)s returning listed_bytes
+
+-- name: note_size
+update pgdrain.archives set listed_bytes = %(listed_bytes)s, is_full = %(is_full)s where run_id = %(run_id)s
 
 -- name: files
-select * from pgdrain.archive_files where run_id = %(run_id)s order by segment, path
+select min(shape::text) as shape, json_agg(json_build_object(
+           'path', path, 'segment', segment, 'rows', rows, 'bytes', bytes, 'sha256', sha256) order by segment) as files
+from pgdrain.archive_files where run_id = %(run_id)s
+group by md5(shape::text) order by min(segment), min(path)
+
+-- name: note_split
+with over as (
+    delete from pgdrain.split_roots
+    where (run_id, home, condition) = (%(run_id)s, %(home)s, %(condition)s) and %(key)s::text[] is null
+)
+insert into pgdrain.split_roots
+select id, name, %(home)s, %(condition)s, %(key)s from pgdrain.runs
+where id = %(run_id)s and %(key)s::text[] is not null
+on conflict do nothing
+
+-- name: split_before
+select run_id, key from pgdrain.split_roots where policy = %(policy)s and run_id < %(run_id)s
 
 -- name: backlog
 select coalesce(sum(pending_bytes), 0)::bigint as pending_bytes, max(error) as error
@@ -154,3 +181,8 @@ select run_id, r.name, pending_bytes, error
 from pgdrain.open_archives a join pgdrain.runs r on r.id = a.run_id
 where error is not null or r.finished_at < pgdrain.now() - interval '10 minutes'
 order by run_id
+
+-- name: whole_restore
+select id from pgdrain.runs
+where lane = 'restore:' || %(policy)s and not is_over and spec -> 'into' = 'null' and spec -> 'keys' = '[]'
+limit 1

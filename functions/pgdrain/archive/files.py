@@ -8,7 +8,7 @@ import csv
 import hashlib
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from pgdrain.archive import stores
@@ -17,6 +17,7 @@ from pgdrain.rows.shapes import Shape
 
 _GZIP = 31  # zlib's wbits. Its header has no time, so the same rows give the same bytes.
 _PIECE = 2**20
+_Counting = Callable[[bytes, bool], tuple[int, bool]]
 EMPTY = bytes.fromhex("1f8b080000000000000303000000000000000000")
 
 
@@ -24,6 +25,7 @@ class Member(NamedTuple):
     start: int
     end: int
     csv_bytes: int
+    rows: int
 
 
 def compressor() -> "zlib._Compress":
@@ -33,7 +35,7 @@ def compressor() -> "zlib._Compress":
 def header(shape: Shape) -> bytes:
     """It is stored without compression, so that every version of zlib gives the same bytes."""
     line = io.StringIO()
-    csv.writer(line).writerow(column.name for column in shape.columns)
+    csv.writer(line).writerow(column.name for column in shape.fields)
     return zlib.compress(f"{line.getvalue()[:-2]}\n".encode(), 0, wbits=_GZIP)
 
 
@@ -47,14 +49,15 @@ def fetch(location: str, file: File, copy: IO[bytes]) -> list[Member]:
             break
     if (copy.tell(), digest.hexdigest()) != (file.bytes, file.sha256):
         raise _damaged(location, file, "its size or its SHA-256 is not the manifest's")
-    members: list[Member] = []
     try:
-        while (start := members[-1].end if members else 0) < file.bytes:
-            size = sum(map(len, _inflate(copy, start)))
-            members.append(Member(start, copy.tell(), size))
+        # Counting every newline is much quicker, and is right unless a value has one.
+        for lines_in in (_newlines, _lines):
+            members = list(_members(copy, file.bytes, lines_in))
+            if (rows := sum(one.rows for one in members) - 1) == file.rows:
+                return members
     except (zlib.error, EOFError):
         raise _damaged(location, file, "it is not whole gzip") from None
-    return members
+    raise _damaged(location, file, f"it has {rows:,} rows, and not {file.rows:,}")
 
 
 def text_of(copy: IO[bytes], members: list[Member]) -> Iterator[bytes]:
@@ -62,14 +65,25 @@ def text_of(copy: IO[bytes], members: list[Member]) -> Iterator[bytes]:
         yield from _inflate(copy, member.start)
 
 
-def check_rows(location: str, file: File, pieces: Iterator[bytes]) -> None:
-    lines = is_quoted = 0
-    for piece in pieces:
-        parts = piece.split(b'"')
-        lines += sum(part.count(b"\n") for part in parts[is_quoted::2])
-        is_quoted = (is_quoted + len(parts) - 1) % 2
-    if lines - 1 != file.rows:
-        raise _damaged(location, file, f"it has {lines - 1:,} rows, and not {file.rows:,}")
+def _members(copy: IO[bytes], size: int, lines_in: _Counting) -> Iterator[Member]:
+    start = 0
+    while start < size:
+        csv_bytes = lines = 0
+        is_quoted = False
+        for piece in _inflate(copy, start):
+            more, is_quoted = lines_in(piece, is_quoted)
+            csv_bytes, lines = csv_bytes + len(piece), lines + more
+        yield Member(start, start := copy.tell(), csv_bytes, lines)
+
+
+def _newlines(piece: bytes, is_quoted: bool) -> tuple[int, bool]:
+    return piece.count(b"\n"), False
+
+
+def _lines(piece: bytes, is_quoted: bool) -> tuple[int, bool]:
+    """How many lines end in it, and whether it ends within quotes."""
+    parts = piece.split(b'"')
+    return b"".join(parts[is_quoted::2]).count(b"\n"), is_quoted == bool(len(parts) % 2)
 
 
 def _inflate(copy: IO[bytes], start: int) -> Iterator[bytes]:

@@ -79,6 +79,28 @@ class Folder(Store):
             found = self._root.iterdir() if self._root.exists() else []
             return [one.name for one in found if one.is_dir()]
 
+    def files(self) -> list[str]:
+        if not self._root.parent.is_dir():  # Then nothing shows that the files are gone.
+            raise StoreError(
+                f"The folder {self._root.parent} is gone, or lies on another machine. Put it back, "
+                "and give every worker the same folder."
+            )
+
+        def fail(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        with _explained(self._root, "read"):
+            found = os.walk(self._root, onerror=fail)
+            paths = [Path(folder, name) for folder, _, names in found for name in names]
+        return [one.relative_to(self._root).as_posix() for one in paths]
+
+    def remove(self, path: str) -> None:
+        with _explained(whole := self._root / path, "removed"):
+            whole.unlink(missing_ok=True)
+        with suppress(OSError):  # A folder goes with its last file.
+            whole.parent.rmdir()
+
 
 def _restrict(path: Path, mode: int) -> None:
     """Gives the owner what the umask took. Some mounts fix the modes, and refuse any change."""

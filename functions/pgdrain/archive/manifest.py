@@ -2,6 +2,7 @@
 
 import io
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import suppress
@@ -10,16 +11,20 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from pgdrain.archive import stores
 from pgdrain.archive.store import Missing, Taken, sha256
 from pgdrain.errors import Code, Refused
-from pgdrain.rows.shapes import Shape
+from pgdrain.rows.shapes import Column, Shape
+from pgdrain.store import quoted
 
-FORMAT = 1  # Raise it with any change that an earlier reader would get wrong.
+FORMAT = 2  # Raise it with any change that an earlier reader would get wrong.
 NAME = "manifest.json"
 RUNNING = "running"
-MOST_BYTES = 32 * 2**20
+_LONGEST_NAME = 255  # in bytes, of a folder on disk
+MOST_BYTES = 512 * 2**20
+FULL_BYTES = MOST_BYTES // 4  # A run stops here, which leaves room for what it has spooled.
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -39,6 +44,12 @@ class Table(Shape, frozen=True):
     """A table whose columns changed during the run is listed once for each form."""
 
     files: tuple[File, ...] = ()
+    # Only in the file: the place of an earlier table, whose columns it has in place of its own.
+    like: Count | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(*msgspec.structs.astuple(self)[:-2])
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,6 +60,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     run_id: Count
     cutoff: datetime | None
     started_at: datetime
+    ended_at: datetime | None = None
     state: str  # how the run ended, or RUNNING
     reason: str | None = None
     split_families: bool = False
@@ -61,8 +73,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def of_schema(self, schema: str) -> "Manifest":
         """The part that went with one schema's rows. A child may lie in another schema."""
-        taken = [one for one in self.tables if (one.went_with or one.schema) == schema]
-        return msgspec.structs.replace(self, tables=tuple(taken))
+        taken = [one for one in self.tables if one.home == schema]
+        return replace(self, tables=tuple(taken))
 
     def segments(self) -> list[list[tuple[Table, File]]]:
         """The last first. In that order, no row comes before one that it refers to."""
@@ -81,11 +93,35 @@ def path_of(shape: Shape, segment: int) -> str:
     def escaped(name: str) -> str:
         return re.sub(r"[^\w-]", lambda m: "".join(f"%{b:02X}" for b in m[0].encode()), name)
 
-    return f"{escaped(shape.schema)}.{escaped(shape.name)}/{segment}.csv.gz"
+    folder = ".".join(map(escaped, shape.names))
+    if shape.changed:
+        folder += f".changed-{zlib.crc32(repr(shape.changed).encode()):08x}"
+    if len(whole := folder.encode()) > _LONGEST_NAME:
+        folder = f"{whole[:200].decode(errors='ignore')}.{sha256([whole])[:16]}"
+    return f"{folder}/{segment}.csv.gz"
 
 
 def encoded(manifest: Manifest) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n"
+    """Tables with the same columns list them once, so that many tenants cost little."""
+    tables, first_with = list(manifest.tables), dict[object, int]()
+    for place, table in enumerate(tables):
+        columns = _moved(table.columns, table.schema, "")
+        model = tables[like := first_with.setdefault(columns, place)]
+        if like < place and _moved(model.columns, model.schema, table.schema) == table.columns:
+            tables[place] = replace(table, columns=(), like=like)
+    whole = msgspec.json.encode(replace(manifest, tables=tuple(tables)))
+    return msgspec.json.format(whole, indent=1) + b"\n"
+
+
+def _moved(columns: tuple[Column, ...], schema: str, to: str) -> tuple[Column, ...]:
+    """The same columns in another schema, which has its own copy of each type of theirs."""
+    old, new = (f"{s if re.fullmatch('[a-z_][a-z0-9_]*', s) else quoted(s)}." for s in (schema, to))
+    if not any(one.type.startswith(old) for one in columns):
+        return columns
+    return tuple(
+        replace(one, type=new + one.type.removeprefix(old)) if one.type.startswith(old) else one
+        for one in columns
+    )
 
 
 def write_first(location: str, text: bytes, known: Container[str]) -> None:
@@ -115,16 +151,26 @@ def read(location: str) -> Manifest:
         text += piece
         if len(text) > MOST_BYTES:
             raise _damaged(location, f"it is over {MOST_BYTES // 2**20} MB")
+        if not re.match(rb'\s*\{\s*"', text):
+            break
+    if re.search(rb"(?<!\\)(\\\\)*\\u0000", text) if b"\\u0000" in text else None:
+        raise _damaged(location, "it holds a NUL character")
     try:
-        if (found := msgspec.json.decode(text, type=_Head).format) != FORMAT:
+        if not 1 <= (found := msgspec.json.decode(text, type=_Head).format) <= FORMAT:
             raise Refused(
-                f"{location} has the archive format {found}, and this pgdrain reads {FORMAT}. "
-                "Upgrade pgdrain.",
+                f"{location} has the archive format {found}, and this pgdrain reads up to "
+                f"{FORMAT}. Upgrade pgdrain.",
                 code=Code.WRONG_VERSION,
             )
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _damaged(location, str(error)) from None
+    tables = list(manifest.tables)
+    for place, table in enumerate(tables):
+        if table.like is not None and table.like < place:
+            columns = _moved(tables[table.like].columns, tables[table.like].schema, table.schema)
+            tables[place] = replace(table, columns=columns, like=None)
+    manifest = replace(manifest, tables=tuple(tables))
     for fault in _faults(manifest):
         raise _damaged(location, fault)
     return manifest
@@ -135,12 +181,12 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         r"[\w-]{1,99}", manifest.id
     ):
         yield "its policy or its id is not a name"
-    if b"\\u0000" in msgspec.json.encode(manifest).replace(b"\\\\", b""):
-        yield "it holds a NUL character"
     for table in manifest.tables:
         own = [column.name for column in table.columns]
         used = [*table.key, *(name for parent in table.parents for name in parent.columns)]
-        for name in [*table.names, *own]:
+        used += table.changed
+        part = [*table.partition.names, *table.partition.parent] if table.partition else []
+        for name in [*table.names, table.home, *own, *part]:
             if not 0 < len(name.encode()) < 64:
                 yield f"{name[:80]!r} cannot be a name in Postgres"
         if not own or len(set(own)) < len(own) or not set(used) <= set(own):
@@ -153,7 +199,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
             }:
                 yield f"the path {file.path[:80]!r} leaves its table's folder"
     for files in manifest.segments():
-        if len({table.names for table, _ in files}) < len(files):
+        if len({table.entry for table, _ in files}) < len(files):
             yield f"a table has two files in segment {files[0][1].segment}"
 
 

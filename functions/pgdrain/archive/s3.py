@@ -105,6 +105,37 @@ class Bucket(Store):
             found = [one["Prefix"] for page in pages for one in page.get("CommonPrefixes", [])]
         return [one.removeprefix(self._prefix).rstrip("/") for one in found]
 
+    def files(self) -> list[str]:
+        return list(dict.fromkeys(path for path, _ in self._versions("")))
+
+    def remove(self, path: str) -> None:
+        """In a versioned bucket, a plain delete would only hide the object."""
+        for is_first in (True, False):
+            versions = [version for found, version in self._versions(path) if found == path]
+            is_plain = is_first and versions == ["null"]
+            for version in versions:
+                which: dict[str, Any] = {} if is_plain else {"VersionId": version}
+                with self._explained(path, "removed"):
+                    _client().delete_object(Bucket=self._name, Key=self._prefix + path, **which)
+            if not is_plain:
+                return
+
+    def _versions(self, start: str) -> list[tuple[str, str]]:
+        """Each path that starts so, with each of its versions. Without versioning, that is null."""
+        where: dict[str, Any] = {"Bucket": self._name, "Prefix": self._prefix + start}
+        with self._explained(start, "removed"):
+            try:
+                pages: list[Any] = [
+                    *_client().get_paginator("list_object_versions").paginate(**where)
+                ]
+            except ClientError as error:
+                if _status(error) != 501:  # Some other stores have no versions.
+                    raise
+                pages = [*_client().get_paginator("list_objects_v2").paginate(**where)]
+        kinds = "Versions", "DeleteMarkers", "Contents"
+        found = (one for page in pages for kind in kinds for one in page.get(kind, []))
+        return [(o["Key"].removeprefix(self._prefix), o.get("VersionId") or "null") for o in found]
+
     @contextmanager
     def _explained(self, path: str, verb: str) -> Iterator[None]:
         url = self._url(path)
@@ -146,6 +177,11 @@ def _rejects(error: ClientError, header: str) -> bool:
 def _cure(error: ClientError, verb: str) -> str:
     if _status(error) != 403 and "KMS" not in _said(error):
         return "Check S3's health, and the bucket's policy."
+    if verb == "removed":
+        return (
+            "Allow s3:ListBucketVersions, s3:DeleteObject and s3:DeleteObjectVersion there, and "
+            "check that no Object Lock forbids it."
+        )
     if verb == "written":
         return "Allow s3:PutObject and s3:GetObject there, and kms:GenerateDataKey on any KMS key."
     return (

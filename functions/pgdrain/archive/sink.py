@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 
-from pgdrain.archive import archives, files, spool, writer
+import msgspec
+
+from pgdrain.archive import archives, files, parked, spool, writer
 from pgdrain.config import Limits, Policy
 from pgdrain.control import batches
-from pgdrain.rows.actions.base import OldRows, Sink
-from pgdrain.rows.shapes import Shape
-from pgdrain.store import Database, Transaction
+from pgdrain.rows.actions.sinks import OldRows, Sink
+from pgdrain.rows.family import ROOT
+from pgdrain.rows.shapes import Partition, Shape
+from pgdrain.rows.table import Table
+from pgdrain.store import Database, Transaction, listed
 
 MOST_BYTES = 32 * 2**20  # of one batch, compressed. This bounds a worker's memory.
 
@@ -42,19 +46,29 @@ class Spool(Sink):
             return f"its archive cannot be opened. {str(error).rstrip('.')}"
         self._is_open, full = True, writer.segment_bytes(limits)
         if self._spooled >= full / 4:  # So that a long range does not fill the spool.
-            self._spooled = 0
+            self._spooled, self._is_open = 0, False  # It may have become full.
             if self.run_id in db.once(archives.due, full):
                 writer.write(db, self.run_id, limits)
         return None
 
     def keep(self, tx: Transaction, arriving: Iterator[OldRows]) -> None:
-        packed: dict[tuple[str, str], _Packed] = {}
+        packed: dict[tuple[str, ...], _Packed] = {}
         for shape, rows, text in arriving:
-            if shape.names not in packed:
-                packed[shape.names] = _Packed(shape)
-            packed[shape.names].add(rows, text)
+            if shape.entry not in packed:
+                packed[shape.entry] = _Packed(shape)
+            packed[shape.entry].add(rows, text)
         if (size := sum(len(one.data) for one in packed.values())) > MOST_BYTES:
             batches.fail_as_too_large(tx, size, MOST_BYTES)
         if new := [one.finish() for one in packed.values() if one.rows]:
             spool.add(tx, self.run_id, new)
             self._spooled += sum(len(one.data) for one in new)
+
+    def keep_table(self, tx: Transaction, table: Table, was: Partition) -> None:
+        shape = msgspec.structs.replace(table.shapes[ROOT], partition=was)
+        parked.park(tx, self.run_id, table.oid, table.name, shape)
+
+    def note_part(self, tx: Transaction, table: Table, root: str) -> None:
+        if key := (shape := table.shapes[ROOT]).key:
+            values = listed(f"{table.target.qualified(name)}::text" for name in key)
+            found = tx.one(list[str], table.select(f"ARRAY[{values}]", root))
+            archives.note_split(tx, self.run_id, shape.home, root, found)

@@ -51,8 +51,15 @@ def read(tx: Transaction, run_id: int, segment: int) -> Iterator[tuple[int, int,
 @query
 def unwritten_segment(tx: Transaction, run_id: int) -> int | None: ...
 @query
-def entries(tx: Transaction, run_id: int, segment: int | None, most: int | None) -> list[Entry]:
-    """Without `segment`, those of the first `most` batches that are in none."""
+def entries(
+    tx: Transaction, run_id: int, segment: int | None, after: int = 0, most: int | None = None
+) -> list[Entry]:
+    """Without `segment`, those of the next `most` batches that are in none."""
+
+
+@query
+def unassigned(tx: Transaction, run_id: int) -> tuple[int, int, int]:
+    """Of the batches that are in no segment: how many, their bytes, and their first tables."""
 
 
 @query

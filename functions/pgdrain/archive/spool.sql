@@ -6,8 +6,14 @@ order by segment limit 1
 select batch, place, shape::text, rows, length(data) as bytes from pgdrain.spool
 where run_id = %(run_id)s and batch in (
     select distinct batch from pgdrain.spool
-    where run_id = %(run_id)s and segment is not distinct from %(segment)s order by 1 limit %(most)s)
+    where run_id = %(run_id)s and segment is not distinct from %(segment)s and batch > %(after)s
+    order by 1 limit %(most)s)
 order by batch, place
+
+-- name: unassigned
+select count(*) filter (where place = 0) as batches, coalesce(sum(length(data)), 0)::bigint as bytes,
+       count(distinct (shape ->> 'schema', shape ->> 'name')) filter (where place = 0) as tables
+from pgdrain.spool where run_id = %(run_id)s and segment is null
 
 -- name: make_segment
 with made as (

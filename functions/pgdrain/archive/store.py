@@ -1,4 +1,4 @@
-"""What every place that can hold an archive provides. None can delete a file."""
+"""What every place that can hold an archive provides."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -46,6 +46,14 @@ class Store(ABC):
     @abstractmethod
     def folders(self) -> list[str]:
         """The names of the folders straight under this one."""
+
+    @abstractmethod
+    def files(self) -> list[str]:
+        """The path of every file under this folder, even if only an old version of it is left."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Removes a file for good, with all of its versions. It need not exist."""
 
     def holds(self, path: str, file: IO[bytes]) -> bool:
         file.seek(0)

@@ -7,27 +7,28 @@ So after a crash, or beside a second writer, the same bytes are written under th
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from itertools import groupby
 from tempfile import TemporaryFile
 from typing import IO
 
 import msgspec
+from msgspec.structs import asdict, replace
 
-from pgdrain.archive import archives, files, manifest, owners, spool, stores
+from pgdrain.archive import archives, files, manifest, owners, parked, records, spool, stores
 from pgdrain.archive.store import StoreError, Taken, sha256
 from pgdrain.config import Limits
 from pgdrain.control import ranges, runs
-from pgdrain.errors import Unreachable
-from pgdrain.rows.shapes import Shape
+from pgdrain.errors import Code, Refused, Unreachable
+from pgdrain.rows.shapes import Column, Shape
 from pgdrain.store import Database, Transaction
 
 log = logging.getLogger(__name__)
 _SEGMENT_BYTES = 32 * 2**20
 _MOST_BATCHES = 20_000  # in a segment
-# In a segment, beyond its last batch's. Each is an open file until it is written.
-_MOST_TABLES = 32
+_BATCHES_AT_ONCE = 64
 
 
 def segment_bytes(limits: Limits) -> int:
@@ -40,9 +41,16 @@ def open_archive(db: Database, run_id: int) -> StoreError | None:
     with db.transaction(synchronous_commit="on") as tx:
         if not (archive := archives.lock(tx, run_id, owners.route(tx))):
             return StoreError("The run has no archive. Start a new run.")
-        location, is_open, is_own = archive
+        location, is_open, is_own, is_full = archive
+        if is_full:
+            raise Refused(
+                f"archive: run {run_id} has written as many files as one manifest can list. Start "
+                "a new run, which takes the rest.",
+                code=Code.BAD_ARCHIVE,
+            )
         if is_open:
             return None
+        records.greet(tx, owners.route(tx))
         if not is_own:
             location = owners.new_location(tx, location)
             archives.move(tx, run_id, location, owners.route(tx))
@@ -57,7 +65,14 @@ def open_archive(db: Database, run_id: int) -> StoreError | None:
     return None if db.once(archives.note_opened, run_id, location) else open_archive(db, run_id)
 
 
-def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False) -> bool:
+def write(
+    db: Database,
+    run_id: int,
+    limits: Limits,
+    *,
+    everything: bool = False,
+    goes_on: Callable[[], bool] = lambda: True,
+) -> bool:
     """Writes each full segment, and all the rest once the run has ended. True if that was done.
 
     It does nothing while another writer is at work. A failure is noted, and tried again later.
@@ -68,7 +83,9 @@ def write(db: Database, run_id: int, limits: Limits, *, everything: bool = False
         return False
     try:
         own = _in_own_folder(db, held)
-        return own is not None and _write_out(db, own, limits, everything or bool(held.ending))
+        return own is not None and _write_out(
+            db, own, limits, everything or bool(held.ending), goes_on
+        )
     except StoreError as error:
         _note(db, run_id, error)
     except OSError as error:
@@ -111,13 +128,21 @@ def _require_here(location: str) -> None:
         )
 
 
-def _write_out(db: Database, held: archives.Claim, limits: Limits, everything: bool) -> bool:
+def _write_out(
+    db: Database,
+    held: archives.Claim,
+    limits: Limits,
+    everything: bool,
+    goes_on: Callable[[], bool],
+) -> bool:
     run_id, text, known = held.run_id, b"", held.manifests
     if held.ending:  # A batch that began before the run was cancelled may still commit.
         ranges.wait_for_batches(db, [run_id])
     least = 1 if everything else segment_bytes(limits)
     while (segment := _next_segment(db, held, limits, least)) is not None:
         _write_segment(db, held, segment)
+    if held.ending and not parked.unload(db, held, segment_bytes(limits), goes_on):
+        return False
     if everything:
         owners.bring_files(db, held)
     with db.transaction(synchronous_commit="on") as tx:
@@ -141,24 +166,31 @@ def _next_segment(db: Database, held: archives.Claim, limits: Limits, least: int
             return None
         if (segment := spool.unwritten_segment(tx, held.run_id)) is not None:
             return segment
-        entries = spool.entries(tx, held.run_id, None, _MOST_BATCHES)
-        is_long = len({one.batch for one in entries}) == _MOST_BATCHES
-        if sum(one.bytes for one in entries) < least and not is_long:
+        batches, size, tables = spool.unassigned(tx, held.run_id)
+        if size < least and batches < _MOST_BATCHES and tables <= archives.MOST_TABLES:
             return None
-        return spool.make_segment(tx, held.run_id, _first_batches(entries, segment_bytes(limits)))
+        first = _first_batches(_unassigned(tx, held.run_id), segment_bytes(limits))
+        return spool.make_segment(tx, held.run_id, first)
 
 
-def _first_batches(entries: list[spool.Entry], most_bytes: int) -> list[int]:
+def _unassigned(tx: Transaction, run_id: int) -> Iterator[spool.Entry]:
+    after = 0
+    while entries := spool.entries(tx, run_id, None, after, _BATCHES_AT_ONCE):
+        yield from entries
+        after = entries[-1].batch
+
+
+def _first_batches(entries: Iterable[spool.Entry], most_bytes: int) -> list[int]:
     """A segment ends early where a table's columns change, because a file has one header."""
-    shapes = {text: _shape(text) for text in {one.shape for one in entries}}
-    forms: dict[tuple[str, str], str] = {}
-    batches, size = [], 0
+    forms: dict[tuple[str, ...], str] = {}
+    batches, size = list[int](), 0
     for batch, group in groupby(entries, key=lambda one: one.batch):
         own = list(group)
-        is_full = size >= most_bytes or len(forms) >= _MOST_TABLES
-        if is_full or any(
-            forms.setdefault(shapes[one.shape].names, one.shape) != one.shape for one in own
-        ):
+        tables = {one[:2] for one in forms} | {_shape(one.shape).names for one in own}
+        is_wider = len(tables) > max(archives.MOST_TABLES, len({one[:2] for one in forms}))
+        if size >= most_bytes or len(batches) >= _MOST_BATCHES or (batches and is_wider):
+            break
+        if any(forms.setdefault(_shape(one.shape).entry, one.shape) != one.shape for one in own):
             break
         batches.append(batch)
         size += sum(one.bytes for one in own)
@@ -169,7 +201,7 @@ def _write_segment(db: Database, held: archives.Claim, segment: int) -> None:
     written = []
     with ExitStack() as stack:
         with db.transaction(idle_in_transaction_session_timeout="'1min'") as tx:
-            entries = spool.entries(tx, held.run_id, segment, None)
+            entries = spool.entries(tx, held.run_id, segment)
             shapes = dict.fromkeys(one.shape for one in entries)
             copies = {text: stack.enter_context(TemporaryFile()) for text in shapes}
             if not _join(tx, held.run_id, segment, entries, copies):
@@ -184,7 +216,9 @@ def _write_segment(db: Database, held: archives.Claim, segment: int) -> None:
     with db.transaction() as tx:
         if not archives.lock_at(tx, held.run_id, held.location):
             return  # The run has left this folder meanwhile, so the rows must go to its new one.
-        archives.add_files(tx, held.run_id, written)
+        if archives.add_files(tx, held.run_id, written) > 2 * manifest.FULL_BYTES:
+            size = len(manifest.encoded(manifest_of(tx, held.run_id, held.location, None)))
+            archives.note_size(tx, held.run_id, size, size > manifest.FULL_BYTES)
         spool.forget_segment(tx, held.run_id, segment)
     log.info("archive written", extra={"run_id": held.run_id, "segment": segment})
 
@@ -213,14 +247,14 @@ def _join(
 def manifest_of(
     tx: Transaction, run_id: int, location: str, ending: str | None
 ) -> manifest.Manifest:
-    run, by_shape = runs.get(tx, run_id), defaultdict(list)
-    for file in archives.files(tx, run_id):
-        listed = manifest.File(file.path, file.segment, file.rows, file.bytes, file.sha256)
-        by_shape[msgspec.convert(file.shape, Shape)].append(listed)
-    tables = [
-        manifest.Table(**msgspec.structs.asdict(shape), files=tuple(own))
-        for shape, own in by_shape.items()
-    ]
+    tx.set(idle_in_transaction_session_timeout="'1min'")
+    run, known = runs.get(tx, run_id), dict[Column, Column]()
+    by_shape: dict[Shape, list[manifest.File]] = defaultdict(list)
+    for text, listed in archives.files(tx, run_id):
+        shape = _shape(text)  # Thousands of tenants share their columns, to save memory.
+        shape = replace(shape, columns=tuple(known.setdefault(c, c) for c in shape.columns))
+        by_shape[shape] += msgspec.convert(listed, list[manifest.File])
+    tables = [manifest.Table(**asdict(shape), files=tuple(own)) for shape, own in by_shape.items()]
     return manifest.Manifest(
         id=location.rpartition("/")[2],
         origins=tuple(archives.origins(tx)),
@@ -228,6 +262,7 @@ def manifest_of(
         run_id=run_id,
         cutoff=run.cutoff,
         started_at=run.created_at,
+        ended_at=(run.finished_at or run.now) if ending else None,
         state=ending or manifest.RUNNING,
         reason=run.reason if ending else None,
         has_schemas=run.sets("schemas"),
@@ -237,7 +272,7 @@ def manifest_of(
 
 
 def _first_manifest(tx: Transaction, run_id: int, location: str) -> bytes:
-    first = msgspec.structs.replace(manifest_of(tx, run_id, location, None), tables=())
+    first = replace(manifest_of(tx, run_id, location, None), tables=())
     return manifest.encoded(first)
 
 
@@ -249,5 +284,6 @@ def _note(db: Database, run_id: int, error: StoreError) -> StoreError:
     return error
 
 
+@lru_cache(maxsize=256)
 def _shape(text: str) -> Shape:
     return msgspec.json.decode(text, type=Shape)

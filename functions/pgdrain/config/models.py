@@ -21,6 +21,8 @@ MAX_PAYLOAD_DEPTH = 32
 MAX_RELATED = 100  # entries in each of `children`, `unlink`, `scrub` and `schemas`
 MAX_PER = 4  # The SQL doubles in length with each of these columns that can be NULL.
 
+EACH_SCHEMA = "{schema}"  # In `move_to`, this stands for the schema of the policy's table.
+
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 S = TypeVar("S", bound=msgspec.Struct)
@@ -81,6 +83,8 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     allow_shared: tuple[Text, ...] = ()
     split_families: bool = False
     archive: str | None = None
+    archive_keep: Duration | None = None
+    move_to: Text | None = None
     allow_self_cascade: bool = False
     walk: Literal["auto", "key", "expiry", "pages"] = "auto"
     partitions: Literal["rows", "detach", "drop"] = "rows"
@@ -104,10 +108,16 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     def child_tables(self) -> list[str]:
         return [one if isinstance(one, str) else one.table for one in self.children]
 
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether the rows that it takes live on somewhere else."""
+        return bool(self.archive or self.move_to)
+
     def faults(self) -> Iterator[tuple[str, str]]:
         yield from super().faults()
         yield from self._faults_of_one_key()
         yield from self._clashes()
+        yield from self._faults_of_keeping()
 
     def _faults_of_one_key(self) -> Iterator[tuple[str, str]]:
         cures = {
@@ -140,14 +150,6 @@ class Policy(Scheduled, frozen=True, kw_only=True):
                     f'"{self.partitions}" takes whole partitions, so it cannot obey `{key}`. '
                     f'Remove `{key}`, or set partitions = "rows".',
                 )
-        if self.archive and self.partitions == "drop":
-            yield (
-                "partitions",
-                '"drop" reads no row, so it cannot fill `archive`. Set partitions = "rows", or '
-                '"detach" to keep each old partition as a table.',
-            )
-        if self.scrub and self.archive:
-            yield "scrub", "removes values, and `archive` would keep them. Remove `archive`."
         for key in ("children", "unlink"):
             if self.scrub and getattr(self, key):
                 yield (
@@ -160,6 +162,27 @@ class Policy(Scheduled, frozen=True, kw_only=True):
         if self.per and not self.keep_last:
             yield "per", "only forms the groups for `keep_last`. Add that key, or remove this one."
 
+    def _faults_of_keeping(self) -> Iterator[tuple[str, str]]:
+        if self.archive_keep and not self.archive:
+            yield "archive_keep", "says how long `archive` lasts. Add that key, or remove this one."
+        if self.archive_keep and not self.archive_keep.seconds:
+            yield "archive_keep", "is zero, so nothing could be undone. Remove `archive` instead."
+        if self.scrub and self.archive and not self.archive_keep:
+            cure = 'Say for how long, as in archive_keep = "14 days", or remove `archive`.'
+            yield "scrub", f"removes values, and `archive` would keep them for ever. {cure}"
+        if not self.move_to:
+            return
+        if self.archive:
+            yield "move_to", "takes the place of `archive`. Keep one of the two."
+        if self.scrub:
+            yield "move_to", "is for rows that go, and `scrub` leaves its rows. Remove one of them."
+        if self.partitions == "drop":
+            cure = 'Set partitions = "rows", or "detach" to keep each old partition as a table.'
+            yield "partitions", f'"drop" would not move the rows to `move_to`. {cure}'
+        if self.schemas and EACH_SCHEMA not in self.move_to:
+            cure = f'Give each a schema of its own, as in "past_{EACH_SCHEMA}".'
+            yield "move_to", f"would mix the rows of all `schemas`. {cure}"
+
 
 # A complete run's cutoff still holds after a change to these keys. A change to any other may bring
 # in older rows that earlier runs left, so the retention lag then starts afresh.
@@ -167,7 +190,7 @@ KEYS_THAT_KEEP_THE_LAG = {
     *Scheduled.__struct_fields__,
     *("keep", "walk", "partitions", "batch_rows", "max_rows_per_second", "max_blocked_rows"),
     *("hold_above", "allow_self_cascade", "pace", "window", "split_families", "archive"),
-    *("max_behind", "allow_shared"),
+    *("max_behind", "allow_shared", "archive_keep", "move_to"),
 }
 
 

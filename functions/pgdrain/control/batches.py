@@ -72,6 +72,7 @@ class Writes(NamedTuple):
     whole: int  # the table itself or, for a partition, the one at the top
     deleted: int
     updated: int
+    inserted: int
     is_counted: bool  # False without track_counts, or if it may have been truncated
 
 

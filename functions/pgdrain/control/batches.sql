@@ -25,6 +25,7 @@ select pgdrain.unless(null, %(reason)s)
 
 -- name: writes
 select oid::bigint, coalesce(pg_partition_root(oid), oid)::oid::bigint as whole,
+       pg_stat_get_xact_tuples_inserted(oid) as inserted,
        pg_stat_get_xact_tuples_deleted(oid) as deleted, pg_stat_get_xact_tuples_updated(oid) as updated,
        current_setting('track_counts')::bool and xmin <> xid(pg_current_xact_id()) as is_counted
 from pg_catalog.pg_class

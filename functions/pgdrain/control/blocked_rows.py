@@ -26,6 +26,9 @@ class New(NamedTuple):
     key: list[str]
     error_class: str | None
     reason: str
+    # Without these, they are taken from the run's plan of the table.
+    table: str | None = None
+    key_columns: list[str] | None = None
 
 
 @query

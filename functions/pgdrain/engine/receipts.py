@@ -29,6 +29,14 @@ class Restored(Struct, rename={"sources": "from"}):
     into: str | None
     keys_not_found: list[tuple[str, ...]]
     children_left_out: dict[str, int]
+    links: dict[str, int]
+    links_left_out: dict[str, int]
+
+
+class Expired(Struct):
+    archives_removed: int
+    bytes_removed: int
+    archives_held: int
 
 
 class OwnRows(Struct, kw_only=True):
@@ -80,6 +88,7 @@ class Summary(OwnRows, kw_only=True):
     rows_restored: int = 0
     rows_present: int = 0
     restore: Restored | None = None
+    expiry: Expired | None = None
 
     @property
     def subject(self) -> str:

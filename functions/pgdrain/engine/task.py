@@ -1,6 +1,7 @@
 """All that the engine knows of a kind of run. docs/contributing.md says how to add one."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from datetime import datetime
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from pgdrain.control.runs import Run
 from pgdrain.engine.advice import MEND, Step, step
 from pgdrain.engine.context import Turn
 from pgdrain.engine.receipts import Receipt, Summary
-from pgdrain.errors import Code
+from pgdrain.errors import Code, Notice
 from pgdrain.store import Database, Json, Transaction
 
 # Each kind as the control tables name it, and its `Task`, which is imported when it is first used.
@@ -21,6 +22,7 @@ TASKS = {
     "policy": "pgdrain.tasks.drain.task:Drain",
     "job": "pgdrain.tasks.job.task:JobRun",
     "restore": "pgdrain.tasks.restore.task:Restoring",
+    "expiry": "pgdrain.tasks.expiry.task:Expiring",
 }
 S = TypeVar("S", bound=Section)
 
@@ -51,6 +53,13 @@ class Task(ABC, Generic[S]):
         """The latest that a run of this slot may have."""
         return None
 
+    def why_not_now(self, tx: Transaction, name: str) -> Notice | None:
+        """Why no run of this policy or job may begin. Its definition is locked."""
+        return None
+
+    def begin_due(self, tx: Transaction) -> None:
+        """Each tick calls this, for a kind whose runs no schedule or person asks for."""
+
     # Working on it
 
     @abstractmethod
@@ -65,8 +74,10 @@ class Task(ABC, Generic[S]):
         """The runs that need work outside any range, even if they are over."""
         return []
 
-    def do_chore(self, db: Database, run_id: int, limits: Limits) -> bool:
-        """False if it got nothing done."""
+    def do_chore(
+        self, db: Database, run_id: int, limits: Limits, goes_on: Callable[[], bool]
+    ) -> bool:
+        """False if it did not get done. A long one stops once `goes_on` is false."""
         return False
 
     def settle(self, tx: Transaction, run: Run, totals: ranges.Totals) -> bool:

@@ -139,9 +139,15 @@ class Worker:
         limits, was_any_done = self._limits or Limits(), False
         with self._db.transaction() as tx:
             due = [(task, id) for task in map(self._task, kinds) for id in task.chores(tx, limits)]
+
+        def goes_on() -> bool:
+            return not self._context.stopping.is_set() and has_time()
+
+        def has_time() -> bool:
+            return self._context.seconds_left() > _SECONDS_FOR_A_CHORE
+
         for task, run_id in due:
-            has_time = self._context.seconds_left() > _SECONDS_FOR_A_CHORE
-            if has_time and task.do_chore(self._db, run_id, limits):
+            if has_time() and task.do_chore(self._db, run_id, limits, goes_on):
                 settling.conclude(self._db, run_id)
                 was_any_done = True
         return was_any_done

@@ -18,6 +18,8 @@ OPERATIONS = {
     **{name: f"{name}:{name}" for name in ("verify", "history", "restore")},
     **{name: f"control:{name}" for name in ("pause", "resume", "cancel", "approve", "replay")},
     "archive.check": "archive_check:check",
+    "archive.list": "archive_list:list_all",
+    "archive.adopt": "archive_list:adopt",
     "exempt.add": "exemptions:add",
     "exempt.remove": "exemptions:remove",
     "exempt.list": "exemptions:list_all",

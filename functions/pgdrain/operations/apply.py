@@ -1,10 +1,12 @@
 """`apply`: migrates the control schema and makes it match the config, all or nothing."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
+from pgdrain.archive import records
 from pgdrain.config.models import (
     KEYS_THAT_KEEP_THE_LAG,
     Config,
@@ -17,7 +19,7 @@ from pgdrain.control import definitions, ranges, runs, schedules, settings
 from pgdrain.cron import Cron
 from pgdrain.engine import settling, states
 from pgdrain.engine.faults import Faults
-from pgdrain.errors import Code, Notice, Refused
+from pgdrain.errors import Code, Notice, Refused, count
 from pgdrain.operations import changes, exemptions, publications
 from pgdrain.operations.control import wind_up
 from pgdrain.operations.lookup import session_search_path
@@ -57,6 +59,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         found = changes.differences(tx, stored, config.definitions, path)
         cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
         warnings += exemptions.bring_up_to_date(tx)
+        warnings += [_soon_removed(*one) for one in records.follow_the_config(tx)]
         _register_schedules(tx, config.definitions, {row.name: row for row in stored})
         schedules.retry_invalid(tx, [one.name for one in found if one.new])
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)
@@ -71,6 +74,14 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         warnings=list(map(str, warnings)),
         notices=warnings,
     )
+
+
+def _soon_removed(policy: str, runs: int, at: datetime) -> Notice:
+    said = (
+        f"Under this archive_keep, the archives of {count(runs, 'earlier run')} will be removed "
+        f"for good at {at:%Y-%m-%d %H:%M} UTC. If that is not meant, correct it before then."
+    )
+    return Notice(Code.ARCHIVES_EXPIRE, said).about(policy)
 
 
 def _settle(db: Database) -> None:

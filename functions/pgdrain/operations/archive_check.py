@@ -41,11 +41,11 @@ def check(db: Database, run: str | None = None, source: str | None = None) -> Ch
     rows, problems = Counter[str](), []
     listed = [(table, file) for table in manifest.tables for file in table.files]
     for table, file in listed:
-        rows[table.label] += file.rows
+        changed = f" ({', '.join(table.changed)})" if table.changed else ""
+        rows[table.label + changed] += file.rows
         try:
             with TemporaryFile() as copy:
-                members = files.fetch(location, file, copy)
-                files.check_rows(location, file, files.text_of(copy, members))
+                files.fetch(location, file, copy)
         except (Damaged, StoreError) as error:
             problems.append(Problem(file.path, error.code, str(error)))
     about = manifest.policy, manifest.run_id, manifest.state

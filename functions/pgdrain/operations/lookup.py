@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from pgdrain.config import Duration
 from pgdrain.control import definitions, runs, schedules
+from pgdrain.engine.task import task_of
 from pgdrain.errors import BadArgument, Code, NotFound, Refused, nearest
 from pgdrain.store import Database, Transaction, schema
 from pgdrain.tables import catalog
@@ -92,3 +93,8 @@ def require_enabled(name: str, is_enabled: bool) -> None:
     if not is_enabled:
         said = f"{name} is disabled in the config. Set enabled = true there, and apply it."
         raise Refused(said, code=Code.DISABLED, config="enabled = true")
+
+
+def require_free(tx: Transaction, definition: definitions.Definition) -> None:
+    if why := task_of(definition.kind).why_not_now(tx, definition.name):
+        raise Refused(why.text, code=why.code)

@@ -12,7 +12,7 @@ from pgdrain.engine.rules import Rules
 from pgdrain.engine.scheduler import slots
 from pgdrain.engine.task import task_of
 from pgdrain.errors import BadArgument, NotFound, Refused, nearest
-from pgdrain.operations.lookup import control_tables, instant, require_enabled
+from pgdrain.operations.lookup import control_tables, instant, require_enabled, require_free
 from pgdrain.store import Database, Transaction
 
 
@@ -74,6 +74,7 @@ def backfill(db: Database, name: str, since: str, until: str, by: str | None = N
         wanted = sorted({*wanted, *runs.slots_to_redo(tx, name, first, last)})
         if len(wanted) > slots.MOST_SLOTS:
             raise BadArgument(f"That is over {slots.MOST_SLOTS:,} slots. Backfill them in parts.")
+        require_free(tx, definition)
         in_line = Rules.of(definition.spec).overlap != "allow"
         made = {
             s: states.create(tx, definition, s, schedule_id=name, in_line=in_line) for s in wanted

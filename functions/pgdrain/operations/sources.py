@@ -4,10 +4,11 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from pgdrain.archive import archives, manifest, owners, stores, writer
+from pgdrain.archive import archives, manifest, owners, records, stores, writer
 from pgdrain.archive.manifest import Damaged, Manifest
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Policy, location
+from pgdrain.config.stored import Unreadable, stored_policy
 from pgdrain.control import definitions, runs, settings
 from pgdrain.errors import BadArgument, BadConfig, NotFound, Refused
 from pgdrain.operations.lookup import control_tables, find_run
@@ -39,11 +40,11 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
             found.append(_of_run(db, run_id))
     if policy and policy.archive and (every or not found):  # It outlives the runs' history.
         root = stores.resolved(policy.archive, folder)
-        found += _own_under(db, f"{root}/{run}", {one.location for one in found})
+        found += own_under(db, f"{root}/{run}", {one.location for one in found})
     if not (found := [one for one in found if one.manifest.tables]):
         raise NotFound(
-            f"No run of {run} in this database has archived any row. Check the name. For another "
-            "database's archive, give the run's folder with --from."
+            f"No run of {run} in this database has archived any row, or its archives have expired. "
+            "Check the name. For another database's archive, give the run's folder with --from."
         )
     found.sort(key=lambda one: one.manifest.started_at.timestamp(), reverse=True)
     return found if every else found[:1]
@@ -57,6 +58,21 @@ def finished(db: Database, source: Source) -> Source:
 
 def applied_policy(tx: Transaction, name: str) -> Policy | None:
     return definitions.policies(tx).get(name, [None])[0]
+
+
+def frozen_policies(tx: Transaction, found: list[Source]) -> list[Policy]:
+    """As the runs had them, for as long as those are in the history."""
+    policies = []
+    for source in (one for one in found if _is_recorded(tx, one)):
+        with suppress(Unreadable):
+            policies.append(stored_policy(runs.get(tx, source.manifest.run_id).spec))
+    return list(dict.fromkeys(policies))
+
+
+def is_in_the_record(tx: Transaction, source: Source) -> bool:
+    """Whether one of this database's runs wrote it, even if that has left the history."""
+    known = records.listing(tx, owners.route(tx), source.manifest.run_id)
+    return any(one.name == source.manifest.id for one in known)
 
 
 def at(place: str) -> Source:
@@ -97,6 +113,12 @@ def _of_run(db: Database, run_id: int) -> Source:
     archiving.finish(db, run_id, everything=True)
     with db.transaction() as tx:
         archive, is_over = archives.find(tx, run_id), runs.get(tx, run_id).is_over
+        known = records.listing(tx, owners.route(tx), run_id)
+    if known and (removed_at := known[0].removed_at):
+        raise NotFound(
+            f"The archive of run {run_id} was removed on {removed_at:%Y-%m-%d}, when its "
+            "archive_keep had passed. Only a backup has its rows now."
+        )
     if not (archive and archive.opened_at):
         said = f"Run {run_id} has archived nothing. Name a run whose receipt shows an archive."
         raise NotFound(said)
@@ -125,11 +147,12 @@ def _summary(one: Manifest) -> str:
     return f"{sum(file.rows for file in files):,} row(s) in {len(files):,} file(s)"
 
 
-def _own_under(db: Database, folder: str, known: set[str]) -> list[Source]:
+def own_under(db: Database, folder: str, known: set[str]) -> list[Source]:
     """A copy has this database's origins, so they count only for runs older than its record."""
     with db.transaction() as tx:
-        names = {(run_id, started): name for run_id, started, name in archives.folders(tx)}
-        origins, since = set(archives.origins(tx)), archives.folders_since(tx)
+        each = records.listing(tx, owners.route(tx))
+        names = {(one.run_id, one.started_at): one.name for one in each}
+        origins, since = set(archives.origins(tx)), records.since(tx)
 
     def is_own(found: Manifest) -> bool:
         if name := names.get((found.run_id, found.started_at)):

@@ -20,11 +20,11 @@ from pgdrain.operations.lookup import (
     instant,
     lock_definition,
     require_enabled,
+    require_free,
 )
 from pgdrain.operations.receipt import summary
 from pgdrain.store import Database, Transaction
 from pgdrain.tasks.drain import archiving
-from pgdrain.tasks.restore import restores
 
 _PLANNING_SECONDS = 10
 
@@ -47,12 +47,6 @@ def start(
         definition = lock_definition(tx, name)
         _check(tx, definition, expected, cutoff)
         clocks.require_agreement(tx)
-        if back := restores.whole_one(tx, restores.name_for(name)):
-            raise Refused(
-                f"Run {back} is restoring rows of {name}, and this run could delete them again. "
-                f"Let it finish, or run `pgdrain cancel {back}`.",
-                code=Code.WRONG_STATE,
-            )
         rules = Rules() if ignore_window else Rules.of(definition.spec)
         closed = gates.closed_at(rules, settings.get(tx).now)
     if closed and resume_stalled:
@@ -142,6 +136,7 @@ def _create(
         if lock_definition(tx, definition.name).applied_at != definition.applied_at:
             said = f"{definition.name} was applied anew just now. Try again."
             raise Refused(said, code=Code.CONFIG_CHANGED)
+        require_free(tx, definition)
         if raced := _unfinished(tx, definition, cutoff, stalled=False):
             return raced
         if chosen := task.cutoff(tx, definition.spec, slot := settings.get(tx).now):

@@ -11,7 +11,7 @@ from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, listed, typed
 from pgdrain.tables.catalog import Member
 
-_RANGE = re.compile(r"FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)")
+_RANGE = re.compile(r"FOR VALUES FROM \('?(.*?)'?\) TO \('?(.*?)'?\)$")
 
 
 class Age(NamedTuple):
@@ -65,12 +65,12 @@ def sort(tx: Transaction, policy: Policy, target: Target, members: list[Member])
 
 def ages_of(tx: Transaction, target: Target, bounds: dict[int, str | None]) -> dict[int, Age]:
     """Compares partitions' bounds with the cutoff. A default partition is left out."""
-    ranges = {oid: match for oid, text in bounds.items() if (match := _RANGE.fullmatch(text or ""))}
+    ranges = {oid: bounds_of(text) for oid, text in bounds.items() if text and _RANGE.match(text)}
     if not ranges:
         return {}
     each = (
-        f"({oid}, {typed(_value(match[1]), target.type)}, {typed(_value(match[2]), target.type)})"
-        for oid, match in ranges.items()
+        f"({oid}, {typed(lo, target.type)}, {typed(hi, target.type)})"
+        for oid, (lo, hi) in ranges.items()
     )
     # A partition that can hold 0 can hold rows that never expire.
     floor = f"lo >= {typed(target.floor, 'numeric')}" if target.floor else "true"
@@ -84,8 +84,10 @@ def ages_of(tx: Transaction, target: Target, bounds: dict[int, str | None]) -> d
     return {row.oid: row for row in tx.all(Age, query)}
 
 
-def _value(bound: str) -> str | None:
-    return None if bound in ("MINVALUE", "MAXVALUE") else bound
+def bounds_of(text: str) -> tuple[str | None, str | None]:
+    """The values of a range partition's FROM and TO. None stands for no bound."""
+    lo, hi = (None if one in ("MINVALUE", "MAXVALUE") else one for one in _RANGE.findall(text)[0])
+    return lo, hi
 
 
 def _require_ownership(policy: Policy, *tables: Member) -> None:

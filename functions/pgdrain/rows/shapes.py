@@ -1,24 +1,30 @@
 """A table's columns and keys, as an archive records them. docs/archive.md describes the format."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from pgdrain.rows.family import ROOT, Effect, Family
+from pgdrain.rows.family import ROOT, Effect, Family, Link
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, query
 from pgdrain.tables import catalog
+from pgdrain.tables.names import short_name
 
 
-class Column(msgspec.Struct, frozen=True):
+class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     type: str
     modifier: int = -1  # pg_attribute.atttypmod, such as a length
     generated: bool = False
+    number: int = 0  # pg_attribute.attnum, which a rename keeps. Format 1 lacks it.
+    labels: tuple[str, ...] = ()  # of an enum, in their order
 
 
 class Parent(msgspec.Struct, frozen=True):
-    """A foreign key by which the table's rows went with those of another."""
+    """A foreign key by which the table's rows went with those of another, or lost their link."""
 
     schema: str
     name: str
@@ -26,15 +32,28 @@ class Parent(msgspec.Struct, frozen=True):
     parent_columns: tuple[str, ...]
 
 
+class Partition(msgspec.Struct, frozen=True):
+    """One that was dropped whole. Its bounds are values, and None stands for no bound."""
+
+    names: tuple[str, str]
+    parent: tuple[str, str]
+    bounds: tuple[str | None, str | None]
+
+
 class Shape(msgspec.Struct, frozen=True):
     schema: str
     name: str
-    columns: tuple[Column, ...]
+    columns: tuple[Column, ...] = ()
     is_own: bool = True  # It is the policy's table, and not a listed one.
     key: tuple[str, ...] = ()
     parents: tuple[Parent, ...] = ()
     in_order: bool = False  # Rows may refer to those of other batches.
     went_with: str | None = None  # the schema of the policy's table, if this one lies in another
+    # If there are any, these rows stayed, and the run overwrote these columns.
+    changed: tuple[str, ...] = ()
+    partition: Partition | None = None
+    oid: int = 0
+    newest_label: int = 0  # the highest oid among the labels of its enums
 
     @property
     def names(self) -> tuple[str, str]:
@@ -43,6 +62,38 @@ class Shape(msgspec.Struct, frozen=True):
     @property
     def label(self) -> str:
         return f"{self.schema}.{self.name}"
+
+    @property
+    def entry(self) -> tuple[str, ...]:
+        """What a segment has only one file of."""
+        return self.schema, self.name, *self.changed
+
+    @property
+    def home(self) -> str:
+        """The schema of the policy's table."""
+        return self.went_with or self.schema
+
+    @property
+    def afters(self) -> dict[str, Column]:
+        """A file's last columns. For each that was changed, they hold what the run wrote there."""
+        by_name = {one.name: one for one in self.columns} if self.changed else {}
+        return {
+            name: replace(by_name[name], name=short_name(f"{name} (after)"))
+            for name in self.changed
+        }
+
+    @property
+    def fields(self) -> tuple[Column, ...]:
+        """The columns of its files."""
+        return *self.columns, *self.afters.values()
+
+
+class Change(NamedTuple):
+    """Rows that stay while some of their columns are overwritten."""
+
+    shape: Shape
+    links: tuple[Link, ...] = ()  # that are cut. A scrub has none.
+    values: tuple[dict[str, str], ...] = ()  # for each link, the SQL of what its columns become
 
 
 class UniqueKey(NamedTuple):
@@ -56,32 +107,79 @@ def of_family(
     """By member. A partition's rows count as the policy's table's, which routes them back."""
     if (found := catalog.find_table(tx, *names)) and found.whole != oid:
         oid, names = target.oid, (target.schema, target.name)
-    links = family.with_effect(Effect.DELETED)
     tables = {ROOT: names}
     tables |= {m: (family.members[m].schema, family.members[m].name) for m in family.going}
     in_order = bool(target.children) or any(link.is_from_own for link in family.links)
-    shapes = {}
-    for member, named in tables.items():
-        keys = [key.columns for key in unique_keys(tx, member or oid) if key.is_never_null]
-        parents = [
-            Parent(
-                *tables[link.parent],
-                tuple(pair.child for pair in link.pairs),
-                tuple(pair.parent for pair in link.pairs),
+    return {
+        member: replace(
+            _read(tx, target, member or oid, named),
+            is_own=member == ROOT,
+            in_order=in_order,
+            parents=tuple(
+                _parent(link, tables[link.parent])
+                for link in family.with_effect(Effect.DELETED)
+                if link.child == member and link.key
+            ),
+        )
+        for member, named in tables.items()
+    }
+
+
+def changes(
+    tx: Transaction, target: Target, family: Family, going: dict[int, Shape]
+) -> Iterator[Change]:
+    if target.scrub:
+        yield Change(_narrowed(going[ROOT], [one.column for one in target.scrub]))
+    cutting = [link for link in family.updating if link.parent in going]
+    for oid in dict.fromkeys(link.child for link in cutting):
+        member = family.members[oid]
+        whole = _read(tx, target, oid, (member.schema, member.name))
+        groups: dict[tuple[str, ...], dict[Link, dict[str, str]]] = defaultdict(dict)
+        for link in (link for link in cutting if link.child == oid):
+            # Each link comes back by itself, unless only its whole row tells which row it is.
+            values = _new_values(tx, link)
+            groups[tuple(values) if whole.key else ()][link] = values
+        for links in groups.values():
+            shape = replace(
+                _narrowed(whole, [name for values in links.values() for name in values], *links),
+                is_own=False,
+                in_order=going[ROOT].in_order,
+                parents=tuple(_parent(link, going[link.parent].names) for link in links),
             )
-            for link in links
-            if link.child == member and link.key
-        ]
-        own = tuple(
-            Column(c.name, c.type, c.modifier, c.generated)
-            for c in catalog.columns(tx, member or oid)
-        )
-        key = tuple(keys[0] if keys else ())
-        went_with = target.schema if named[0] != target.schema else None
-        shapes[member] = Shape(
-            *named, own, member == ROOT, key, tuple(parents), in_order, went_with
-        )
-    return shapes
+            yield Change(shape, tuple(links), tuple(links.values()))
+
+
+def _read(tx: Transaction, target: Target, oid: int, names: tuple[str, str]) -> Shape:
+    found = catalog.columns(tx, oid)
+    keys = [key.columns for key in unique_keys(tx, oid) if key.is_never_null]
+    return Shape(
+        *names,
+        tuple(
+            Column(c.name, c.type, c.modifier, c.generated, c.number, tuple(c.labels))
+            for c in found
+        ),
+        key=tuple(keys[0] if keys else ()),
+        went_with=target.schema if names[0] != target.schema else None,
+        oid=oid,
+        newest_label=max((label for c in found for label in c.labels.values()), default=0),
+    )
+
+
+def _narrowed(whole: Shape, changed: list[str], *links: Link) -> Shape:
+    """It keeps no more of a row than is needed to find it again, and to tell whose it was."""
+    needed = {*whole.key, *changed, *(pair.child for link in links for pair in link.pairs)}
+    columns = (c for c in whole.columns if c.name in needed or not (whole.key or c.generated))
+    return replace(whole, columns=tuple(columns), changed=tuple(dict.fromkeys(changed)))
+
+
+def _parent(link: Link, names: tuple[str, str]) -> Parent:
+    return Parent(*names, tuple(p.child for p in link.pairs), tuple(p.parent for p in link.pairs))
+
+
+def _new_values(tx: Transaction, link: Link) -> dict[str, str]:
+    if link.key and not link.unlinked:
+        return dict(set_on_delete(tx, link.key.oid))
+    return dict.fromkeys(link.unlinked, "NULL")
 
 
 @query
@@ -90,20 +188,10 @@ def unique_keys(tx: Transaction, oid: int) -> list[UniqueKey]:
 
 
 @query
-def declared_type(tx: Transaction, name: str, modifier: int) -> str | None:
-    """The catalog's own SQL for a type that an archive names. None if there is no such type."""
+def set_on_delete(tx: Transaction, key: int) -> list[tuple[str, str]]:
+    """The columns that a foreign key overwrites, each with the SQL of its new value."""
 
 
 @query
 def never_null(tx: Transaction, oids: list[int]) -> list[str]:
     """The columns that are NOT NULL in every one of these tables."""
-
-
-@query
-def has_index(tx: Transaction, oid: int) -> bool: ...
-@query
-def missing_temporary_grant(tx: Transaction) -> str | None: ...
-@query
-def has_schema(tx: Transaction, name: str) -> bool: ...
-@query
-def comment(tx: Transaction, oid: int) -> str | None: ...

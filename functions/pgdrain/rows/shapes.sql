@@ -16,19 +16,14 @@ having bool_and(attnotnull and not exists (
     select from pg_constraint
     where conrelid = attrelid and contype = 'n' and not convalidated and conkey[1] = attnum))
 
--- name: declared_type
-select format_type(oid, %(modifier)s) as declared from pg_type
-where oid = to_regtype(%(name)s) and typtype <> 'p'
-
--- name: has_index
-select from pg_index where indrelid = %(oid)s::oid limit 1
-
--- name: missing_temporary_grant
-select format('GRANT TEMPORARY ON DATABASE %%I TO %%I;', current_database(), current_user) as grant
-where not has_database_privilege(current_database(), 'temporary')
-
--- name: has_schema
-select from pg_namespace where nspname = %(name)s::text::name
-
--- name: comment
-select obj_description(%(oid)s::oid, 'pg_class') as comment
+-- name: set_on_delete
+-- Since PostgreSQL 15, confdelsetcols can name some of the key's columns.
+select attname::text as name,
+       coalesce(case when confdeltype = 'd' then coalesce(pg_get_expr(adbin, adrelid), pg_get_expr(typdefaultbin, 0)) end,
+                'NULL') as value
+from pg_constraint k
+join pg_attribute on attrelid = conrelid and attnum = any(conkey)
+join pg_type t on t.oid = atttypid
+left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
+where k.oid = %(key)s::oid and coalesce(nullif(to_jsonb(k) -> 'confdelsetcols', 'null') @> to_jsonb(attnum), true)
+order by attnum

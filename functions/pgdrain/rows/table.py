@@ -5,16 +5,19 @@ from functools import cached_property
 
 from pgdrain.errors import Code, Refused
 from pgdrain.monitoring import views
-from pgdrain.rows import expressions, shapes
+from pgdrain.rows import expressions, moves, shapes
 from pgdrain.rows.family import Family, checks, loading
 from pgdrain.rows.filters import Candidates
 from pgdrain.rows.holds import bearing
 from pgdrain.rows.keys import Named
+from pgdrain.rows.moves import Move
 from pgdrain.rows.selection import Selection
-from pgdrain.rows.shapes import Shape
+from pgdrain.rows.shapes import Change, Shape
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, quoted
 from pgdrain.tables import catalog
+
+MOST_COLUMNS = 1599  # Postgres allows 1,600, and a restore adds one that numbers the rows.
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,20 @@ class Table:
     bounds: str | None = None
     family: Family = field(default_factory=Family)
     holds: bearing.Holds = field(default_factory=bearing.Holds)
-    shapes: dict[int, Shape] = field(default_factory=dict)  # by member, if the policy has a sink
+    # These three are for the policy's sink, and the first two are by member.
+    shapes: dict[int, Shape] = field(default_factory=dict)
+    moves: dict[int, Move] = field(default_factory=dict)
+    changes: tuple[Change, ...] = ()
 
     @property
     def name(self) -> str:
         return quoted(*self.names)
+
+    @property
+    def old_forms(self) -> list[Shape]:
+        """Of all that a batch gives to its sink: the rows that go, and then those that change."""
+        going = () if self.target.scrub else self.shapes.values()
+        return [*going, *(one.shape for one in self.changes)]
 
     @property
     def is_plain(self) -> bool:
@@ -50,12 +62,18 @@ class Table:
     @property
     def has_triggers(self) -> bool:
         """Whether a batch can set any off, here or in the family."""
-        return bool(self.triggers or self.family.links)
+        return bool(self.triggers or self.family.links or self.moves)
 
     @property
     def needs_a_look(self) -> bool:
         """Whether the worker must see what a batch's triggers have done, before it commits."""
-        return self.may_keep_rows or self.holds.may_be_written or bool(self.family.refillable)
+        return self.may_keep_rows or self.may_write_anywhere or bool(self.family.refillable)
+
+    @property
+    def may_write_anywhere(self) -> bool:
+        """Whether a batch sets off a trigger or rule that could reach a held row."""
+        reacts = any(one.has_triggers for one in self.moves.values())
+        return self.holds.may_be_written or (reacts and bool(self.holds.own))
 
     @cached_property
     def exempt(self) -> str | None:
@@ -74,7 +92,7 @@ class Table:
             # These rows are blamed for any error. So the expression must meet no other row,
             # whichever plan Postgres chooses.
             old = self.only_for(condition, old)
-        together = self.selection.among(Candidates(self.oid, *self._rows((condition, old))))
+        together = self.selection.among(Candidates(self.oid, *self.rows(condition, old)))
         if together and isinstance(condition, Named):
             # Postgres would charge their cost for each look-up by key, and so read the whole table.
             condition = f"ctid = ANY (ARRAY({self.select('ctid', condition)}))"
@@ -90,7 +108,7 @@ class Table:
         return self.bounds != "true" and "satisfies_hash_partition(" not in (self.bounds or "")
 
     def select(self, columns: str, *conditions: str) -> str:
-        return "SELECT {} FROM {} WHERE {}".format(columns, *self._rows(conditions))
+        return "SELECT {} FROM {} WHERE {}".format(columns, *self.rows(*conditions))
 
     def has_row(self, tx: Transaction, *conditions: str) -> bool:
         return bool(tx.run(f"{self.select('', *conditions)} LIMIT 1"))
@@ -106,9 +124,10 @@ class Table:
 
     def expired_rows(self, condition: str) -> tuple[str, str]:
         """The table and the WHERE clause for an action. The clause has the whole selection."""
-        return self._rows((self.expired(condition),))
+        return self.rows(self.expired(condition))
 
-    def _rows(self, conditions: tuple[str, ...]) -> tuple[str, str]:
+    def rows(self, *conditions: str) -> tuple[str, str]:
+        """The same for any rows of this table."""
         source = f"ONLY {self.name}"
         if self.bounds is not None:
             source = self.target.whole
@@ -141,6 +160,7 @@ def locate_all(tx: Transaction, selection: Selection, oids: list[int]) -> list[T
 
     def table(oid: int, row: catalog.Located) -> Table:
         names, own = (row.schema, row.name), family.of_table(oid)
+        kept = for_the_sink(tx, target, oid, names, own)
         return Table(
             selection=selection,
             oid=oid,
@@ -154,10 +174,36 @@ def locate_all(tx: Transaction, selection: Selection, oids: list[int]) -> list[T
             bounds=None if row.direct else catalog.partition_constraint(tx, oid),
             family=own,
             holds=holds,
-            shapes=shapes.of_family(tx, target, oid, names, own) if target.sink else {},
+            shapes=kept[0],
+            moves=kept[1],
+            changes=kept[2],
         )
 
     return [table(oid, row) if row.attached else None for oid, row in zip(oids, rows, strict=True)]
+
+
+def for_the_sink(
+    tx: Transaction, target: Target, oid: int, names: tuple[str, str], family: Family
+) -> tuple[dict[int, Shape], dict[int, Move], tuple[Change, ...]]:
+    """A `Table`'s three fields. Raises `Refused` if the sink could not keep all of it."""
+    if not target.sink:
+        return {}, {}, ()
+    going = shapes.of_family(tx, target, oid, names, family)
+    if target.move_to:
+        return going, moves.find(tx, target.move_to, going), ()
+    changes = tuple(shapes.changes(tx, target, family, going))
+    checks.require_readable(
+        (family.members[link.child] for one in changes for link in one.links),
+        f"{target.sink}: pgdrain must read the links that a delete cuts, in order to keep them.",
+    )
+    for shape in [*going.values(), *(one.shape for one in changes)]:
+        if len(shape.fields) > MOST_COLUMNS:
+            raise Refused(
+                f"{target.sink}: {shape.label} is too wide to be restored. The limit is "
+                f"{MOST_COLUMNS:,} columns. Drop a column, or remove `{target.sink}`.",
+                code=Code.BAD_ARCHIVE,
+            )
+    return going, {}, changes
 
 
 def members_of(tx: Transaction, oid: int, column: str) -> list[catalog.Member]:

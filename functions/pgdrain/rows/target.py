@@ -72,6 +72,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     children: tuple[Listed, ...] = ()
     unlink: tuple[Unlinked, ...] = ()
     sink: str | None = msgspec.field(default=None, name="archive")  # its key, if there is one
+    move_to: str | None = None  # that schema's name
     expression: str | None = None
     newest: Newest | None = None
     scrub: tuple[Scrubbed, ...] = ()

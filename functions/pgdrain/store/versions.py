@@ -13,5 +13,6 @@ MIGRATIONS = (
     "0009_holds.sql",
     "0010_archive_owners.sql",
     "0011_weights.sql",
+    "0012_undo.sql",
 )
 VERSION = len(MIGRATIONS)

@@ -39,6 +39,11 @@ class FoundColumn(NamedTuple):
     is_required: bool  # an INSERT must give it a value
     may_insert: bool
     is_array: bool
+    may_update: bool
+    plain: str  # `declared`, with a domain's base type in its place
+    bare: str  # the same without its modifier
+    collation: str  # as SQL, or empty
+    labels: dict[str, int]  # of an enum, or of an array of one, each with its oid
 
 
 class Member(NamedTuple):

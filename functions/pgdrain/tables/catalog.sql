@@ -65,8 +65,19 @@ select attname as name, attnum as number, atttypid::bigint as type_oid,
             else format('%%I.%%I', n.nspname, t.typname) end as type,
        format_type(t.oid, atttypmod) as declared,
        attnotnull and not atthasdef and attidentity = '' and t.typdefault is null as is_required,
-       has_column_privilege(attrelid, attnum, 'insert') as may_insert, t.typcategory = 'A' as is_array
-from pg_attribute join pg_type t on t.oid = atttypid join pg_namespace n on n.oid = t.typnamespace
+       has_column_privilege(attrelid, attnum, 'insert') as may_insert, t.typcategory = 'A' as is_array,
+       has_column_privilege(attrelid, attnum, 'update') as may_update,
+       format_type(base.oid, base.modifier) as plain, format_type(base.oid, -1) as bare,
+       case when attcollation = 0 then '' else 'COLLATE ' || attcollation::regcollation end as collation,
+       (select coalesce(json_object_agg(enumlabel, oid::bigint order by enumsortorder), '{}') from pg_enum
+        where enumtypid in (base.oid, base.element)) as labels
+from pg_attribute join pg_type t on t.oid = atttypid join pg_namespace n on n.oid = t.typnamespace,
+lateral (with recursive chain (oid, modifier, element, under, its_modifier) as (
+             select t.oid, atttypmod, t.typelem, t.typbasetype, t.typtypmod
+             union all
+             select b.oid, its_modifier, b.typelem, b.typbasetype, b.typtypmod
+             from chain, lateral (select * from pg_type where oid = under offset 0) b)
+         select * from chain where under = 0) base
 where attrelid = %(oid)s::oid and attnum > 0 and not attisdropped
 order by attnum
 

@@ -3,6 +3,7 @@
 import itertools
 import re
 import string
+import zlib
 
 from pgdrain.errors import Code, Refused, closest, nearest
 from pgdrain.store import Transaction
@@ -90,3 +91,10 @@ def spellings(part: str) -> set[str]:
     if re.fullmatch(r'"(?:[^"]|"")+"', part):
         return {part[1:-1].replace('""', '"')}
     return {part, part.translate(_FOLD)}
+
+
+def short_name(name: str) -> str:
+    """Postgres would cut a long name, so that two could become one. This keeps them apart."""
+    if len(whole := name.encode()) < 64:
+        return name
+    return f"{whole[:54].decode(errors='ignore')}_{zlib.crc32(whole):08x}"

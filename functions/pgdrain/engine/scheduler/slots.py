@@ -107,6 +107,8 @@ class _Slots:
                 self.latest_was_skipped = False
         elif ahead >= 2 * MOST_SLOTS:
             self._skip(slot, slot, f"{ahead:,} earlier runs are still waiting.")
+        elif why := task_of(self.definition.kind).why_not_now(tx, self.definition.name):
+            self._skip(slot, slot, why.text)
         else:
             in_line = overlap != "allow"
             states.create(tx, self.definition, slot, schedule_id=self.schedule_id, in_line=in_line)

@@ -13,6 +13,7 @@ from pgdrain.engine import clocks, gates, settling, states
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Fault, Faults
 from pgdrain.engine.scheduler import publishing, recovery, slots
+from pgdrain.engine.task import TASKS, task_of
 from pgdrain.engine.worker import Worker
 from pgdrain.store import Database, Transaction, call, commit_each, schema
 
@@ -67,6 +68,9 @@ def tick(
     else:
         with faults.of("following the clock", errors):
             follow_the_clock(db)
+        with faults.of("beginning runs", errors), db.transaction() as tx:
+            for kind in TASKS:
+                task_of(kind).begin_due(tx)
         with faults.of("looking for work"), db.transaction() as tx:
             (is_idle,) = commit_each(tx, [call(runs.is_idle)])
         for doing, step in [] if is_idle else steps:

@@ -1,47 +1,17 @@
-"""What every action provides, and what every sink does that keeps the old form of its rows."""
+"""What every action provides."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
-from typing import ClassVar, NamedTuple
 
-from pgdrain.config import Limits, Policy
 from pgdrain.control import batches
 from pgdrain.control.tally import NOTHING, Tally
+from pgdrain.rows.actions.sinks import OldRows, Sink
 from pgdrain.rows.family import ROOT
 from pgdrain.rows.shapes import Shape
 from pgdrain.rows.table import Table
-from pgdrain.store import Database, Transaction
+from pgdrain.store import Transaction
 
 Copied = Iterator[list[memoryview]]
-
-
-class OldRows(NamedTuple):
-    """Some rows of one table, as COPY writes them."""
-
-    shape: Shape
-    rows: int
-    csv: bytes
-
-
-class Sink(ABC):
-    """Where the old form of the rows goes, in the transaction that takes them."""
-
-    key: ClassVar[str]  # of the policy, for messages
-
-    def __init__(self, run_id: int) -> None:
-        self.run_id = run_id
-
-    @classmethod
-    @abstractmethod
-    def is_for(cls, policy: Policy) -> bool: ...
-
-    @abstractmethod
-    def keep(self, tx: Transaction, arriving: Iterator[OldRows]) -> None:
-        """It must read them to their end before it uses the transaction."""
-
-    def before_batch(self, db: Database, limits: Limits) -> str | None:
-        """Called outside any transaction. It may say why the run must wait."""
-        return None
 
 
 class Action(ABC):
@@ -57,6 +27,7 @@ class Action(ABC):
 
     def __init__(self, sink: Sink | None = None) -> None:
         self.sink = sink
+        self.returns_rows = bool(sink and not sink.in_server)  # to the worker, for the sink
 
     @abstractmethod
     def statement(self, table: Table, condition: str) -> str:
@@ -67,7 +38,7 @@ class Action(ABC):
 
         It returns the rows for the sink, unless it is a trial, which the server undoes.
         """
-        if is_a_trial or not self.sink:
+        if is_a_trial or not self.returns_rows:
             return self.statement(table, condition)
         columns = (table.target.qualified(column.name) for column in table.shapes[ROOT].columns)
         return f"{self.statement(table, condition)} RETURNING {', '.join(columns)}"
@@ -79,11 +50,11 @@ class Action(ABC):
             nonlocal tally
             tx.set(bytea_output="hex")
             copy = f"COPY ({statement}) TO STDOUT (FORMAT csv)"
-            tally = yield from self.read(tx.copy_out(copy), list(table.shapes.values()))
+            tally = yield from self.read(tx.copy_out(copy), table.old_forms)
             if tally.total > most:
                 batches.fail_as_too_large(tx, tally.total, most)
 
-        if self.sink:
+        if self.sink and self.returns_rows:
             self.sink.keep(tx, arriving())
         elif self.tallies:
             tally = Tally.of(tx.one(dict[str, int], statement) or {})

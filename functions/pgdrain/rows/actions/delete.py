@@ -6,8 +6,9 @@ from collections.abc import Generator
 
 from pgdrain.control.tally import Tally
 from pgdrain.rows.actions import refills
-from pgdrain.rows.actions.base import Action, Copied, OldRows
+from pgdrain.rows.actions.base import Action, Copied
 from pgdrain.rows.actions.family_statement import FamilyStatement
+from pgdrain.rows.actions.sinks import OldRows
 from pgdrain.rows.shapes import Shape
 from pgdrain.rows.table import Table
 from pgdrain.store import Transaction
@@ -34,8 +35,11 @@ class DeleteFamilies(Delete):
         return FamilyStatement(table).whole(super().statement(table, condition), None)
 
     def bounded(self, table: Table, condition: str, most: int, is_a_trial: bool = False) -> str:
-        whole = FamilyStatement(table, bool(self.sink) and not is_a_trial).whole
-        return whole(super().statement(table, condition), most)
+        delete = Delete(self.sink)
+        if self.returns_rows and not is_a_trial and len(table.old_forms) == 1:
+            return delete.bounded(table, condition, most)  # Its rows need no sorting.
+        sink = None if is_a_trial and self.returns_rows else self.sink
+        return FamilyStatement(table, sink).whole(delete.statement(table, condition), most)
 
     def part(self, table: Table, condition: str, skip: int, take: int, most: int) -> str:
         """Deletes some of a family's listed rows with all that is below them, and keeps its root.
@@ -43,14 +47,16 @@ class DeleteFamilies(Delete):
         It takes `take` of them, after the `skip` that are nearest to the root.
         """
         which = f"OFFSET {skip} LIMIT {take}"
-        return FamilyStatement(table, bool(self.sink)).part(condition, which, most)
+        return FamilyStatement(table, self.sink).part(condition, which, most)
 
     def read(self, copied: Copied, shapes: list[Shape]) -> Generator[OldRows, None, Tally]:
-        """Each NULL is one comma, so a table's own columns are a fixed way from both ends."""
-        widths, cuts = [len(shape.columns) for shape in shapes], {}
-        for place in range(len(shapes)):
+        """In the form of `Sink.ending`. Each NULL that fills up a row is one comma."""
+        if len(shapes) == 1:
+            return (yield from super().read(copied, shapes))
+        widths, cuts = [len(shape.fields) for shape in shapes], {}
+        for place, width in enumerate(widths):
             tag = str(place).encode()
-            cuts[tag] = place, len(tag) + 1 + sum(widths[:place]), -1 - sum(widths[place + 1 :])
+            cuts[tag] = place, len(tag) + 1, width - max(widths) - 1
         counts: dict[str, int] | None = None
         for rows in copied:
             lines: list[list[bytes]] = [[] for _ in shapes]

@@ -7,8 +7,10 @@ from psycopg import errors
 from pgdrain.control.tally import NOTHING, Tally
 from pgdrain.rows import placeholders
 from pgdrain.rows.actions.delete import Delete
+from pgdrain.rows.actions.sinks import Sink
 from pgdrain.rows.family import Family
-from pgdrain.rows.partitions import Age, ages_of
+from pgdrain.rows.partitions import Age, ages_of, bounds_of
+from pgdrain.rows.shapes import Partition
 from pgdrain.rows.table import Table, locate_all, members_of
 from pgdrain.store import Transaction, quoted
 from pgdrain.tables import catalog
@@ -28,8 +30,8 @@ class BoundsChanged(Exception):
 class RemovePartition(Delete):
     """It locks its table as a delete does. It counts no rows, because it reads none."""
 
-    def __init__(self, drops: bool, max_lock_wait: float = 0) -> None:
-        super().__init__()
+    def __init__(self, drops: bool, max_lock_wait: float = 0, sink: Sink | None = None) -> None:
+        super().__init__(sink if drops else None)
         self._drops, self._max_lock_wait = drops, max_lock_wait
 
     def statements(self, parent: str, partition: str) -> list[str]:
@@ -43,10 +45,18 @@ class RemovePartition(Delete):
         if not (found.split_by_expiry and age and age.all_expired):
             raise BoundsChanged
         parent = quoted(found.parent_schema, found.parent_name)
+        if self.sink and tx.connection.info.parameter_status("server_encoding") == "SQL_ASCII":
+            raise Stays("in SQL_ASCII, a row may have bytes that cannot be archived")
         if why := _why_it_stays(tx, table, age, parent, self._drops, self._max_lock_wait):
             raise Stays(why)
-        for text in self.statements(parent, table.name):
-            tx.run(text)
+        detach, *drop = self.statements(parent, table.name)
+        tx.run(detach)
+        with tx.savepoint(undo=bool(self.sink)):  # For a sink, this only shows that it will work.
+            for text in drop:
+                tx.run(text)
+        if self.sink:
+            names = found.parent_schema, found.parent_name
+            self.sink.keep_table(tx, table, Partition(table.names, names, bounds_of(found.bound)))
         return NOTHING
 
 

@@ -22,7 +22,7 @@ def check_family(family: Family, target: Target) -> None:
             config="allow_self_cascade = true",
         )
     if target.sink:
-        _require_no_cascade(family)
+        _require_no_cascade(family, target.sink)
     if not (target.children or target.unlink):
         return
     _require_no_rule(family.members[ROOT], "table", family.members[ROOT].has_delete_rule)
@@ -112,19 +112,20 @@ def _require_clear_partitions(family: Family, link: Link) -> None:
         )
 
 
-def _require_no_cascade(family: Family) -> None:
+def _require_no_cascade(family: Family, sink: str) -> None:
     links = family.with_effect(Effect.CASCADED)
+    code = Code.BAD_MOVE_TO if sink == "move_to" else Code.BAD_ARCHIVE
     if any(link.is_from_own for link in links):
         raise Refused(
-            "archive: a cascade leads back into the policy's own table, and the rows that it takes "
-            "would not be archived. Put that key's column in `unlink`, or remove `archive`.",
-            code=Code.BAD_ARCHIVE,
+            f"{sink}: a cascade leads back into the policy's own table, and the rows that it takes "
+            f"would not be kept. Put that key's column in `unlink`, or remove `{sink}`.",
+            code=code,
         )
     if labels := dict.fromkeys(family.members[link.child].label for link in links):
         raise Refused(
-            f"archive: cascades delete rows of {', '.join(labels)}, which would not be archived. "
+            f"{sink}: cascades delete rows of {', '.join(labels)}, which would not be kept. "
             "Add each of those tables to `children`.",
-            code=Code.BAD_ARCHIVE,
+            code=code,
         )
 
 

@@ -119,19 +119,25 @@ def measured(tx: Transaction, holds: Holds, family: Family) -> Holds:
     return replace(holds, reaches=tuple(reaches))
 
 
-def held_rows(tx: Transaction, table: int) -> tuple[catalog.Member, str] | None:
-    """A table, and a query for the `relid` and `tid` of each held row. None if it can have none."""
+def reaching(tx: Transaction, table: int) -> list[Reach]:
+    """The holds that can reach a table. Raises `Refused` if one of them cannot be checked."""
     above = ways.above(tx, [table])
     losses.require_none(tx, above, {table}, is_one_of_many=True)
-    if not (reaches := [one for one in _reaches(tx, above) if table in one.ways.members]):
-        return None
+    reaches = [one for one in _reaches(tx, above) if table in one.ways.members]
     read = (one.ways.members[oid] for one in reaches for oid in one.sources([table]))
     checks.require_readable(read, _WHY_READ)
+    return reaches
+
+
+def held_rows(tx: Transaction, table: int) -> tuple[catalog.Member, str] | None:
+    """A table, and a query for the `relid` and `tid` of each held row. None if it can have none."""
+    if not (reaches := reaching(tx, table)):
+        return None
     each = (
         f"({one.closure([table])} SELECT relid, tid FROM {HELD} WHERE member = {table}::oid)"
         for one in reaches
     )
-    return above.members[table], " UNION ".join(each)
+    return reaches[0].ways.members[table], " UNION ".join(each)
 
 
 def of_hold(tx: Transaction, places: list[InForce]) -> Reach:

@@ -3,9 +3,9 @@
 from pgdrain.archive.sink import Spool
 from pgdrain.config import Policy
 from pgdrain.errors import BadConfig
-from pgdrain.rows.actions.base import Sink
+from pgdrain.rows.actions.sinks import MoveTo, Sink
 
-SINKS: list[type[Sink]] = [Spool]
+SINKS: list[type[Sink]] = [Spool, MoveTo]
 
 
 def sink_of(policy: Policy) -> type[Sink] | None:

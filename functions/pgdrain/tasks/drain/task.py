@@ -4,6 +4,7 @@ Planning and working are imported only when they are needed, because most comman
 """
 
 import logging
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,15 @@ class Drain(Task[Policy]):
     def cutoff(self, tx: Transaction, spec: Json, slot: datetime) -> datetime:
         return runs.latest_cutoff(tx, slot, str(self.read(spec).keep))
 
+    def why_not_now(self, tx: Transaction, name: str) -> Notice | None:
+        if back := archives.whole_restore(tx, name):
+            return Notice(
+                Code.WRONG_STATE,
+                f"Run {back} is restoring rows of {name}, and a new run could take them again. "
+                f"Let it finish, or run `pgdrain cancel {back}`.",
+            )
+        return None
+
     def work(self, turn: Turn) -> None:
         from pgdrain.tasks.drain.planning import freezing
         from pgdrain.tasks.drain.working import one_range, table_batcher
@@ -60,8 +70,10 @@ class Drain(Task[Policy]):
     def chores(self, tx: Transaction, limits: Limits) -> list[int]:
         return archives.due(tx, writer.segment_bytes(limits))
 
-    def do_chore(self, db: Database, run_id: int, limits: Limits) -> bool:
-        return writer.write(db, run_id, limits)
+    def do_chore(
+        self, db: Database, run_id: int, limits: Limits, goes_on: Callable[[], bool]
+    ) -> bool:
+        return writer.write(db, run_id, limits, goes_on=goes_on)
 
     def settle(self, tx: Transaction, run: runs.Run, totals: ranges.Totals) -> bool:
         goes_on = totals.quarantined or sweeping.go_on(tx, run) or _retries(tx, run, totals.retries)

@@ -1,89 +1,114 @@
-"""The tables that archived ones go back into, and whether they can take the rows."""
+"""The table that a file's rows go back into, as it stands in this transaction."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import msgspec
-import psycopg
-
-from pgdrain.archive.manifest import Table
-from pgdrain.errors import BadArgument, Code, MissingPrivilege, Refused
+from pgdrain.archive import fit
+from pgdrain.archive.fit import Fit, Mismatch
+from pgdrain.errors import Code, Refused
 from pgdrain.rows import shapes
-from pgdrain.rows.shapes import Column, Shape
-from pgdrain.store import Transaction, brief, listed, quoted, typed
+from pgdrain.rows.shapes import Shape
+from pgdrain.store import Transaction, query, quoted
 from pgdrain.tables import catalog
-from pgdrain.tasks.restore import restores
-from pgdrain.tasks.restore.plan import Plan, Restore
+from pgdrain.tables.catalog import FoundColumn
+from pgdrain.tasks.restore.plan import Entry, Restore
 
-_OURS = "Made by pgdrain restore --into"
-_OR_INTO = "or restore with --into SCHEMA"
-_RESERVED = ("pgdrain", "information_schema")
+OR_INTO = "restore with --into SCHEMA, which needs none of the tables"
 
 
 class CannotRestore(Refused):
     code = Code.CANNOT_RESTORE
 
 
+class Rule(NamedTuple):
+    """One that every row of a table obeys."""
+
+    error_class: str
+    reason: str  # why a row that breaks it is blocked
+    is_broken: str  # a condition
+
+
 @dataclass(frozen=True)
 class Destination:
+    shape: Shape
     table: catalog.FoundTable
-    columns: dict[str, catalog.FoundColumn]
-    keys: list[list[str]]  # that show a row to be there already. The archive has their columns.
-    rejects_twins: bool  # False if the key is only indexed, and not unique
+    fit: Fit
+    changed: tuple[str, ...]  # If there are any, the rows are there, and get these columns back.
+    key: tuple[str, ...]  # that tells its rows apart. The archive has these columns.
+    uniques: list[list[str]]  # the same with those that may be NULL
+    reacts: bool  # A trigger or rule runs when its rows are put back.
 
     @property
     def name(self) -> str:
         return quoted(self.table.schema, self.table.name)
 
-    def has_key(self, shape: Shape) -> bool:
-        return any({*key} <= {*shape.key} for key in self.keys)
+    @property
+    def only(self) -> str:
+        """Its name, without the tables that inherit from it."""
+        return ("ONLY " if self.table.kind == "r" else "") + self.name
 
-    def inserted(self, shape: Shape) -> list[str]:
-        """The archived columns that it takes. It computes its generated ones anew."""
-        own = (self.columns.get(column.name) for column in shape.columns)
-        return [column.name for column in own if column and not column.generated]
+    @property
+    def record(self) -> str:
+        """Its name in the record of the rows that are back."""
+        label = f"{self.table.schema}.{self.table.name}"
+        return f"{label} ({', '.join(self.shape.changed)})" if self.changed else label
 
-    def retyped(self, shape: Shape) -> list[str]:
-        found = ((column, self.columns.get(column.name)) for column in shape.columns)
-        return [
-            f"{self.table.label}.{old.name}"
-            for old, new in found
-            if new and (old.type, old.modifier) != (new.type, new.modifier)
-        ]
+    @property
+    def written(self) -> list[FoundColumn]:
+        """The columns that it is given. It computes its generated ones anew."""
+        own = (one for one in self.fit.columns.values() if not one.generated)
+        return [one for one in own if one.name in self.changed or not self.changed]
 
-    def require_columns(self, shape: Shape) -> None:
-        archived, label = {column.name for column in shape.columns}, self.table.label
-        for column in shape.columns:
-            if column.name not in self.columns and not column.generated:
-                raise CannotRestore(
-                    f"The archive has the column {column.name}, and {label} no longer has. Add it "
-                    f"again, {_OR_INTO}."
-                )
-        for new in self.columns.values():
-            if new.is_required and new.name not in archived:
-                raise CannotRestore(
-                    f"The column {new.name} of {label} is NOT NULL without a default, and the "
-                    f"archive has no values for it. Give it a default, {_OR_INTO}."
-                )
+    def live(self, archived: Iterable[str]) -> tuple[str, ...] | None:
+        """The present names of archived columns. None if one of them has none."""
+        found = [self.fit.columns.get(name) for name in archived]
+        return tuple(one.name for one in found if one) if all(found) else None
 
 
-def names_of(shape: Shape, into: str | None, others: Sequence[Shape]) -> tuple[str, str]:
-    if into is None:
-        return shape.names
-    is_shared = any(one.name == shape.name and one.schema != shape.schema for one in others)
-    return into, shape.label if is_shared else shape.name
+def find(tx: Transaction, entry: Entry, restore: Restore) -> Destination:
+    """It locks the table, so that no migration changes it before the transaction ends."""
+    shape = entry.shape
+    names = (restore.into, entry.into) if restore.into and entry.into else shape.names
+    if (table := _table(tx, names)).may_use_schema and "SELECT" in table.privileges:
+        tx.run(f"SELECT FROM {quoted(*names)} WHERE false")
+        table = _table(tx, names)
+    columns = catalog.columns(tx, table.oid)
+    if restore.into:
+        return Destination(shape, table, fit.by_name(shape, columns), (), (), [], reacts=False)
+    fitted = fit.of(shape, table.oid, columns, restore.choices)
+    has = {one.name for one in fitted.columns.values()}
+    uniques = [key for key in shapes.unique_keys(tx, table.oid) if {*key.columns} <= has]
+    key = next((tuple(one.columns) for one in uniques if one.is_never_null), ())
+    changed = tuple(fitted.columns[name].name for name in shape.changed if name in fitted.columns)
+    if changed and shape.key and not key:
+        said = f"{table.label} has lost the key by which its rows get {changed[0]} back."
+        fitted.mismatches.append(Mismatch(shape.key[0], f"{said} Add the key again."))
+    reacts = has_triggers(tx, table.oid, updated=bool(shape.changed))
+    return Destination(shape, table, fitted, changed, key, [one.columns for one in uniques], reacts)
 
 
-def find(tx: Transaction, shape: Shape, into: str | None, others: Sequence[Shape]) -> Destination:
-    names = names_of(shape, into, others)
+def require_fit(places: Iterable[Destination]) -> None:
+    if mismatches := [one for there in places for one in there.fit.mismatches]:
+        raise changed_since(mismatches)
+
+
+def changed_since(mismatches: list[Mismatch]) -> Refused:
+    return CannotRestore(
+        f"The tables have changed since the rows were archived:\n  {fit.in_words(mismatches)}\n"
+        f"To see the rows as they were, {OR_INTO}."
+    )
+
+
+class NoTable(CannotRestore):
+    pass
+
+
+def _table(tx: Transaction, names: tuple[str, str]) -> catalog.FoundTable:
     table = catalog.find_table(tx, *names)
-    if _is_reserved(names[0]) or not table or table.kind not in "rp":
-        has_more = any(one.is_own and one.schema != shape.schema for one in others) and shape.is_own
-        each = "restore each other schema with --schema NAME, " if has_more else ""
-        raise CannotRestore(
-            f"There is no table {'.'.join(names)} to restore into. Create it, {each}{_OR_INTO}."
+    if is_reserved(names[0]) or not table or table.kind not in "rp":
+        raise NoTable(
+            f"There is no table {'.'.join(names)} to restore into. Create it, or {OR_INTO}."
         )
     if table.row_security:
         raise Refused(
@@ -92,125 +117,24 @@ def find(tx: Transaction, shape: Shape, into: str | None, others: Sequence[Shape
             code=Code.ROW_SECURITY,
             sql=f"ALTER ROLE {table.role} BYPASSRLS;",
         )
-    columns = {column.name: column for column in catalog.columns(tx, table.oid)}
-    if into and shape.key and shapes.has_index(tx, table.oid):
-        return Destination(table, columns, [list(shape.key)], rejects_twins=False)
-    archived = {column.name for column in shape.columns}
-    keys = [key.columns for key in shapes.unique_keys(tx, table.oid) if {*key.columns} <= archived]
-    return Destination(table, columns, keys, rejects_twins=True)
+    return table
 
 
-def require_access(tx: Transaction, places: Sequence[tuple[Shape, Destination]]) -> None:
-    grants = list(filter(None, [shapes.missing_temporary_grant(tx)]))
-    for shape, there in places:
-        may_insert = all(there.columns[name].may_insert for name in there.inserted(shape))
-        may_do = may_insert and "SELECT" in there.table.privileges
-        grants += there.table.grants("" if may_do else "SELECT, INSERT")
-    if grants:
-        raise MissingPrivilege(
-            f"The role {tx.role} may not put these rows back. Have an administrator run:",
-            sql=" ".join(dict.fromkeys(grants)),
-        )
+def is_reserved(schema: str) -> bool:
+    return schema in ("pgdrain", "information_schema") or schema.startswith("pg_")
 
 
-def make_plain_tables(tx: Transaction, into: str, tables: Sequence[Shape], by_key: bool) -> None:
-    """For --into. A table that an earlier restore made there is used again.
-
-    A restore by key indexes it, so that it and any later one can tell which rows are there.
-    """
-    if _is_reserved(into) or not 0 < len(into.encode()) < 64 or "\0" in into:
-        raise BadArgument(f"--into: {into!r} cannot be used. Name another schema.")
-    types: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for table in tables:
-        for column in table.columns:
-            types[names_of(table, into, tables)[1]][column.name].add(_declared(tx, table, column))
-    try:
-        if not shapes.has_schema(tx, into):
-            tx.run(f"CREATE SCHEMA {quoted(into)}")
-        for name, columns in types.items():
-            _make_table(tx, into, name, columns)
-        for table in tables if by_key else []:
-            names = names_of(table, into, tables)
-            made = catalog.find_table(tx, *names)
-            if table.key and made and not shapes.has_index(tx, made.oid):
-                key = ", ".join(map(quoted, table.key))
-                tx.run(f"CREATE INDEX ON {quoted(*names)} ({key})")
-    except psycopg.errors.InsufficientPrivilege as error:
-        raise MissingPrivilege(
-            f"--into: {brief(error)} Have its owner run:",
-            sql=f"CREATE SCHEMA IF NOT EXISTS {quoted(into)}; "
-            f"GRANT USAGE, CREATE ON SCHEMA {quoted(into)} TO {quoted(tx.role)};",
-        ) from None
-    except (psycopg.ProgrammingError, psycopg.DataError) as error:
-        raise CannotRestore(f"--into: {brief(error)} Check the archive's manifest.") from None
+@query
+def has_triggers(tx: Transaction, oid: int, updated: bool) -> bool:
+    """Or rules, on INSERT or else on UPDATE, in the table or any of its partitions."""
 
 
-def _make_table(tx: Transaction, into: str, name: str, columns: dict[str, set[str]]) -> None:
-    table, found = quoted(into, name), catalog.find_table(tx, into, name)
-    if found and shapes.comment(tx, found.oid) != _OURS:
-        raise CannotRestore(
-            f"--into: {found.label} exists, and no restore made it. Name another schema."
-        )
-    if not found:
-        tx.run(f"CREATE TABLE {table} (); COMMENT ON TABLE {table} IS '{_OURS}'")
-    # A column that changed its type during the run becomes text, which holds both.
-    added = ", ".join(
-        f"ADD IF NOT EXISTS {quoted(column)} {next(iter(own)) if len(own) == 1 else 'text'}"
-        for column, own in columns.items()
-    )
-    tx.run(f"ALTER TABLE {table} {added}")
+@query
+def rules(tx: Transaction, oid: int) -> list[Rule]:
+    """Its CHECK and NOT NULL constraints, and that a row needs a partition."""
 
 
-def _declared(tx: Transaction, table: Shape, column: Column) -> str:
-    with suppress(psycopg.Error), tx.savepoint():
-        if found := shapes.declared_type(tx, column.type, column.modifier):
-            return found
-    raise CannotRestore(
-        f"The column {column.name} of {table.label} has the type {column.type[:80]}, which this "
-        "database does not have. Create the type, or its extension."
-    )
-
-
-def _is_reserved(schema: str) -> bool:
-    return schema in _RESERVED or schema.startswith("pg_")
-
-
-def prepare(tx: Transaction, spec: Restore, plan: Plan) -> tuple[Restore, list[str]]:
-    """Returns the restore with its keys as Postgres prints them, and the columns of a new type."""
-    tables = list({msgspec.structs.replace(one, files=()): None for one in plan.tables})
-    if spec.into is not None:
-        make_plain_tables(tx, spec.into, tables, by_key=bool(spec.keys))
-    places = [(table, find(tx, table, spec.into, tables)) for table in tables]
-    require_access(tx, places)
-    for table, there in places:
-        is_joined = table.parents or any(join.table == table.names for join in spec.joins)
-        if spec.keys and not (table.is_own or is_joined):
-            raise CannotRestore(
-                f"--key: only the policy's `on` tells which rows of {table.label} belong to the "
-                "key. Apply the policy here, or restore everything with --into SCHEMA."
-            )
-        if len(plan.manifests) == 1:  # Among several runs, only one that has a key must fit.
-            there.require_columns(table)
-        if not tx.run(f"SELECT FROM {there.name} LIMIT 1"):
-            restores.forget_files(tx, there.table.oid)
-    if spec.keys:
-        table, there = next(
-            (t, d) for t, d in places if t.is_own and len(t.key) == len(spec.keys[0])
-        )
-        keys = dict.fromkeys(_as_printed(tx, table, there, key) for key in spec.keys)
-        spec = msgspec.structs.replace(spec, keys=tuple(keys))
-    retyped = (name for table, there in places for name in there.retyped(table))
-    return spec, list(dict.fromkeys(retyped))
-
-
-def _as_printed(
-    tx: Transaction, table: Table, there: Destination, key: tuple[str, ...]
-) -> tuple[str, ...]:
-    if not {*table.key} <= there.columns.keys():
-        there.require_columns(table)
-    values = (typed(v, there.columns[n].type) for v, n in zip(key, table.key, strict=True))
-    try:
-        query = f"SELECT ARRAY[{listed(f'{value}::text' for value in values)}]"
-        return tuple(tx.one(list[str], query) or [])
-    except psycopg.DataError as error:
-        raise BadArgument(f"--key: {brief(error)} Correct it.") from None
+@query
+def missing_temporary_grant(tx: Transaction) -> str | None: ...
+@query
+def has_default_partition(tx: Transaction, oid: int) -> bool: ...

@@ -27,14 +27,23 @@ def unfinished(tx: Transaction, name: str, spec: Json) -> int | None:
 
 
 @query
-def done_from(tx: Transaction, archive: str, segment: int, relid: int) -> int:
-    """The first batch of the file that is back in this table. It locks that record."""
+def change_spec(tx: Transaction, run_id: int, spec: Json) -> None: ...
+@query
+def add_segments(tx: Transaction, run_id: int, first: int, segments: Json) -> None: ...
+@query
+def segment(tx: Transaction, run_id: int, place: int) -> Json: ...
+@query
+def recorded(
+    tx: Transaction, archive: str, segment: int, destination: str, first: int, end: int
+) -> tuple[list[list[int]], int | None]:
+    """Which lines from `first` to before `end` have been put back, and the batch from which on all
+    have. It locks that record."""
 
 
 @query
-def note_done_from(tx: Transaction, archive: str, segment: int, relid: int, batch: int) -> None: ...
+def record(tx: Transaction, archive: str, segment: int, destination: str, lines: str) -> None: ...
 @query
-def forget_files(tx: Transaction, relid: int) -> None:
+def forget_rows(tx: Transaction, destination: str) -> None:
     """For a table that is empty."""
 
 
@@ -46,11 +55,6 @@ def exemptions_since(
 
 
 @query
-def whole_one(tx: Transaction, name: str) -> int | None:
-    """A restore that is putting all of a run's rows back into the policy's tables."""
-
-
-@query
-def has_parents(tx: Transaction, run_id: int) -> bool: ...
+def has_parents(tx: Transaction, run_id: int, only_asked_for: bool = False) -> bool: ...
 @query
 def forget_parents(tx: Transaction, run_id: int) -> None: ...

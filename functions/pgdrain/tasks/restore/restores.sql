@@ -3,30 +3,41 @@ select pg_advisory_xact_lock(1885824114, 2)
 
 -- name: unfinished
 select id from pgdrain.runs
-where lane = %(name)s and not is_over and spec - 'pace' - 'joins' = %(spec)s - 'pace' - 'joins'
+where lane = %(name)s and not is_over and (spec -> 'sources' -> 0, spec -> 'into', spec -> 'keys', spec -> 'schema')
+      = (%(spec)s -> 'sources' -> 0, %(spec)s -> 'into', %(spec)s -> 'keys', %(spec)s -> 'schema')
 order by id limit 1
 
--- name: done_from
-insert into pgdrain.restored_files as f values (%(archive)s, %(segment)s, %(relid)s::oid, 2147483647)
-on conflict (archive, segment, relid) do update set done_from = f.done_from
-returning done_from
+-- name: change_spec
+update pgdrain.runs set spec = spec || jsonb_build_object('choices', %(spec)s -> 'choices', 'pace', %(spec)s -> 'pace')
+where id = %(run_id)s
 
--- name: note_done_from
-update pgdrain.restored_files set done_from = least(done_from, %(batch)s)
-where (archive, segment, relid) = (%(archive)s, %(segment)s, %(relid)s::oid)
+-- name: add_segments
+insert into pgdrain.restore_segments
+select %(run_id)s, %(first)s + n - 1, segment
+from jsonb_array_elements(%(segments)s) with ordinality as each (segment, n)
 
--- name: forget_files
-delete from pgdrain.restored_files where relid = %(relid)s::oid
+-- name: segment
+select segment from pgdrain.restore_segments where (run_id, place) = (%(run_id)s, %(place)s)
+
+-- name: recorded
+insert into pgdrain.restored_rows as r values (%(archive)s, %(segment)s, %(destination)s)
+on conflict (destination, archive, segment) do update set done_from = r.done_from
+returning to_json(array(select array[lower(part), upper(part)]
+                        from unnest(lines * int8multirange(int8range(%(first)s, %(end)s))) part)) as lines,
+          done_from
+
+-- name: record
+update pgdrain.restored_rows set lines = lines + %(lines)s::text::int8multirange
+where (archive, segment, destination) = (%(archive)s, %(segment)s, %(destination)s)
+
+-- name: forget_rows
+delete from pgdrain.restored_rows where destination = %(destination)s
 
 -- name: exemptions_since
 select id, value, other_values from pgdrain.exemptions where reason = %(reason)s and added_at >= %(since)s
 
--- name: whole_one
-select id from pgdrain.runs
-where lane = %(name)s and not is_over and spec -> 'into' = 'null' and spec -> 'keys' = '[]' limit 1
-
 -- name: has_parents
-select from pgdrain.restored_parents where run_id = %(run_id)s limit 1
+select from pgdrain.restored_parents where run_id = %(run_id)s and (is_asked_for or not %(only_asked_for)s) limit 1
 
 -- name: forget_parents
 delete from pgdrain.restored_parents where run_id = %(run_id)s

@@ -12,7 +12,8 @@ from pgdrain.engine.receipts import Restored, Summary
 from pgdrain.engine.task import Task
 from pgdrain.errors import Code, Refused
 from pgdrain.store import Json, Transaction
-from pgdrain.tasks.restore.plan import LEFT_OUT, PRESENT, RESTORED, Restore, missing_keys
+from pgdrain.tasks.restore import plan, restores
+from pgdrain.tasks.restore.plan import PRESENT, RESTORED, Restore
 
 KIND = "restore"
 
@@ -24,28 +25,34 @@ class Restoring(Task[Restore]):
         return read_stored(Restore, stored, "stored restore", "start a new restore")
 
     def work(self, turn: Turn) -> None:
-        from pgdrain.tasks.restore.ranges import work
+        from pgdrain.tasks.restore.ranges import Range
 
         restore = self.read(turn.lease.spec)
         try:
-            work(turn, restore)
+            Range(turn, restore).work()
         except (Refused, StoreError) as error:  # The same command goes on, once a person has acted.
             is_final = isinstance(error, Refused | Missing)
             raise Failure(error.code, str(error), is_final) from None
+
+    def settle(self, tx: Transaction, run: runs.Run, totals: ranges.Totals) -> bool:
+        if not totals.quarantined:
+            restores.forget_parents(tx, run.id)
+        return not totals.quarantined
 
     def summarize(self, tx: Transaction, run: runs.Run, summary: Summary) -> None:
         tally = ranges.tally(tx, run.id)
         summary.rows = summary.rows_restored = tally[RESTORED]
         summary.rows_present = tally[PRESENT]
-        left_out = {
-            name.removeprefix(LEFT_OUT): rows
-            for name, rows in tally.others.items()
-            if name.startswith(LEFT_OUT)
-        }
+        left_out, linked, not_linked = (
+            {k.removeprefix(start): n for k, n in tally.others.items() if k.startswith(start)}
+            for start in (plan.LEFT_OUT, plan.LINKED, plan.NOT_LINKED)
+        )
         with suppress(Unreadable):
             spec = self.read(run.spec)
-            missing = missing_keys(spec, tally.others)
-            summary.restore = Restored(spec.sources, spec.into, missing, left_out)
+            missing = list(plan.missing_keys(spec, tally.others).values())
+            summary.restore = Restored(
+                spec.sources, spec.into, missing, left_out, linked, not_linked
+            )
 
     def cure(self, tx: Transaction, run: runs.Run, code: Code) -> Step:
         advice = "To go on with it" if code is Code.RUN_UNATTENDED else MEND

@@ -49,12 +49,20 @@ def _spellings(tables: list[str]) -> set[str]:
 
 def _may_outrun(policy: Policy, other: Policy) -> bool:
     """Whether it could remove rows that `other` must archive, if the two met in a table."""
-    if not other.archive or policy.scrub or (policy.archive and policy.partitions == "rows"):
+    if (
+        not _must_keep(other)
+        or policy.scrub
+        or (policy.keeps_rows and policy.partitions != "detach")
+    ):
         return False
     if other.where and policy.where:
         return not _divide_the_rows(policy, other)
     # A `where` with a shorter `keep` picks rows that are not meant to reach the archive.
     return not (policy.where and policy.keep.seconds < other.keep.seconds)
+
+
+def _must_keep(policy: Policy) -> bool:
+    return policy.keeps_rows and not policy.scrub
 
 
 def _divide_the_rows(policy: Policy, other: Policy) -> bool:
@@ -78,8 +86,10 @@ class _Pair:
         for table in (*self._met(own + going, None), *self._met(own, self.other.child_tables)):
             verb = "delete" if self.policy.partitions == "rows" else self.policy.partitions
             cure = "Set `archive` here too, or give each of the two a `where` of its own."
-            if self.policy.partitions != "rows":
-                cure = 'Set `archive` and partitions = "rows" here, or remove one of the two.'
+            if self.policy.partitions == "detach":
+                cure = 'Set `archive` and partitions = "drop" here, or remove one of the two.'
+            if self.policy.partitions == "drop":
+                cure = "Set `archive` here too, or remove one of the two."
             raise self._clash(
                 f"This policy would {verb} rows of {table.label} that {self.name} must archive, "
                 f"whenever it gets there first. {cure}"
@@ -88,7 +98,9 @@ class _Pair:
     def shares_rows_to_archive(self) -> bool:
         """Two `where`s that differ may still both be true of a row."""
         policy, other, target = self.policy, self.other, self.checked.target
-        if policy.archive or policy.scrub or not (other.archive and policy.where and other.where):
+        if policy.keeps_rows or policy.scrub or not _must_keep(other):
+            return False
+        if not (policy.where and other.where):
             return False
         if policy.keep.seconds < other.keep.seconds:
             return False

@@ -54,6 +54,8 @@ class Description(Struct, kw_only=True, tag_field="outcome", tag="planned"):
     schemas: list[PlannedSchema] | None
     enabled: bool
     archive: str | None
+    archive_keep: str | None
+    move_to: str | None
     pace: str
     window: str | None
     estimated_rows: int
@@ -126,6 +128,8 @@ def describe(
         schemas=lines if policy.schemas else None,
         enabled=policy.enabled,
         archive=policy.archive,
+        archive_keep=str(policy.archive_keep) if policy.archive_keep else None,
+        move_to=policy.move_to,
         pace=policy.pace,
         window=policy.window and f"{policy.window} {policy.timezone}",
         estimated_rows=expired,

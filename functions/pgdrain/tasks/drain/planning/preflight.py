@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 
 from pgdrain.config import Policy
+from pgdrain.config.models import EACH_SCHEMA
 from pgdrain.errors import BadChildren, Code, MissingPrivilege, Notice, Refused
 from pgdrain.rows import expressions, partitions
 from pgdrain.rows.actions import action_of
@@ -14,7 +15,7 @@ from pgdrain.rows.holds import bearing
 from pgdrain.rows.reads import Row
 from pgdrain.rows.schemas import Scope
 from pgdrain.rows.selection import Selection, filter_keys
-from pgdrain.rows.table import members_of
+from pgdrain.rows.table import for_the_sink, members_of
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, names, relations
@@ -72,6 +73,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         children=related.children(tx, policy, table, oids),
         unlink=related.unlinked(tx, policy),
         sink=sink.key if (sink := sink_of(policy)) else None,
+        move_to=_destination(policy, table.schema),
         expression=policy.expression,
         scrub=scrubbing.columns(tx, policy, table, oids),
         expires_placeholders=policy.placeholder_times == "expire",
@@ -79,6 +81,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         is_one_of_many=bool(policy.schemas),
     )
     family = _checked_family(tx, target)
+    for_the_sink(tx, target, table.oid, (table.schema, table.name), family)
     if policy.schemas and target.children:
         tenancy.require_no_other_owner(tx, policy, target, family)
     holds = bearing.load(tx, target, family)
@@ -106,6 +109,17 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     )
 
 
+def _destination(policy: Policy, schema: str) -> str | None:
+    name = policy.move_to and policy.move_to.replace(EACH_SCHEMA, schema)
+    if name and policy.covers(name):
+        said = f"move_to: `schemas` matches {name} too, so moved rows would be taken again."
+        raise Refused(f"{said} Name a schema that it does not match.", code=Code.BAD_MOVE_TO)
+    if name and len(name.encode()) > 63:
+        said = f"move_to: {name} is too long for a schema's name. The limit is 63 bytes."
+        raise Refused(said, code=Code.BAD_MOVE_TO)
+    return name
+
+
 def _storage_and_replication(
     tx: Transaction, policy: Policy, tree: partitions.Tree, family: Family
 ) -> Iterator[Notice]:
@@ -115,7 +129,7 @@ def _storage_and_replication(
         yield from traps.hypertables(tx, [*tree.labels, *changed])
     if has_publications:
         yield from traps.check_publications(tx, policy, tree, family)
-    if sink_of(policy):
+    if policy.archive:
         traps.require_no_large_objects(tx, [*tree.labels, *family.going])
 
 
@@ -137,8 +151,8 @@ def _own_triggers(
     for kind, name in relations.triggers(tx, oids, updated=bool(target.scrub)):
         if target.sink and kind == "rule":
             raise Refused(
-                f"archive: {target.label} has the rule {name}, under which Postgres cannot "
-                "return the deleted rows. Replace it with a trigger.",
+                f"{target.sink}: {target.label} has the rule {name}, under which Postgres cannot "
+                "return the old rows. Replace it with a trigger.",
                 code=Code.BAD_ARCHIVE,
             )
         skipped = "" if policy.partitions == "rows" else ", but not for partitions that go whole"

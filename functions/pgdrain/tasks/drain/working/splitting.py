@@ -40,6 +40,8 @@ def in_parts(batcher: TableBatcher, key: Values, whole: Callable[[], None]) -> N
     for round_ in count():
         try:
             whole()
+            if round_:
+                batcher.run(splitter.note_end)
             break
         except Rejected as rejected:
             # The first idle round may only have found the family's end.
@@ -149,8 +151,15 @@ class _Splitter:
         root = batch.table.select("", batch.table.expired(self._root))
         if tally.total and not batch.tx.run(root):  # `where` may read them, or a trigger stamp it.
             refuse(batch.tx, "Deleting some of its children first would keep it from expiring.")
+        if self._action.sink and tally.total:
+            self._action.sink.note_part(batch.tx, batch.table, self._root)
         batch.checkpoint(self._batcher.position, tally)
         return tally.total
+
+    def note_end(self, batch: TableBatch) -> None:
+        if self._action.sink:
+            self._action.sink.note_part(batch.tx, batch.table, self._root)
+            batch.checkpoint(self._batcher.position)
 
     def _count(self, batch: TableBatch) -> int:
         return batch.tx.one(int, FamilyStatement(batch.table).size(self._root, self._skip)) or 0

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 from psycopg import errors
@@ -13,8 +12,9 @@ from pgdrain.config import Policy
 from pgdrain.config.stored import stored_plan
 from pgdrain.control import batches
 from pgdrain.control.leases import Lease
-from pgdrain.control.tally import Tally
+from pgdrain.control.tally import UNLINKED, Tally
 from pgdrain.engine.batches.batcher import Again, Batch, Rejected
+from pgdrain.engine.batches.hold_guard import Guard, Writes
 from pgdrain.engine.batches.range_batcher import GIVE_WAY_SECONDS, RangeBatcher
 from pgdrain.engine.batches.sizing import FIRST_ROWS, BatchSize
 from pgdrain.engine.context import Turn
@@ -33,10 +33,10 @@ from pgdrain.rows.table import Table, locate
 from pgdrain.rows.target import Target
 from pgdrain.store import Json, Transaction, quoted
 from pgdrain.tasks.drain.sinks import sink_of
-from pgdrain.tasks.drain.working.hold_guard import Guard
 
 _FIRST_PLAIN_ROWS = 1000  # for neighbouring rows of a table that has no trigger or foreign key
 _WAL_FOR_A_DELETE = 60  # bytes, besides the image of its page
+_CANNOT_BE_SENT = ("22021", "22P05")  # A byte has no form in UTF-8.
 FAMILY_SHARE = 0.7  # Families vary in size, so a batch aims at this share of the most it may take.
 T = TypeVar("T")
 
@@ -65,7 +65,8 @@ class Known(NamedTuple):
     @property
     def snapshot_after(self) -> str | None:
         """The locks to take first, if its batches must be REPEATABLE READ."""
-        return self.family_locks or (self.lock if self.guard.is_watching else None)
+        reads_first = self.guard.is_watching or self.table.changes
+        return self.family_locks or (self.lock if reads_first else None)
 
 
 class TableLock:
@@ -113,7 +114,8 @@ class TableLock:
 
 def _relids(table: Table) -> list[int]:
     updated = [link.child for link in table.family.updating]
-    return [table.oid, *table.family.going, *updated, *table.holds.above]
+    moved_to = [one.oid for one in table.moves.values()]
+    return [table.oid, *table.family.going, *updated, *moved_to, *table.holds.above]
 
 
 def _family_locks(table: Table) -> str | None:
@@ -126,15 +128,18 @@ def _family_locks(table: Table) -> str | None:
     """
     family = table.family
     links = [*family.with_effect(Effect.UNLINKED), *checks.passed_through(family)]
+    links += [link for change in table.changes for link in change.links]
     read = [*(family.members[link.child] for link in links), *table.holds.tables_read(family)]
     listed = family.with_effect(Effect.DELETED)
     acts_unseen = family.with_effect(Effect.CASCADED, Effect.REWRITTEN)
-    if not (listed or read or (acts_unseen and table.selection.may_read_other_rows)):
+    written = [joins.table(family, link.child) for link in listed]
+    written += [one.name for one in table.moves.values()]
+    if not (written or read or (acts_unseen and table.selection.may_read_other_rows)):
         return None
     parent = quoted(table.target.schema, table.target.name)
     own = f"ONLY {table.name}" if table.bounds is None else parent
     modes = {
-        "ROW EXCLUSIVE": [own, *(joins.table(family, link.child) for link in listed)],
+        "ROW EXCLUSIVE": [own, *written],
         "ACCESS SHARE": [joins.name_of(member) for member in read],
     }
     return "; ".join(
@@ -157,10 +162,23 @@ class TableBatch(Batch):
 
     def run(self, statement: str, most: int) -> Tally:
         self.tried = self.expected  # A statement that fails does not say how far it came.
-        act = partial(self.action.run, self.tx, self.table, statement, most)
-        tally = self.guard.around(self.tx, self.table, act)
+        table, family = self.table, self.table.family
+        if table.may_write_anywhere:
+            named = [table.oid, *(oid for one in family.members.values() for oid in one.tree)]
+            with self.guard.around(self.tx, named) as own:
+                _count(own, table, tally := self.action.run(self.tx, table, statement, most))
+        else:
+            tally = self.action.run(self.tx, table, statement, most)
         self.tried = tally.total
         return tally
+
+
+def _count(own: Writes, table: Table, counts: Tally) -> None:
+    family = table.family
+    (own.updated if table.target.scrub else own.deleted)[table.holds.own[table.oid]] += counts.own
+    own.deleted.update({oid: counts[family.members[oid].label] for oid in family.going})
+    if len(unlinked := {link.child for link in family.with_effect(Effect.UNLINKED)}) == 1:
+        own.updated[unlinked.pop()] += counts[UNLINKED]
 
 
 class _TableIsLocked(Exception):
@@ -180,10 +198,12 @@ class TableBatcher(RangeBatcher[TableBatch]):
         scope = Scope(lease.search_path, lease.cutoff or lease.slot, lease.slot, lease.schema)
         super().__init__(turn, size, plan.oid, **scope.settings())
         self.rows_faults += BAD_DATA if policy.expression else ()
-        sink = sink_of(policy)
-        self.action = action_of(policy, sink(lease.run_id) if sink else None)
+        sink = kind(lease.run_id) if (kind := sink_of(policy)) else None
+        self.action = action_of(policy, sink)
         if plan.goes_whole:
-            self.action = RemovePartition(plan.walk == "drop", turn.limits.max_lock_wait.seconds)
+            briefly = turn.limits.max_lock_wait.seconds
+            self.action = RemovePartition(plan.walk == "drop", briefly, sink)
+        self.rows_faults += _CANNOT_BE_SENT if self.action.returns_rows else ()
         self.table_lock = TableLock(Selection.of(policy, self.target), plan, self.action)
         self.table_lock.known = (before and before.table_lock.known) or self.table_lock.known
         self.key, self.oids = Key(self.target, plan.key), (plan.oid, self.target.oid)

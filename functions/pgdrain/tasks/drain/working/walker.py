@@ -23,7 +23,7 @@ class Walker:
         self._batcher, self._size = batcher, batcher.size
         self._chunks, self._by_keys = Chunks(batcher), KeyedRows(batcher)
         on_server = OnServer(batcher, self._chunks).trip
-        self._usual = self._through_the_worker if batcher.action.sink else on_server
+        self._usual = self._through_the_worker if batcher.action.returns_rows else on_server
 
     def walk(self) -> None:
         batcher = self._batcher
@@ -47,7 +47,7 @@ class Walker:
                 way, timed_out = Next.BY_KEYS, rejected.is_timeout
 
     def _through_the_worker(self) -> Next:
-        """The usual batch of an action with a sink, to which the worker passes the rows."""
+        """The usual batch of an action whose rows the worker passes to a sink."""
         chunks, size = self._chunks, self._size
 
         def work(batch: TableBatch) -> tuple[Chunk, Tally, float] | None:

@@ -6,19 +6,25 @@ before each later statement, and looks afterwards whether every one is still in 
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pgdrain.control import batches
-from pgdrain.control.tally import UNLINKED, Tally
 from pgdrain.engine.batches.batcher import Again
-from pgdrain.rows.family import Effect
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.holds.bearing import held_rows
-from pgdrain.rows.table import Table
 from pgdrain.store import Transaction, quoted, typed
 
 _Held = tuple[int, str, int]  # a table, the ctids of its held rows, and how many they are
+
+
+class Writes(NamedTuple):
+    """The rows that pgdrain's own statements changed, by table."""
+
+    deleted: Counter[int]
+    updated: Counter[int]
 
 
 @dataclass
@@ -33,26 +39,22 @@ class Guard:
     def is_watching(self) -> bool:
         return any(self._written.values())
 
-    def around(self, tx: Transaction, table: Table, act: Callable[[], Tally]) -> Tally:
-        if not table.holds.may_be_written:
-            return act()
-        self._met |= {
-            table.oid,
-            *(oid for one in table.family.members.values() for oid in one.tree),
-        }
+    @contextmanager
+    def around(self, tx: Transaction, named: Iterable[int]) -> Iterator[Writes]:
+        """`named` are the tables of the statements inside, which must add up what they write."""
+        self._met.update(named)
         before = {one.oid: one for one in batches.writes(tx, sorted(self._met))}
         held = {oid: _list(tx, found[1]) for oid, found in self._written.items() if found}
-        counts = act()
+        yield (own := Writes(Counter(), Counter()))
         after = batches.writes(tx, None)
         self._met |= {one.oid for one in after}
-        for oid in _written_by_others(table, counts, before, after):
+        for oid in _written_by_others(own, before, after):
             if oid not in self._written:
                 self._written[oid] = held_rows(tx, oid)
             if found := self._written[oid]:
                 if oid not in held:
                     raise Again  # Its held rows were not listed beforehand.
                 _require_untouched(tx, found[0], held[oid])
-        return counts
 
 
 def _list(tx: Transaction, rows: str) -> list[_Held]:
@@ -73,7 +75,7 @@ def _require_untouched(tx: Transaction, table: Member, held: list[_Held]) -> Non
 
 
 def _written_by_others(
-    table: Table, counts: Tally, before: dict[int, batches.Writes], after: list[batches.Writes]
+    own: Writes, before: dict[int, batches.Writes], after: list[batches.Writes]
 ) -> set[int]:
     """The tables that lost or changed more rows than the statement itself counted."""
     deleted, updated = Counter[int](), Counter[int]()
@@ -81,10 +83,5 @@ def _written_by_others(
         old = before.get(one.oid)
         deleted[one.whole] += one.deleted - (old.deleted if old else 0)
         updated[one.whole] += one.updated - (old.updated if old else 0)
-    family = table.family
-    (updated if table.target.scrub else deleted)[table.holds.own[table.oid]] -= counts.own
-    for oid in family.going:
-        deleted[oid] -= counts[family.members[oid].label]
-    if len(unlinked := {link.child for link in family.with_effect(Effect.UNLINKED)}) == 1:
-        updated[unlinked.pop()] -= counts[UNLINKED]
-    return {*+deleted, *+updated, *(one.whole for one in after if not one.is_counted)}
+    more = (deleted - own.deleted) + (updated - own.updated)
+    return {*more, *(one.whole for one in after if not one.is_counted)}

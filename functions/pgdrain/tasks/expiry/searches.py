@@ -1,0 +1,100 @@
+"""Searches archives for exempt rows, one segment in each batch.
+
+A row may be exempt through a parent that another run has archived. So the other archives are then
+searched for such parents first. What they yield is kept until the holds change.
+"""
+
+from collections.abc import Callable, Container
+from contextlib import ExitStack, suppress
+from functools import partial
+from tempfile import TemporaryFile
+
+from pgdrain.archive import files, manifest, owners, records
+from pgdrain.archive.manifest import File, Manifest, Table
+from pgdrain.archive.records import Record
+from pgdrain.archive.stage import Rows
+from pgdrain.archive.store import Missing, sha256
+from pgdrain.engine.batches.batcher import Batch
+from pgdrain.engine.batches.range_batcher import RangeBatcher
+from pgdrain.tasks.expiry import held_rows
+from pgdrain.tasks.expiry.held_rows import Holds
+
+_Segment = list[tuple[Table, File]]
+
+
+def has_held_row(
+    batcher: RangeBatcher[Batch], record: Record, found: Manifest, paths: Container[str], mark: str
+) -> bool:
+    """`paths` are the files that are left. Raises `Refused` if it cannot tell."""
+    batcher.db.once(held_rows.forget_others, mark)
+    if not batcher.db.once(held_rows.are_any):
+        return False
+    search, above = _Search(batcher, mark), set[str]()
+    for table in found.tables:
+        with batcher.db.transaction() as tx:
+            above |= search.holds.archived_parents(tx, table.shape, found.split_families)
+    while above and search.in_every_archive(above):
+        pass  # A parent that has just been found may have children in an archive before it.
+    # The live rows may have changed since an earlier run searched it, so its search counts no more.
+    purpose = f"run {batcher.lease.run_id}"
+    return search.through(
+        record, found, purpose, lambda table, file: file.path in paths, first=True
+    )
+
+
+class _Search:
+    def __init__(self, batcher: RangeBatcher[Batch], mark: str) -> None:
+        self._batcher, self._db, self._mark = batcher, batcher.db, mark
+        self.holds = Holds(mark)
+
+    def in_every_archive(self, tables: set[str]) -> bool:
+        """Says whether that found any row that was not known."""
+        with self._db.transaction() as tx:
+            others, before = records.listing(tx, owners.route(tx)), held_rows.count(tx, self._mark)
+        purpose = sha256([repr((sorted(tables), before)).encode()])
+        for record in (one for one in others if one.location and not one.removed_at):
+            is_done = self._db.once(held_rows.searched, self._mark, record.run_id, purpose) == -1
+            if record.location and not is_done:
+                with suppress(Missing):
+                    found = manifest.read(record.location)
+                    self.through(record, found, purpose, lambda table, _: table.label in tables)
+        return self._db.once(held_rows.count, self._mark) > before
+
+    def through(
+        self,
+        record: Record,
+        found: Manifest,
+        purpose: str,
+        is_wanted: Callable[[Table, File], bool],
+        first: bool = False,
+    ) -> bool:
+        """With `first`, it stops at the first exempt row, and says whether there was one."""
+        note = partial(
+            held_rows.note_searched, mark=self._mark, run_id=record.run_id, purpose=purpose
+        )
+        done = self._db.once(held_rows.searched, self._mark, record.run_id, purpose)
+        for place, segment in list(enumerate(found.segments(), 1))[done:] if done >= 0 else ():
+            wanted = [(t, f) for t, f in segment if is_wanted(t, f) and self._may_be_held(t)]
+            if wanted and self._in_segment(record.location or "", wanted) and first:
+                return True
+            if wanted:
+                self._db.once(note, segments=place)
+        if found.state != manifest.RUNNING:
+            self._db.once(note, segments=-1)
+        return False
+
+    def _may_be_held(self, table: Table) -> bool:
+        return self._db.once(self.holds.bear_on, table.shape)
+
+    def _in_segment(self, location: str, segment: _Segment) -> bool:
+        with ExitStack() as stack:
+            rows = []
+            for table, file in segment:
+                members = files.fetch(location, file, copy := stack.enter_context(TemporaryFile()))
+                rows.append(Rows.of(table.shape, copy, members, slice(0, len(members))))
+
+            def work(batch: Batch) -> bool:
+                batch.checkpoint(self._batcher.position)
+                return self.holds.search(batch.tx, rows)
+
+            return self._batcher.run(work)

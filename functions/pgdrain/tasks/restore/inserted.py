@@ -1,0 +1,104 @@
+"""Rows that this transaction has put back, and whatever a trigger has made of them since."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pgdrain.archive.stage import LINE
+from pgdrain.errors import MissingPrivilege
+from pgdrain.store import Transaction, listed, quoted, typed
+from pgdrain.tasks.restore.staging import Part
+
+
+class Differences(NamedTuple):
+    lost: list[int]  # nodes
+    changed: list[int]
+    columns: list[str]
+
+
+class Inserted:
+    """It finds the rows by their key. If there is none, or a trigger has changed it, it follows
+    their places."""
+
+    def __init__(self, tx: Transaction, part: Part, lines: list[int]) -> None:
+        self._tx, self.part, self.lines = tx, part, lines
+        self._which = part.stage.only(lines)
+        self._places: tuple[str, str] | None = None  # the arrays of their tables and ctids
+
+    def statement(self, returns_places: bool) -> str:
+        there = self.part.there
+        names = listed(quoted(one.name) for one in there.written)
+        return (
+            f"INSERT INTO {there.name} ({names}) OVERRIDING SYSTEM VALUE SELECT {names}"
+            f" FROM {self.part.stage.name} staged WHERE {self._which} ORDER BY {LINE}"
+            + (" RETURNING tableoid, ctid" if returns_places else "")
+        )
+
+    def follow(self, relids: str, ctids: str) -> None:
+        """They are in the order of the rows' lines."""
+        self._places = relids, ctids
+
+    def without_key(self) -> list[int]:
+        """The nodes whose key the table lacks."""
+        same = self.part.same_key("there", "staged")
+        rows = f"SELECT FROM {self.part.there.only} there WHERE {same}"
+        query = f"SELECT {self.part.node()} FROM {self._staged()} WHERE NOT EXISTS ({rows})"
+        return self._tx.one(list[int], f"SELECT ARRAY({query})") or []
+
+    def has(self, row: str) -> str:
+        """A condition that a row of the table is one of these."""
+        return f"EXISTS (SELECT FROM {self._staged()} WHERE {self._is_it(row)})"
+
+    def differences(self) -> Differences:
+        """Comparing the stored bytes is quick, and their text decides where those differ."""
+        columns, part = self.part.there.written, self.part
+        pairs = [(f"there.{quoted(c.name)}::{c.bare}", f"staged.{quoted(c.name)}") for c in columns]
+        now, wanted = (f"ROW({listed(side)})" for side in zip(*pairs, strict=True))
+        each = listed(f"NOT record_image_eq(ROW({a}), ROW({b}))" for a, b in pairs)
+        found = self._tx.one(
+            tuple[list[int] | None, list[int] | None, list[list[bool]] | None],
+            "SELECT array_agg(node) FILTER (WHERE is_lost) AS lost,"
+            " array_agg(node) FILTER (WHERE NOT is_lost) AS changed,"
+            " json_agg(DISTINCT differs) FILTER (WHERE NOT is_lost) AS columns"
+            f" FROM (SELECT {part.node()} AS node, there.ctid IS NULL AS is_lost,"
+            f" ARRAY[{each}] AS differs"
+            f" FROM {self._staged()} LEFT JOIN {part.there.only} there ON {self._is_it('there')}"
+            f" WHERE there.ctid IS NULL OR CASE WHEN record_image_eq({now}, {wanted}) THEN false"
+            f" ELSE {now}::text <> {wanted}::text END OFFSET 0) compared",
+        )
+        lost, changed, kinds = found or (None, None, None)
+        names = [c.name for n, c in enumerate(columns) if any(one[n] for one in kinds or ())]
+        return Differences(lost or [], changed or [], names)
+
+    def repair(self, nodes: list[int], columns: Iterable[str]) -> int:
+        there, names = self.part.there, [*columns]
+        if lacking := [
+            quoted(c.name) for c in there.written if c.name in names and not c.may_update
+        ]:
+            raise MissingPrivilege(
+                f"A trigger changes the rows that go back into {there.table.label}, and the role "
+                "may not set them right. As the table's owner, run:",
+                sql=" ".join(there.table.grants(f"UPDATE ({listed(lacking)})")),
+            )
+        new = listed(f"{name} = staged.{name}" for name in map(quoted, names))
+        return self._tx.run(
+            f"UPDATE {there.only} there SET {new} FROM {self._staged()}"
+            f" WHERE {self._is_it('there')} AND {self.part.stage.only(self.part.lines(nodes))}"
+        )
+
+    def _staged(self) -> str:
+        rows = f"SELECT * FROM {self.part.stage.name} staged WHERE {self._which}"
+        if self._places:
+            lines = f"{{{','.join(map(str, sorted(self.lines)))}}}"
+            arrays = listed(map(typed, (lines, *self._places), ("bigint[]", "oid[]", "tid[]")))
+            rows = (
+                "SELECT staged.*, pgdrain_relid,"
+                " pg_catalog.currtid2(pgdrain_relid::regclass::text, pgdrain_was) AS pgdrain_tid"
+                f" FROM unnest({arrays}) places ({LINE}, pgdrain_relid, pgdrain_was)"
+                f" JOIN {self.part.stage.name} staged USING ({LINE}) OFFSET 0"
+            )
+        return f"({rows}) staged"
+
+    def _is_it(self, row: str) -> str:
+        if self._places:
+            return f"{row}.ctid = staged.pgdrain_tid AND {row}.tableoid = staged.pgdrain_relid"
+        return self.part.same_key(row, "staged")
