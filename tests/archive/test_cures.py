@@ -37,7 +37,7 @@ def test_a_table_that_cannot_take_the_rows_is_refused_until_it_is_mended(project
     archive(project)
     for change, words, cure in [
         ("t rename to u", ["no table public.t", "Create it"], "u rename to t"),
-        ("t drop note", ["column note", "Add it again", "--into"], "t add note text"),
+        ("t drop note", ["column note", "--skip t.note", "--into"], "t add note text"),
         (
             "t add n int not null default 0; alter table t alter n drop default",
             ["column n ", "Give it a default"],
@@ -49,7 +49,7 @@ def test_a_table_that_cannot_take_the_rows_is_refused_until_it_is_mended(project
         assert all(word in said for word in words), said
         project.sql(f"alter table {cure}")
 
-    restore(project)
+    restore(project, "p", "--map", "t.note=note")
     assert project.rows("select note, n from t where id < 3") == [("kept", 5)] * 2
 
 
@@ -58,19 +58,19 @@ def test_a_table_that_cannot_take_the_rows_is_refused_until_it_is_mended(project
     [
         (
             "drop table t_old",
-            ["no partition", "Create the partition"],
+            ["no partition", "Create one"],
             "create table t_again partition of t default",
         ),
-        ("delete from shops", ["shops", "Put that back first"], "insert into shops values (7)"),
+        ("delete from shops", ["public.shops", "is gone"], "insert into shops values (7)"),
         (
-            "alter table t add constraint small check (id < 2)",
-            ["small", "Change the table"],
+            "alter table t add constraint small check (id < 1)",
+            ["constraint small"],
             "alter table t drop constraint small",
         ),
     ],
     ids=["partition", "parent", "check"],
 )
-def test_a_batch_that_cannot_go_back_stops_the_restore_until_it_is_mended(
+def test_rows_that_cannot_go_back_are_blocked_until_the_cause_is_mended(
     project, change, words, cure
 ):
     project.sql("""
@@ -87,7 +87,8 @@ def test_a_batch_that_cannot_go_back_stops_the_restore_until_it_is_mended(
     assert ids(project) == []
     project.sql(cure)
     receipt = restore(project, 2)
-    assert (receipt["run_id"], *counts(receipt)) == (2, 2, 0)
+    assert (receipt["rows_blocked"], *counts(receipt)) == (0, 2, 0)
+    assert project.do("status")["needs_a_person"] == []
 
 
 def test_a_damaged_or_missing_file_is_found_and_loads_nothing_until_it_is_put_back(project):

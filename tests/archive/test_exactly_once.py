@@ -75,19 +75,6 @@ def test_a_small_spool_gives_several_segments_and_the_receipt_counts_their_files
     assert contents(project, "t", *BOTH) == before
 
 
-def test_unlinked_rows_are_not_archived_and_their_links_stay_cut(project):
-    project.sql(f"{THREE} create table notes (id int, t_id int references t)")
-    project.sql("insert into notes values (1, 1), (3, 3)")
-
-    folder = archive(project, unlink=["notes.t_id"])
-    restore(project)
-
-    assert [table["name"] for table in manifest_of(folder)["tables"]] == ["t"]
-    assert archived_ids(folder) == [1, 2]
-    assert ids(project) == [1, 2, 3]
-    assert project.rows("table notes order by id") == [(1, None), (3, 3)]
-
-
 def test_partitions_with_their_own_column_order_lie_under_the_table_and_go_back(project):
     project.sql("""
         create table t (id int, at timestamptz, note text, primary key (id, at))
@@ -200,12 +187,10 @@ def test_what_would_delete_rows_unseen_is_refused(project):
     project.sql(f"""{TREE}
         create table deep (id int references marks on delete cascade);
         create table ruled (like t);
-        create rule quiet as on delete to ruled do also notify gone;
-        create table sliced (like t) partition by range (at)""")
+        create rule quiet as on delete to ruled do also notify gone""")
     for keys, words in [
         ({"children": BOTH}, ["deep", "children"]),
         ({"table": "ruled"}, ["rule quiet", "trigger"]),
-        ({"table": "sliced", "partitions": "drop"}, ['"drop"', '"detach"']),
     ]:
         project.configure(policies={"p": POLICY | {"archive": "archive"} | keys})
         said = refusal(project, "run", "p") + refusal(project, "apply")

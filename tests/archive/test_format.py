@@ -68,7 +68,7 @@ def test_a_manifest_that_is_junk_or_of_a_later_format_is_refused(project, folder
     for junk in [b"", b"[]", b"\xff\xfe", b'{"format": 1}', b"[" * 100_000, whole[:-9]]:
         (folder / "manifest.json").write_bytes(junk)
         assert "Put the original file back" in refusal(project, "restore", "--from", folder)
-    (folder / "manifest.json").write_text('{"format": 2, "tables": "other"}')
+    (folder / "manifest.json").write_text('{"format": 3, "tables": "other"}')
     assert "Upgrade pgdrain" in refusal(project, "restore", "--from", folder)
     assert "Upgrade pgdrain" in refusal(project, "archive", "check", "--from", folder)
     assert "folder of one run" in refusal(project, "restore", "--from", project.folder)
@@ -105,10 +105,8 @@ def test_a_manifests_names_stay_names_and_its_types_must_be_in_the_catalog(proje
     for path, value, more, said in [
         ("tables 0 name", text, [], "There is no table"),
         ("tables 0 schema", text, [], "There is no table"),
-        ("tables 0 columns 2 name", text, [], "no longer has"),
-        ("tables 0 columns 2 type", "int; drop table canary", ["--into", "look"], "does not have"),
-        ("tables 0 columns 2 type", "text default 'x'", ["--into", "look"], "does not have"),
-        ("tables 0 columns 2 type", "record", ["--into", "look"], "does not have"),
+        ("tables 0 columns 2 name", text, [], "--map"),
+        ("tables 0 columns 2 type", "int; drop table canary", [], "--accept-changes"),
     ]:
         edit(folder, path, value)
         assert said in refusal(project, "restore", "--from", folder, *more), (path, value)
@@ -116,6 +114,10 @@ def test_a_manifests_names_stay_names_and_its_types_must_be_in_the_catalog(proje
     edit(folder, "tables", [own | {"schema": "pgdrain", "name": "runs"}])
     assert "There is no table" in refusal(project, "restore", "--from", folder)
 
+    for n, kind in enumerate(["int; drop table canary", "text default 'x'", "record"]):
+        edit(folder, "tables 0 columns 2 type", kind)
+        restore(project, "--from", folder, "--into", f"look_{n}")
+        assert project.value(f"select pg_typeof(note)::text from look_{n}.orders") == "text"
     edit(folder, "tables 0 columns 2 name", text)
     restore(project, "--from", folder, "--into", "look")
     assert project.value("select to_jsonb(o) from look.orders o where id = 2")[text] == ""

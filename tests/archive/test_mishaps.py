@@ -13,17 +13,19 @@ from tests.support.command import call
 pytestmark = pytest.mark.slow
 
 
-def test_children_that_clash_are_counted_and_come_back_once_there_is_room(project):
+def test_a_child_that_clashes_blocks_its_family_until_there_is_room(project):
     project.sql(TREE)
     archive(project, children=BOTH)
     project.sql("insert into parts values (11, 3)")
 
-    first = restore(project)
+    first = restore(project, exits=1)
 
-    assert first["restore"]["children_left_out"] == {"public.parts": 1, "public.marks": 1}
-    assert 11 not in ids(project, "marks")
+    (blocked,) = first["blocked"]
+    assert (blocked["key"], "public.parts" in blocked["reason"]) == ({"id": "1"}, True)
+    assert first["restore"]["children_left_out"] == {"public.parts": 2, "public.marks": 2}
+    assert (ids(project), ids(project, "marks")) == ([2, 3], [21, 22, 31, 32])
     project.sql("delete from parts where id = 11")
-    assert restore(project)["children"] == {"public.parts": 1, "public.marks": 1}
+    assert restore(project)["children"] == {"public.parts": 2, "public.marks": 2}
 
 
 def test_a_name_never_means_the_archive_of_another_database(project):
@@ -74,21 +76,18 @@ def test_a_table_without_a_key_that_was_emptied_is_filled_again(project):
     assert counts(restore(project, "p", "--into", "look")) == (2, 0)
 
 
-def test_a_column_of_another_type_is_warned_of(project):
-    project.sql(THREE)
-    archive(project)
-    project.sql("alter table t alter at type date")
-
-    assert restore(project)["retyped"] == ["public.t.at"]
-
-
 def test_no_drain_starts_beside_its_restore(project):
     project.sql(THREE)
-    archive(project)
+    archive(project, schedule="@daily")
     project.do("restore", run="p")
 
-    with pytest.raises(Refused, match="could delete them again"):
+    with pytest.raises(Refused, match="could take them again"):
         project.do("start", name="p")
+    project.sql("update pgdrain.cron_schedules set is_active = true, next_run_at = now()")
+    project.tick()
+
+    later = project.rows("select state, reason from pgdrain.runs where id > 2")
+    assert [(state, "is restoring" in why) for state, why in later] == [("skipped", True)]
 
 
 def test_one_refusal_has_every_missing_grant(project):

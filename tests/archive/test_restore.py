@@ -111,14 +111,17 @@ def test_a_split_family_comes_back_once(project):
     assert contents(project, *before) == before
 
 
-def test_a_row_whose_key_or_unique_value_is_taken_is_skipped_with_its_children(project):
+def test_a_row_whose_key_or_unique_value_is_taken_is_blocked_with_its_children(project):
     project.sql(f"""{TREE}
         alter table t add name text unique; insert into t values (4, '2020-01-01Z');
         update t set name = 'n' || id""")
     archive(project, children=BOTH)
     project.sql("insert into t values (1, now(), 'newcomer'), (9, now(), 'n2')")
 
-    assert counts(restore(project)) == (1, 2)
+    receipt = restore(project, exits=1)
+
+    assert counts(receipt) == (1, 0)
+    assert [row["key"] for row in receipt["blocked"]] == [{"id": "1"}, {"id": "2"}]
     found = project.rows("select id, name from t order by id")
     assert found == [(1, "newcomer"), (3, "n3"), (4, "n4"), (9, "n2")]
     assert left(project, BOTH) == {"parts": [31, 32], "marks": [31, 32]}
@@ -129,7 +132,9 @@ def test_a_row_that_took_the_key_of_a_split_family_does_not_get_its_children(pro
     archive(project, SMALL_SPOOL, **SPLIT)
     project.sql("insert into t values (1, now())")
 
-    assert counts(restore(project)) == (1, 1)
+    receipt = restore(project, exits=1)
+
+    assert (*counts(receipt), receipt["rows_blocked"]) == (1, 0, 1)
     assert project.rows("select t_id, count(*) from lines group by 1 order by 1") == [
         (2, 1),
         (3, 1),
@@ -322,12 +327,12 @@ def test_a_unique_index_on_an_expression_or_on_some_rows_overwrites_nothing(proj
     archive(project)
     project.sql("insert into t values (9, now(), 'A1', true)")
 
-    stalled = restore(project, exits=1)
+    (blocked,) = restore(project, exits=1)["blocked"]
 
-    assert "Change that row" in stalled["last_error"]
-    assert ids(project) == [3, 9]
+    assert (blocked["key"], blocked["error_class"]) == ({"id": "1"}, "23505")
+    assert ids(project) == [2, 3, 9]
     project.sql("update t set mail = 'z' where id = 9")
-    assert counts(restore(project)) == (2, 0)
+    assert counts(restore(project)) == (1, 1)
 
 
 def test_a_key_that_is_not_in_the_archive_does_not_hold_a_live_row(project):

@@ -37,8 +37,8 @@ def first_steps(begun: Begun) -> Iterator[str]:
         )
     if retyped := begun.retyped:
         yield from wrapped(
-            f"These columns have another type now, which may round or cut the values: "
-            f"{', '.join(retyped)}. The archive keeps them as they were, and --into shows them."
+            f"These columns have another type now, and their values are read as that type: "
+            f"{first_few(retyped, 20)}. --into shows them as they were."
         )
     if created := begun.partitions_created:
         yield from wrapped(

@@ -186,8 +186,8 @@ def _left_out(run: Receipt, asked: Restored) -> Iterator[tuple[str, str]]:
         f"{count(rows, 'link')} in {table}" for table, rows in asked.links_left_out.items()
     ]:
         yield (
-            "not linked",
-            f"{', '.join(said)}. They have been set since, or lead to a blocked row.",
+            "left out",
+            f"{', '.join(said)}. They are set already, or lead to a blocked row.",
         )
 
 

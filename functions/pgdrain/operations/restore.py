@@ -112,7 +112,7 @@ def restore(
         cancelled_runs=cancelled,
         earlier_runs=earlier_runs,
         exempted=exempted,
-        retyped=planned.retyped if spec.choices.accepts_changes else [],
+        retyped=planned.retyped,
         partitions_created=created,
         is_partial=not spec.keys and found[0].manifest.state == RUNNING,
     )

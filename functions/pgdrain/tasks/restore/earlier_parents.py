@@ -1,84 +1,117 @@
 """Keeps triggers from changing a parent of the same family that came back in an earlier batch.
 
 If deleting the children changed that parent, as with a counter, their return must change it back.
-So what a trigger writes stands, unless no trigger ran at the delete, or it wrote the present time.
+Any other change must not last. To tell the two apart, this deletes them again, and undoes that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+from pgdrain.archive.stage import BAD_VALUE
 from pgdrain.engine.batches.hold_guard import Writes
 from pgdrain.rows import shapes
 from pgdrain.rows.family import catalog as family_catalog
 from pgdrain.rows.family import joins
-from pgdrain.rows.family.catalog import Member
-from pgdrain.store import listed, quoted
+from pgdrain.store import listed, literal, quoted
 from pgdrain.tables import catalog
+from pgdrain.tables.catalog import FoundColumn
 from pgdrain.tasks.restore import staging
+from pgdrain.tasks.restore.inserted import Inserted
 from pgdrain.tasks.restore.staging import Part, Staged, Way
 
+_NUMBERS = ("smallint", "integer", "bigint", "numeric")
 
-class _Before(NamedTuple):
-    table: Member
-    copy: str  # a temporary table with its rows as they were
+
+class _Parents(NamedTuple):
+    oid: int
+    table: str  # as SQL
+    copy: str  # a temporary table with their rows as they were
     key: list[str]
-    only_stamps: bool
+
+    def same(self, one: str, other: str) -> str:
+        return " AND ".join(f"{one}.{name} = {other}.{name}" for name in map(quoted, self.key))
+
+    @property
+    def then_and_now(self) -> str:
+        return f"FROM {self.copy} was JOIN {self.table} there ON {self.same('there', 'was')}"
 
 
 class EarlierParents:
     def __init__(self, staged: Staged, lines: dict[Part, list[int]]) -> None:
-        self._tx, self._kept = staged.tx, list[_Before]()
+        self._tx, self._kept = staged.tx, list[_Parents]()
+        children: dict[tuple[str, str], list[tuple[Way, str]]] = {}
         for part in (part for part in staged.rows if part.there.reacts and lines[part]):
+            rows = f"(SELECT * FROM {part.stage.name} staged WHERE {part.stage.only(lines[part])})"
             for way in _ways(staged, part):
-                self._keep(part, way, lines[part])
+                children.setdefault(way.parent, []).append((way, rows))
+        for names, some in children.items():
+            self._keep(names, some)
 
-    def _keep(self, child: Part, way: Way, lines: list[int]) -> None:
-        tx, found = self._tx, catalog.find_table(self._tx, *way.parent)
+    def _keep(self, names: tuple[str, str], children: list[tuple[Way, str]]) -> None:
+        tx, found = self._tx, catalog.find_table(self._tx, *names)
         keys = shapes.unique_keys(tx, found.oid) if found and "UPDATE" in found.privileges else []
-        if not (found and (key := next((k.columns for k in keys if k.is_never_null), None))):
+        if not (found and (key := next((one.columns for one in keys if one.is_never_null), None))):
             return
-        members = {
-            one.oid: one for one in family_catalog.members(tx, [found.oid, child.there.table.oid])
-        }
-        table, copy = members[found.oid], f"pg_temp.pgdrain_before_{len(self._kept)}"
-        among = child.stage.only(lines, way.child_alias)
-        rows = tx.run(
-            f"DROP TABLE IF EXISTS {copy}; CREATE TABLE {copy} ON COMMIT DROP AS"
-            f" SELECT * FROM {joins.name_of(table)} {way.parent_alias} WHERE EXISTS (SELECT FROM"
-            f" {child.stage.name} {way.child_alias} WHERE {among} AND {way.condition})"
-            " FOR NO KEY UPDATE"
+        table = joins.name_of(family_catalog.members(tx, [found.oid])[0])
+        copy = f"pg_temp.pgdrain_before_{len(self._kept)}"
+        wanted = " UNION ".join(
+            f"SELECT {listed(f'{way.parent_alias}.{quoted(name)}' for name in key)}"
+            f" FROM {table} {way.parent_alias} JOIN {rows} {way.child_alias} ON {way.condition}"
+            for way, rows in children
         )
-        if rows:
-            only_stamps = members[child.there.table.oid].reacts_to_delete
-            self._kept.append(_Before(table, copy, key, only_stamps))
+        if tx.run(
+            f"DROP TABLE IF EXISTS {copy}; CREATE TEMP TABLE {copy} ON COMMIT DROP AS SELECT *"
+            f" FROM {table} WHERE ({listed(map(quoted, key))}) IN ({wanted}) FOR NO KEY UPDATE"
+        ):
+            self._kept.append(_Parents(found.oid, table, copy, key))
 
-    def set_back(self, own: Writes) -> None:
-        for table, copy, key, only_stamps in self._kept:
-            tests = {}
-            for column in (
-                one for one in catalog.columns(self._tx, table.oid) if not one.generated
-            ):
-                name = quoted(column.name)
-                differs = f"ROW(there.{name})::text <> ROW(old.{name})::text"
-                if not only_stamps and column.name not in key:
-                    tests[name] = differs
-                elif column.bare.startswith("timestamp") and column.name not in key:
-                    is_now = f"there.{name} BETWEEN now() - '1 s'::interval AND clock_timestamp() + '1 s'"
-                    tests[name] = f"{differs} AND {is_now}"
-            same = " AND ".join(f"there.{name} = old.{name}" for name in map(quoted, key))
-            rows = f"FROM {copy} old JOIN {joins.name_of(table)} there ON {same}"
-            each = listed(f"bool_or({test})" for test in tests.values())
-            found = self._tx.one(list[bool], f"SELECT ARRAY[{each}]::boolean[] {rows}") or []
-            if tests := {
-                n: t for (n, t), any_row in zip(tests.items(), found, strict=False) if any_row
-            }:
-                new = listed(
-                    f"{n} = CASE WHEN {t} THEN old.{n} ELSE there.{n} END" for n, t in tests.items()
-                )
-                own.updated[table.oid] += self._tx.run(
-                    f"UPDATE {joins.name_of(table)} there SET {new} FROM {copy} old"
-                    f" WHERE {same} AND ({' OR '.join(tests.values())})"
-                )
+    def set_back(self, back: Iterable[Inserted], own: Writes) -> None:
+        changed = [(one, columns) for one in self._kept if (columns := self._changed(one))]
+        if not changed:
+            return
+        deletes = listed(f"gone_{n} AS ({rows.deletion()})" for n, rows in enumerate(back))
+        tried: list[str | None] = []
+        with suppress(*BAD_VALUE), self._tx.savepoint(undo=True):
+            self._tx.run(f"WITH {deletes} SELECT")
+            tried = [self._as_json(*one) for one in changed]
+        for (parents, columns), rows in zip(changed, tried, strict=False):
+            if rows:
+                own.updated[parents.oid] += self._tx.run(_update(parents, columns, rows))
+
+    def _changed(self, parents: _Parents) -> list[FoundColumn]:
+        columns = [one for one in catalog.columns(self._tx, parents.oid) if not one.generated]
+        each = listed(f"bool_or({_differ('there', 'was', [one])})" for one in columns)
+        found = self._tx.one(list[bool], f"SELECT ARRAY[{each}] {parents.then_and_now}") or []
+        return [one for one, is_changed in zip(columns, found, strict=True) if is_changed]
+
+    def _as_json(self, parents: _Parents, columns: list[FoundColumn]) -> str | None:
+        """The rows that are still not as they were."""
+        names = dict.fromkeys([*parents.key, *(one.name for one in columns)])
+        values = listed(f"there.{quoted(name)}" for name in names)
+        rows = f"SELECT {values} {parents.then_and_now} WHERE {_differ('there', 'was', columns)}"
+        return self._tx.one(str, f"SELECT json_agg(tried.*)::text FROM ({rows}) tried")
+
+
+def _update(parents: _Parents, columns: list[FoundColumn], tried: str) -> str:
+    def value(column: FoundColumn) -> str:
+        now, was, left = (f"{alias}.{quoted(column.name)}" for alias in ("there", "was", "tried"))
+        # Two triggers may count in one column, of which only one also counts down.
+        right = f"coalesce({now} - ({left} - {was}), {was})" if column.bare in _NUMBERS else was
+        return f"CASE WHEN {_differ('tried', 'was', [column])} THEN {right} ELSE {now} END"
+
+    new = listed(f"{quoted(one.name)} = {value(one)}" for one in columns)
+    return (
+        f"UPDATE {parents.table} there SET {new}"
+        f" FROM {parents.copy} was JOIN json_populate_recordset(NULL::{parents.copy},"
+        f" {literal(tried)}) tried ON {parents.same('tried', 'was')}"
+        f" WHERE {parents.same('there', 'was')}"
+    )
+
+
+def _differ(one: str, other: str, columns: list[FoundColumn]) -> str:
+    sides = (listed(f"{alias}.{quoted(c.name)}" for c in columns) for alias in (one, other))
+    return " <> ".join(f"ROW({side})::text" for side in sides)
 
 
 def _ways(staged: Staged, part: Part) -> Iterator[Way]:

@@ -48,6 +48,10 @@ class Inserted:
         """A condition that a row of the table is one of these."""
         return f"EXISTS (SELECT FROM {self._staged()} WHERE {self._is_it(row)})"
 
+    def deletion(self) -> str:
+        table = f"{self.part.there.only} there"
+        return f"DELETE FROM {table} USING {self._staged()} WHERE {self._is_it('there')}"
+
     def differences(self) -> Differences:
         """Comparing the stored bytes is quick, and their text decides where those differ."""
         columns, part = self.part.there.written, self.part

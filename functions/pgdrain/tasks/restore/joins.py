@@ -30,7 +30,7 @@ def added_to(
 
     def joined(segment: Segment) -> Segment:
         tables = {entry.shape.names for entry in segment.entries}
-        own = (join for join in joins_in(segment.tenant) if join.table in tables)
+        own = (join for join in joins_in(segment.tenant) if tables & {join.table, join.parent})
         return replace(segment, joins=tuple(own))
 
     return list(map(joined, segments))

@@ -45,6 +45,10 @@ class Loaded:
     seconds: float = 0  # that those took
 
 
+class OneAtATime(Exception):
+    """These batches must each go back in a transaction of their own."""
+
+
 class _File(NamedTuple):
     place: int
     rows: Rows
@@ -64,6 +68,10 @@ class Loader:
     def load(self, tx: Transaction, batches: slice, settled: set[int], most_rows: int) -> Loaded:
         """`settled` are the nodes that earlier transactions have dealt with."""
         files = [file for n in range(len(self.fetched)) if (file := self._open(tx, n, batches))]
+        # A later batch's row was archived after the triggers of an earlier one had changed it.
+        is_replay = any(file.there.reacts and file.there.shape.in_order for file in files)
+        if is_replay and batches.stop - batches.start > 1 and not settled:
+            raise OneAtATime
         if not self._is_by_key:
             destination.require_fit(file.there for file in files)
         if not settled and self._is_plain(files):

@@ -38,7 +38,7 @@ class Putting:
         self._lines = {part: part.lines(nodes) for part in staged.parts}
         self._reacts = any(part.there.reacts and lines for part, lines in self._lines.items())
         self._back: dict[Part, Inserted] = {}
-        self._made = MadeRows(staged, self._lines, own) if self._reacts else None
+        self._made = MadeRows(staged, self._back, own) if self._reacts else None
 
     def run(self) -> Undone:
         groups = [[p for p in g if self._lines[p]] for g in self._staged.tables_in_order]
@@ -50,10 +50,10 @@ class Putting:
             # Children and links need their parents' keys and values to be right.
             if self._reacts and (group is not groups[-1] or self._staged.changes):
                 self._repair(self._differences(group))
+        earlier.set_back(self._back.values(), self._own)
         undone = self._undo_changes()
         self._tx.run("SET CONSTRAINTS ALL IMMEDIATE")
         if self._reacts:
-            earlier.set_back(self._own)
             self._make_exact()
         return undone
 
@@ -85,16 +85,24 @@ class Putting:
 
     def _undo_changes(self) -> Undone:
         undone = Undone([], [], [])
-        for part in (part for part in self._staged.changes if self._lines[part]):
-            found = changes.undo(self._tx, part, self._lines[part], part.there.name)
-            self._own.updated[part.there.table.whole] += len(found.changed)
-            if found.kept:
-                raise Inexact(dict.fromkeys(found.kept, Cause(None, _KEPT)))
-            # A row may have lost its link first, and have been deleted later.
-            if (rows := self._staged.going(part.there.shape.names)) and rows in self._back:
-                changes.undo(self._tx, part, part.lines(found.changed), rows.stage.name)
-            undone = Undone(undone.changed + found.changed, [], undone.gone + found.gone)
+        for part in self._staged.changes:
+            lines = self._lines[part]
+            while lines:  # A row without a key is found only once its later changes are undone.
+                found = self._undo(part, lines)
+                undone.changed.extend(found.changed)
+                lines = part.lines(found.gone) if found.changed and not part.there.key else []
+                undone.gone.extend([] if lines else found.gone)
         return undone
+
+    def _undo(self, part: Part, lines: list[int]) -> Undone:
+        found = changes.undo(self._tx, part, lines, part.there.name)
+        self._own.updated[part.there.table.whole] += len(found.changed)
+        if found.kept:
+            raise Inexact(dict.fromkeys(found.kept, Cause(None, _KEPT)))
+        # A row may have lost its link first, and have been deleted later.
+        if (rows := self._staged.going(part.there.shape.names)) and rows in self._back:
+            changes.undo(self._tx, part, part.lines(found.changed), rows.stage.name)
+        return found
 
     def _make_exact(self) -> None:
         self._remove_made_rows()
@@ -141,7 +149,7 @@ class Putting:
 
     def _remove_made_rows(self) -> None:
         if self._made:
-            self._made.remove(self._back)
+            self._made.remove()
 
 
 def _changed(part: Part, found: Differences) -> Cause:

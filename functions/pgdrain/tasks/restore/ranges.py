@@ -30,7 +30,7 @@ from pgdrain.rows.schemas import search_path
 from pgdrain.store import Transaction
 from pgdrain.tasks.restore import restores
 from pgdrain.tasks.restore.destination import OR_INTO
-from pgdrain.tasks.restore.loader import Fetched, Loaded, Loader
+from pgdrain.tasks.restore.loader import Fetched, Loaded, Loader, OneAtATime
 from pgdrain.tasks.restore.plan import Restore, Segment, Target, missing_keys
 
 _TARGET_SECONDS = 0.25  # An INSERT keeps nobody waiting, so a batch may be longer than a drain's.
@@ -91,14 +91,17 @@ class Range:
             wal_bytes=_WAL_FOR_A_BYTE * row_bytes,
             seconds=_TARGET_SECONDS,
         )
+        may_join = True
         while self._at.place == place and not self._is_done:
-            end, most = len(rows) if self._at.left is None else self._at.left, size.rows
+            end, most = len(rows) if self._at.left is None else self._at.left, size.rows * may_join
             fitting = len([*takewhile(most.__ge__, accumulate(reversed(rows[:end])))])
             batches = slice(self._at.first if self._at.settled else end - max(fitting, 1), end)
             try:
                 self._at, self._is_done, seconds = batcher.attempt(
                     partial(self._batch, loader, batches)
                 )
+            except OneAtATime:
+                may_join = False
             except Rejected as rejected:
                 if not (rejected.is_timeout and (fitting > 1 or self._rows_under_triggers > 1)):
                     raise batcher.give_up(rejected) from None

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pgdrain.archive.stage import LINE, Stage
 from pgdrain.rows.family import Effect, Pair, catalog, loading
 from pgdrain.store import Transaction, enclosed, listed, quoted
+from pgdrain.tables.catalog import find_table
 from pgdrain.tasks.restore import graphs
 from pgdrain.tasks.restore.destination import Destination
 from pgdrain.tasks.restore.plan import Join
@@ -70,6 +71,10 @@ class Way(NamedTuple):
     condition: str
 
 
+def way_of(join: Join) -> Way:
+    return Way(join.parent, quoted(join.parent[1]), quoted(join.table[1]), enclosed(join.on))
+
+
 class Staged:
     def __init__(self, tx: Transaction, parts: list[Part], joins: Iterable[Join]) -> None:
         self.tx, self.parts, self._joins = tx, parts, list(joins)
@@ -98,9 +103,7 @@ class Staged:
                 yield Way((one.schema, one.name), "pgdrain_parent", "pgdrain_child", same)
         for join in self._joins:
             if join.table == shape.names and not shape.changed:
-                yield Way(
-                    join.parent, quoted(join.parent[1]), quoted(shape.name), enclosed(join.on)
-                )
+                yield way_of(join)
 
     @cached_property
     def owners(self) -> dict[int, list[int]]:
@@ -120,6 +123,24 @@ class Staged:
     def foreign_keys(self) -> list[catalog.ForeignKey]:
         """Those that the tables have now."""
         return catalog.foreign_keys(self.tx, None, [], [one.there.table.oid for one in self.parts])
+
+    @cached_property
+    def referring_keys(self) -> list[catalog.ForeignKey]:
+        """Those that refer to the tables, or to one that their cascades reach."""
+        return catalog.foreign_keys(self.tx, None, [one.there.table.whole for one in self.rows], [])
+
+    @cached_property
+    def joined(self) -> list[tuple[int, Way]]:
+        """The tables that `on` joins to these, even if none of their own rows is staged."""
+        found = ((find_table(self.tx, *join.table), way_of(join)) for join in self._joins)
+        return [(table.oid, way) for table, way in found if table]
+
+    @cached_property
+    def tables_near(self) -> dict[int, catalog.Member]:
+        """The tables, and those that have such a key or a join."""
+        oids = {one.there.table.whole for one in self.rows} | {oid for oid, _ in self.joined}
+        oids |= {key.referencing for key in self.referring_keys}
+        return {one.oid: one for one in catalog.members(self.tx, sorted(oids))}
 
     @cached_property
     def needs(self) -> dict[int, list[int]]:
