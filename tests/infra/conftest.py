@@ -71,9 +71,10 @@ def proxy_config():
 
 
 def archiving_config():
-    """Two policies share a prefix, one has a whole bucket, and one keeps no archive."""
+    """Two policies share a prefix, of which b expires. One has a whole bucket, and one none."""
     places = {"a": "s3://acme/db/größe/", "b": "s3://acme/db/größe", "c": "s3://all.of.it"}
     policies = {name: POLICY | {"table": name, "archive": url} for name, url in places.items()}
+    policies["b"]["archive_keep"] = "30 days"
     return config(
         policies=policies | {"old": POLICY}, stack_name="archiving", archive_key_arn=ARCHIVE_KEY
     )

@@ -18,6 +18,11 @@ LISTINGS = {
     ("s3:ListBucket", S3 + "acme", "StringLike s3:prefix db/größe/*"),
     ("s3:ListBucket", S3 + "all.of.it", "StringLike s3:prefix *"),
 }
+EXPIRY = {
+    ("s3:DeleteObject", S3 + "acme/db/größe/b/*", None),
+    ("s3:DeleteObjectVersion", S3 + "acme/db/größe/b/*", None),
+    ("s3:ListBucketVersions", S3 + "acme", "StringLike s3:prefix db/größe/b/*"),
+}
 KEY = {
     (action, ARCHIVE_KEY, "StringLike kms:ViaService s3.*.amazonaws.com")
     for action in ("kms:Decrypt", "kms:GenerateDataKey")
@@ -41,16 +46,16 @@ def rights(template, name, service):
 
 def test_the_worker_and_control_reach_only_the_prefixes_and_the_others_nothing(archiving):
     assert {name: rights(archiving, name, "s3") for name in FUNCTIONS} == {
-        "worker": OBJECTS,
+        "worker": OBJECTS | EXPIRY,
         "control": OBJECTS | LISTINGS,
         "trigger": set(),
         "deploy": set(),
     }
 
 
-def test_nothing_in_the_stack_may_delete_an_object(archiving):
+def test_the_stack_has_no_other_right_in_s3(archiving):
     actions = set(re.findall(r'"(s3:[A-Z*][\w*]*)"', archiving.text))
-    assert actions == {"s3:GetObject", "s3:PutObject", "s3:ListBucket"}
+    assert actions == {action for action, _, _ in OBJECTS | LISTINGS | EXPIRY}
     assert "NotAction" not in archiving.text
 
 

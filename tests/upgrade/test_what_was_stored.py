@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from tests.archive import folders
-from tests.families.support import outcome
+from tests.families.support import BOTH, TREE, outcome
 from tests.policies.test_schemas import tenants
 from tests.support.command import call
+from tests.support.project import POLICY
 from tests.upgrade.support import (
     EXPIRED,
     FIRST,
@@ -229,3 +230,30 @@ def test_a_spool_an_archive_and_an_unfinished_restore_go_on(project, old):
         assert folders.counts(folders.restore(project, run)) == (EXPIRED, 0)
     assert project.receipt(restore_id)["state"] == "complete"
     assert folders.contents(project, *names) == before
+
+
+@second_only
+def test_an_archive_of_format_1_restores_whole_and_once_and_expires_when_adopted(project, old):
+    project.sql(
+        f"""{TREE} create table tags (t_id int references t); insert into tags values (1), (1)"""
+    )
+    before = folders.contents(project, "t", *BOTH, "tags")
+    keys = POLICY | {"children": [*BOTH, "tags"], "archive": "archive"}
+    project.configure(policies={"p": keys})
+    for command in (["apply"], ["run", "p"], ["restore", "p", "--into", "look"]):
+        old.succeeds(*command)
+    (folder,) = project.folder.glob("archive/p/*")
+    assert folders.manifest_of(folder)["format"] == 1
+
+    upgrade(project)
+
+    assert folders.counts(folders.restore(project, "p", "--into", "look")) == (0, 2)
+    assert count(project, "look.tags") == 2
+    assert folders.counts(folders.restore(project)) == (2, 0)
+    assert folders.contents(project, *before) == before
+    project.apply(policies={"p": keys | {"archive_keep": "1 day"}})
+    project.do("archive.adopt", policy="p")
+    project.travel("3 days")
+    project.tick()
+    folders.work_until_idle(project)
+    assert not folder.exists()

@@ -91,9 +91,10 @@ class _Fitter:
         for name in self._given(self._choices.maps, f"{old.name}="):
             if name in self._named:
                 return self._named[name]
-            if not same:  # Otherwise this tenant has yet to get the migration.
-                self._doubt(old, f"cannot go into {name}, which the table lacks. Correct --map")
-                return None
+            # This tenant may have yet to get the migration. If none has, the flag is refused.
+            self._fit.used -= {
+                f"{t}.{old.name}={name}" for t in (self._shape.label, self._shape.name)
+            }
         if old.generated and not (same and not same.generated):
             return became or same
         if became and became is not same:

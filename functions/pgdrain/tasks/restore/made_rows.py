@@ -75,13 +75,9 @@ class MadeRows:
         for whole, way in self._staged.joined:
             if whole not in staged and way.parent == (near[oid].schema, near[oid].name):
                 yield _Child(whole, joins.name_of(near[whole]), way, None)
-        for key in self._staged.referring_keys:
-            is_required = not any(pair["may_be_null"] for pair in key.pairs)
-            is_owned = key.on_delete == "c" or (is_required and key.on_delete in "ar")
-            is_usable = key.is_enforced and (
-                oid not in staged or staging.has(staged[oid], key, "parent")
-            )
-            if key.referenced == oid and key.referencing not in staged and is_owned and is_usable:
+        for key in self._staged.owning_keys:
+            is_usable = oid not in staged or staging.has(staged[oid], key, "parent")
+            if key.referenced == oid and key.referencing not in staged and is_usable:
                 table = near[key.referencing]
                 way = Way(("", ""), "parent", "made", staging.matches(key, "parent", "made"))
                 yield _Child(table.oid, joins.name_of(table), way, None)

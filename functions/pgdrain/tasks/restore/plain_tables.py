@@ -22,7 +22,7 @@ def source_of(shape: Shape) -> _Source:
     return shape.schema, shape.name + ending
 
 
-def make(db: Database, into: str, shapes: Iterable[Shape]) -> dict[_Source, str]:
+def make(db: Database, into: str, shapes: Iterable[Shape], has_tenants: bool) -> dict[_Source, str]:
     """Returns each table's name. One that an earlier restore made for the same source is reused."""
     if is_reserved(into) or not 0 < len(into.encode()) < 64 or "\0" in into:
         raise BadArgument(f"--into: {into!r} cannot be used. Name another schema.")
@@ -32,7 +32,9 @@ def make(db: Database, into: str, shapes: Iterable[Shape]) -> dict[_Source, str]
         columns[source := source_of(shape)] |= dict.fromkeys(shape.fields)
         schemas[source[1]].add(source[0])
     with db.transaction() as tx:
-        names = {one: _name(tx, into, one, len(schemas[one[1]]) > 1) for one in columns}
+        names = {
+            one: _name(tx, into, one, len(schemas[one[1]]) > 1, has_tenants) for one in columns
+        }
     types: dict[Column, str] = {}
     for source, name in names.items():  # Thousands would not fit into one transaction.
         with db.transaction() as tx, _explained(tx, into):
@@ -50,18 +52,18 @@ def loosen(tx: Transaction, table: str, columns: Iterable[str]) -> None:
     tx.run(f"ALTER TABLE {table} {listed(f'ALTER {quoted(one)} TYPE text' for one in columns)}")
 
 
-def _name(tx: Transaction, into: str, source: _Source, is_shared: bool) -> str:
+def _name(tx: Transaction, into: str, source: _Source, is_shared: bool, has_tenants: bool) -> str:
     """The table's own name, unless rows of another schema have that or could be taken for these."""
     for name in map(short_name, [source[1], ".".join(source)][is_shared:]):
         if not (found := catalog.find_table(tx, into, name)):
             return name
         if (said := comment(tx, found.oid) or "") == _comment(source):
             return name
+        # An earlier release did not name the source, and kept no record of what it put in by key.
+        if said == _OURS and not has_index(tx, found.oid) and (is_shared or not has_tenants):
+            return name
         if not said.startswith(_OURS):
             break
-    else:  # An earlier release made it, and did not say for which rows.
-        if said == _OURS:
-            return name
     raise CannotRestore(
         f"--into: {into}.{name} exists, and no restore made it for these rows. Name another schema."
     )
@@ -120,5 +122,7 @@ def plain_type(tx: Transaction, name: str, modifier: int, labels: list[str]) -> 
 
 @query
 def has_schema(tx: Transaction, name: str) -> bool: ...
+@query
+def has_index(tx: Transaction, oid: int) -> bool: ...
 @query
 def comment(tx: Transaction, oid: int) -> str | None: ...

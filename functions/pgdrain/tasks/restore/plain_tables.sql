@@ -12,5 +12,8 @@ where under = 0
 -- name: has_schema
 select from pg_namespace where nspname = %(name)s::text::name
 
+-- name: has_index
+select from pg_index where indrelid = %(oid)s::oid limit 1
+
 -- name: comment
 select obj_description(%(oid)s::oid, 'pg_class') as comment

@@ -28,7 +28,7 @@ def prepare(
         _require_joins(segments)
     if spec.into is not None:
         shapes = dict.fromkeys(entry.shape for one in segments for entry in one.entries)
-        names = plain_tables.make(db, spec.into, shapes)
+        names = plain_tables.make(db, spec.into, shapes, any(one.tenant for one in segments))
 
         def named(entry: Entry) -> Entry:
             return replace(entry, into=names[plain_tables.source_of(entry.shape)])
@@ -98,8 +98,11 @@ class _Checks:
             ("--label", choices.labels),
         ):
             if unused := [one for one in given if one not in self._used and not self._spec.into]:
-                said = f"{flag}: {unused[0]} names no archived column."
-                raise BadArgument(f"{said} Write the table and the column as the archive has them.")
+                said = f"{flag}: {unused[0]} fits no table."
+                cure = (
+                    "Write TABLE and OLD or COLUMN as the archive has them, and NEW as it is now."
+                )
+                raise BadArgument(f"{said} {cure}")
         if self._mismatches:
             raise destination.changed_since(self._mismatches)
         with db.transaction() as tx:

@@ -125,9 +125,18 @@ class Staged:
         return catalog.foreign_keys(self.tx, None, [], [one.there.table.oid for one in self.parts])
 
     @cached_property
-    def referring_keys(self) -> list[catalog.ForeignKey]:
-        """Those that refer to the tables, or to one that their cascades reach."""
-        return catalog.foreign_keys(self.tx, None, [one.there.table.whole for one in self.rows], [])
+    def owning_keys(self) -> list[catalog.ForeignKey]:
+        """Those under which no row can outlive its parent, from the tables down to any depth."""
+        found: dict[int, catalog.ForeignKey] = {}
+        tables = {one.there.table.whole for one in self.rows} | {oid for oid, _ in self.joined}
+        while True:
+            for key in catalog.foreign_keys(self.tx, None, sorted(tables), []):
+                is_required = not any(pair["may_be_null"] for pair in key.pairs)
+                if key.is_enforced and key.on_delete in ("car" if is_required else "c"):
+                    found[key.oid] = key
+            if (more := {key.referencing for key in found.values()}) <= tables:
+                return list(found.values())
+            tables |= more
 
     @cached_property
     def joined(self) -> list[tuple[int, Way]]:
@@ -139,7 +148,7 @@ class Staged:
     def tables_near(self) -> dict[int, catalog.Member]:
         """The tables, and those that have such a key or a join."""
         oids = {one.there.table.whole for one in self.rows} | {oid for oid, _ in self.joined}
-        oids |= {key.referencing for key in self.referring_keys}
+        oids |= {key.referencing for key in self.owning_keys}
         return {one.oid: one for one in catalog.members(self.tx, sorted(oids))}
 
     @cached_property
