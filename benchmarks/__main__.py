@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 from click.decorators import FC
 
-from benchmarks import archives, families, policies, report
+from benchmarks import archives, families, policies, report, undo
 from benchmarks.lab import Figures, Lab, open_lab, say
 from benchmarks.sections import SECTIONS, Options, parts
 from benchmarks.shapes import SHAPES
@@ -47,7 +47,7 @@ def _measures_option(section: str, name: str, known: Iterable[str]) -> Callable[
 )
 @click.option("--shapes", default=", ".join(SHAPES), callback=_some_of(SHAPES))
 @_measures_option(families.SECTION, "family_measures", families.MEASURES)
-@_measures_option(archives.SECTION, "archive_measures", archives.MEASURES)
+@_measures_option(archives.SECTION, "archive_measures", (*archives.MEASURES, *undo.MEASURES))
 @_measures_option(policies.SECTION, "policy_measures", policies.MEASURES)
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs to take the median of.")
 @click.option(
@@ -87,7 +87,7 @@ def main(
         if sections := [section for section in only if section != "none"]:
             picked = {
                 families.SECTION: families.parts(family_measures),
-                archives.SECTION: archives.parts(archive_measures),
+                archives.SECTION: archives.parts(archive_measures) | undo.parts(archive_measures),
                 policies.SECTION: policies.parts(policy_measures),
             }
             _measure(sections, picked, options, results, file)

@@ -26,7 +26,7 @@ DRAIN, RESTORE = "pgdrain run", "pgdrain restore"
 COPY_OUT, COPY_IN = "COPY into gzip", "zcat into COPY"
 WIDE_MB = 5
 _FOLDER = "archive"  # in the task's
-_CENSUS = "select count(*), sum(hash_record_extended(events, 0)) from events"
+CENSUS = "select count(*), sum(hash_record_extended(events, 0)) from events"
 
 
 @dataclass(frozen=True)
@@ -60,17 +60,18 @@ class Wide:
 class CopyOut(Contender):
     def prepare(self, task: Task) -> list[str]:
         delete = f"delete from events where {task.expired} returning *"
-        psql = _psql(task, f"copy ({delete}) to stdout csv")
-        return _shell(f'{psql} | gzip -1 > "$1"', [task.folder / "rows.csv.gz"])
+        copy = psql(task, f"copy ({delete}) to stdout csv")
+        return shell(f'{copy} | gzip -1 > "$1"', [task.folder / "rows.csv.gz"])
 
 
 @dataclass(frozen=True)
 class CopyIn(Contender):
     files: Sequence[Path]
+    afterwards: str | None = None  # SQL that is not timed
 
     def prepare(self, task: Task) -> list[str]:
-        psql = _psql(task, "copy events from stdin (format csv, header)")
-        return _shell(f'for file; do gzip -dc "$file" | {psql}; done', self.files)
+        copy = psql(task, "copy events from stdin (format csv, header)")
+        return shell(f'for file; do gzip -dc "$file" | {copy}; done', self.files)
 
 
 class Restore(Contender):
@@ -82,12 +83,12 @@ class Restore(Contender):
         return {"rows_claimed": json.loads(output)["rows_restored"]}
 
 
-def _psql(task: Task, sql: str) -> str:
-    psql = str(task.server.program("psql"))
-    return shlex.join([psql, "-Xq", "-d", task.dsn, "-c", "set jit = off", "-c", sql])
+def psql(task: Task, sql: str) -> str:
+    program = str(task.server.program("psql"))
+    return shlex.join([program, "-Xq", "-d", task.dsn, "-c", "set jit = off", "-c", sql])
 
 
-def _shell(script: str, files: Sequence[Path]) -> list[str]:
+def shell(script: str, files: Sequence[Path]) -> list[str]:
     bash = shutil.which("bash") or "/bin/bash"
     return [bash, "-e", "-o", "pipefail", "-c", script, "bash", *map(str, files)]
 
@@ -111,31 +112,37 @@ def flat(lab: Lab, options: Options, measures: Sequence[str]) -> Figures:
         copy_in="restore" in measures,
     )
     rounds = [run() for _ in range(options.repeats if compared else 1)]
-    result: Figures = {"measures": measures, "rows": options.rows, "contenders": _summary(rounds)}
+    result: Figures = {"measures": measures, "rows": options.rows, "contenders": summary(rounds)}
     if "memory" in measures:
         few = options.rows // 10
-        result["tenth"] = {"rows": few, "contenders": _summary([one_round(lab, Table(few))])}
+        result["tenth"] = {"rows": few, "contenders": summary([one_round(lab, Table(few))])}
     return result
 
 
 def wide(lab: Lab, options: Options) -> Figures:
     data = Wide(max(options.rows // 100_000, 1))
-    return {"rows": data.expired, "contenders": _summary([one_round(lab, data)])}
+    return {"rows": data.expired, "contenders": summary([one_round(lab, data)])}
 
 
-def _summary(rounds: Sequence[dict[str, Figures]]) -> dict[str, Figures]:
-    summary = {}
+def summary(rounds: Sequence[dict[str, Figures]]) -> dict[str, Figures]:
+    found = {}
     for name in rounds[0]:
         taken = [each[name] for each in rounds]
-        summary[name] = medians(taken) | {
+        found[name] = medians(taken) | {
             "all_wal_mb": [run["wal_mb"] for run in taken],
             "memory_mb": max(run["memory_mb"] for run in taken),
         }
-    return summary
+    return found
 
 
 def one_round(
-    lab: Lab, data: Dataset, *, restore: bool = True, copy_out: bool = False, copy_in: bool = False
+    lab: Lab,
+    data: Dataset,
+    *,
+    restore: bool = True,
+    copy_out: bool = False,
+    copy_in: bool = False,
+    after_copy_in: str | None = None,
 ) -> dict[str, Figures]:
     """Each side deletes from a copy of its own, and then loads pgdrain's files back into it."""
     found = {}
@@ -157,7 +164,9 @@ def one_round(
                 found[COPY_OUT] = remove(lab, data, task, COPY_OUT, CopyOut())
                 check_files([task.folder / "rows.csv.gz"], found[COPY_OUT]["rows"], headers=False)
                 if copy_in:
-                    found[COPY_IN] = put_back(lab, data, task, COPY_IN, CopyIn(files))
+                    found[COPY_IN] = put_back(
+                        lab, data, task, COPY_IN, CopyIn(files, after_copy_in)
+                    )
     return found
 
 
@@ -182,8 +191,10 @@ def _step(
         (wal,) = one(admin, WAL)
         figures = timed(command, contender, task.folder, may_leave_rows=False)
         figures["wal_mb"] = (one(admin, WAL)[0] - wal) / 2**20
-        found = one(admin, _CENSUS)
-    if found != (right := lab.facts(data, f"{_CENSUS} where {wanted}")):
+        if isinstance(contender, CopyIn) and contender.afterwards:
+            admin.execute(contender.afterwards)
+        found = one(admin, CENSUS)
+    if found != (right := lab.facts(data, f"{CENSUS} where {wanted}")):
         raise BenchmarkError(
             f"{name} left the wrong rows: the table has {found[0]:,}, and should have {right[0]:,}"
             f"{' with another checksum' if found[0] == right[0] else ''}."

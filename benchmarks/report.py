@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import archives, families, policies
+from benchmarks import archives, families, policies, undo
 from benchmarks.lab import BenchmarkError, Figures
 from benchmarks.sections import PLAIN
 from benchmarks.targets import (
@@ -31,7 +31,7 @@ BLOCK_OF_SECTION = {
 }
 _BLOCK_OF_KEY = {
     **dict.fromkeys(families.KEYS, FAMILIES),
-    **dict.fromkeys(archives.KEYS, ARCHIVES),
+    **dict.fromkeys([*archives.KEYS, *undo.KEYS.values()], ARCHIVES),
     **dict.fromkeys(policies.MEASURES, POLICIES),
 }
 _TARGETS = {FAMILIES: family_targets, ARCHIVES: archive_targets, POLICIES: policy_targets}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 from typing import NamedTuple
 
+from benchmarks import undo
 from benchmarks.application import p95_alone
 from benchmarks.archives import COPY_IN, COPY_OUT, DRAIN, RESTORE, WIDE_MB
 from benchmarks.families import DJANGO, DJANGO_LARGE, EXEMPT, FIXED, SMALL, SQL
@@ -12,6 +13,11 @@ from benchmarks.policies import COLUMN, FEW, MANY
 from benchmarks.sections import FIRST_RELEASE, PGDRAIN, PLAIN, SNAPSHOT
 from benchmarks.shapes import SHAPES
 
+_UNDO = {
+    "stamped": ("Restore under a stamping trigger", "`zcat` into `COPY`", 3),
+    "partitions": ("Archive and drop", "`COPY` into `gzip -1`", 1.2),
+    "move": ("`move_to`", "`DELETE … RETURNING` into `INSERT`", 1.2),
+}
 FLAT = 1.5  # What counts as no growth, when the size grows tenfold or more.
 
 
@@ -43,6 +49,14 @@ def archive_targets(results: Figures) -> Iterator[Target]:
         yield from _archive(flat)
     if wide := results.get("wide-archive"):
         yield from _archive_memory(wide, f"rows of {WIDE_MB} MB")
+    for name, (work, baseline, most) in _UNDO.items():
+        if result := results.get(undo.KEYS[name]):
+            ours, rows = result["contenders"][undo.OURS], result["rows"]
+            other = result["contenders"][undo.THEIRS]
+            yield _time(f"{work} ÷ {baseline}, at {rows:,} rows", ours, other, most)
+            peaks = f"{result['memory_mb_at_a_tenth']:.0f} and {ours['memory_mb']:.0f}"
+            measure = f"Its memory, at {rows // 10:,} and at {rows:,} rows, MB"
+            yield Target(measure, "under 250", peaks, ours["memory_mb"] < 250)
 
 
 def policy_targets(results: Figures) -> Iterator[Target]:
@@ -211,7 +225,7 @@ def _archive(result: Figures) -> Iterator[Target]:
         detail = f" ({ours['wal_mb']:,.1f} / {plain['wal_mb']:,.1f} MB)"
         yield _at_most(f"WAL ÷ plain DELETE, {size}", ratio, 1.3, detail)
     if "restore" in result["measures"]:
-        yield _time(f"Restore ÷ `zcat` into `COPY`, {size}", found[RESTORE], found[COPY_IN], 2)
+        yield _time(f"Restore ÷ `zcat` into `COPY`, {size}", found[RESTORE], found[COPY_IN], 1)
     if "memory" in result["measures"]:
         yield from _archive_memory(result["tenth"], "rows")
         yield from _archive_memory(result, "rows")

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import archives, report
+from benchmarks import archives, report, undo
 from benchmarks.contenders import Task
 from benchmarks.families import PlainSql
 from benchmarks.lab import BenchmarkError
@@ -23,6 +23,20 @@ def test_each_contender_moves_the_expired_rows_and_is_reported(lab):
     assert [run["rows"] for run in result["contenders"].values()] == [1000] * 4
     page = report.markdown({"archive": result})
     for words in ("Drain ÷", "WAL ÷", "Restore ÷"):
+        assert words in page
+
+
+@pytest.mark.slow
+def test_each_way_to_keep_rows_is_checked_and_reported(lab, monkeypatch):
+    def once(one_round, rows, options):
+        contenders = archives.summary([one_round(rows, True)])
+        return {"rows": rows, "contenders": contenders, "memory_mb_at_a_tenth": 1}
+
+    monkeypatch.setattr(undo, "_measure", once)
+    page = report.markdown(
+        {k: m(lab, OPTIONS) | ABOUT for k, m in undo.parts([*undo.MEASURES]).items()}
+    )
+    for words in ("stamping trigger ÷", "Archive and drop ÷", "`move_to` ÷"):
         assert words in page
 
 

@@ -11,7 +11,7 @@ import click
 import psycopg
 
 from pgdrain_cli.sandbox.aws import isolated_environment, moto_server
-from tests.chaos import archives, groups
+from tests.chaos import archives, groups, undo
 from tests.chaos.faults import ALL_FAULTS
 from tests.chaos.harness import MUST_BE_ZERO, POLICIES, WITH_ARCHIVE, WITH_FAMILIES, rounds
 from tests.chaos.sabotage import SABOTAGE
@@ -78,10 +78,22 @@ def main(seed, faults, sabotage, families, archive, policy):
                 f"{children:>10,}  " + ("; ".join(one.violations()) or "ok"),
                 flush=True,
             )
-    landed = Counter(kind for one in ended for kind in one.faults)
+        landed = Counter(kind for one in ended for kind in one.faults)
+        if archive != "none" and not sabotage:
+            ended.append(
+                one := undo.one_round(
+                    project, sqs, seed=seed, rows=40_000, most=12, kinds=ALL_FAULTS
+                )
+            )
+            landed.update(kind for stage in one.faults.values() for kind in stage)
+            stages = ", ".join(f"{len(some)} in the {stage}" for stage, some in one.faults.items())
+            print(
+                f"{len(ended):>3}  partitions, with faults: {stages}  "
+                + ("; ".join(one.violations()) or "ok")
+            )
     _table({kind: landed[kind] for kind in ALL_FAULTS} | {"faults in all": landed.total()})
     counts = ("rows gone", "rows scrubbed", "checkpoints", "looks at the families")
-    counts += (*groups.FIGURES, *archives.FIGURES, *MUST_BE_ZERO)
+    counts += (*groups.FIGURES, *archives.FIGURES, *MUST_BE_ZERO, *undo.MUST_BE_ZERO)
     _table({what: sum(one.counted[what] for one in ended) for what in counts})
     right = sum(not one.violations() for one in ended)
     print(

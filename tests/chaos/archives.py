@@ -22,14 +22,14 @@ MUST_BE_ZERO = (
 
 
 @contextmanager
-def expected(rig, tables):
-    """Copies the tables as they are before the run."""
+def expected(rig, tables, unlinked=()):
+    """Copies the tables as they are before the run. Those that are `unlinked` lose no row."""
     rig.s3.create_bucket(Bucket=BUCKET)
     rig.project.sql("create schema original; create schema archived")
-    for table in tables:
+    for table in [*tables, *unlinked]:
         rig.project.sql(f"create table original.{table} as table {table}")
         rig.project.sql(f"create table archived.{table} (like {table})")
-    yield Archive(rig, tables)
+    yield Archive(rig, [*tables, *unlinked])
     rig.project.sql("drop schema original, archived cascade")
 
 
@@ -40,7 +40,7 @@ class Archive:
         self.url = f"s3://{BUCKET}/{self._prefix}"
 
     def count(self):
-        files = self._objects()
+        files = self.objects()
         manifests = {key: json.loads(files.pop(key)) for key in [*files] if key.endswith(MANIFEST)}
         states = [manifest["state"] for manifest in manifests.values()]
         listed = Counter(
@@ -81,7 +81,7 @@ class Archive:
         differing = self._rows(f"({then} except all {now}) union all ({now} except all {then})")
         return {"rows that differ after the restore": differing}
 
-    def _objects(self):
+    def objects(self):
         s3 = self._rig.s3
         pages = s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=self._prefix)
         keys = [one["Key"] for page in pages for one in page.get("Contents", [])]
@@ -89,7 +89,10 @@ class Archive:
 
     def _load(self, key, data):
         """Returns what the manifest must say of the file."""
-        label, text = key.split("/")[-2], gzip.decompress(data)
+        folder, text = key.split("/")[-2], gzip.decompress(data)
+        label = folder.partition(".changed-")[0]
+        if label != folder:  # Its last column has the value that was written, and the rest the row.
+            text = b"".join(line.rpartition(b",")[0] + b"\n" for line in text.splitlines())
         table, columns = label.removeprefix("public."), text.partition(b"\n")[0].decode()
         with self._project.admin.cursor() as cursor:
             statement = f"copy archived.{table} ({columns}) from stdin (format csv, header)"

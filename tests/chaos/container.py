@@ -12,6 +12,7 @@ from pathlib import Path
 
 import boto3
 
+from pgdrain.archive import parked
 from pgdrain.engine.batches import sizing
 from pgdrain.engine.batches.range_batcher import RangeBatcher
 from pgdrain.engine.scheduler import recovery
@@ -19,7 +20,7 @@ from pgdrain.errors import Unreachable
 from pgdrain.handlers import trigger, worker
 from pgdrain.hosts.aws import queue
 from pgdrain.tasks.drain.working.on_server import OnServer
-from pgdrain.tasks.restore import ranges as restoring
+from pgdrain.tasks.restore import loader
 from pgdrain_cli.sandbox import poller
 from tests.chaos import traps
 from tests.chaos.rig import OVERDUE_SECONDS
@@ -56,13 +57,20 @@ def work(folder, sqs):
         traps.reach(folder, "before_batch", range_id)
         outcome = run()
         has_restored = batcher.lease.kind == "restore" and batcher.position != before[1]
-        if batcher.own_rows > before[0] or has_restored:
+        if batcher.own_rows > before[0] or has_restored or batcher.lease.kind == "expiry":
             committed(range_id)
         return outcome
 
-    def one_at_a_time(own, items, start):
+    def one_at_a_time(own, tx, batches, *more):
         """Each batch of the drain then goes back in a transaction of its own."""
-        return 1 if (folder / "dawdle").exists() else fitting(own, items, start)
+        if batches.stop - batches.start > 1 and (folder / "dawdle").exists():
+            raise loader.OneAtATime
+        return load(own, tx, batches, *more)
+
+    def step_of_a_partition(*arguments):
+        traps.reach(folder, "before_batch")
+        step(*arguments)
+        committed(0)
 
     def committed(range_id):
         worked_on.append(range_id)
@@ -77,10 +85,16 @@ def work(folder, sqs):
             traps.reach(folder, "before_ack", worked_on[-1])
         return response
 
-    attempt, trip, fitting = RangeBatcher.attempt, OnServer.trip, restoring._Batches.fitting
+    attempt, trip, load, step = (
+        RangeBatcher.attempt,
+        OnServer.trip,
+        loader.Loader.load,
+        parked._step,
+    )
     RangeBatcher.attempt = lambda own, *a, **k: trapped(own, lambda: attempt(own, *a, **k))
     OnServer.trip = lambda own: trapped(own._batcher, lambda: trip(own))
-    restoring._Batches.fitting = one_at_a_time
+    loader.Loader.load, parked._step = one_at_a_time, step_of_a_partition
+    parked._MEMBER_BYTES = 2**15
     sizing._MOST_IN_A_TRIP = 2  # More would end a range before a fault could land.
     while True:
         if not poll_once(sqs, os.environ["PGDRAIN_QUEUE_URL"], handler):

@@ -48,8 +48,8 @@ def terminate_backends(rig, chance):
             raise Missed
 
 
-def restart(mode, rig, chance):
-    with rig.hold(chance.choice(["before_commit", "after_commit"])):
+def restart(mode, rig, chance, points=("before_commit", "after_commit")):
+    with rig.hold(chance.choice(points)):
         rig.project.admin.close()
         rig.project.postgres.restart(mode)
 
@@ -186,7 +186,17 @@ DOWNLOAD_FAULTS = {
     "GET answered with 5xx": partial(spoil_downloads, 503),
     "GET cut in its body": partial(spoil_downloads, "cut"),
 }
+# A worker archives a detached partition outside any range, and an expiry counts no rows.
+BETWEEN_FILES = {
+    "Postgres crashed between two files": partial(restart, "immediate", points=["after_commit"])
+}
+DELETE_FAULTS = {
+    "SIGKILL before a file is removed": partial(kill_in_upload, "before_store", FILE),
+    "SIGKILL after a file is removed": partial(kill_in_upload, "after_store", FILE),
+    "SIGKILL after the manifest is removed": partial(kill_in_upload, "after_store", MANIFEST),
+}
 ALL_FAULTS = FAULTS | S3_FAULTS | FIRST_FAULTS | LAST_FAULTS | DOWNLOAD_FAULTS
+ALL_FAULTS |= BETWEEN_FILES | DELETE_FAULTS
 # A restore may be a single range, so it has no messages to spare. A freeze in a batch is left out
 # too, because the trap would hold it until its statement times out, which takes two minutes.
 IN_A_RESTORE = (

@@ -124,7 +124,7 @@ def rounds(
     In a round that archives, every second fault is one of S3's. Those of its manifests and of its
     restore come on top of `per_round`, and can take the total a little past `faults`.
     """
-    dealer, barren = _Dealer(seed, kinds, faults), 0
+    dealer, barren = Dealer(seed, kinds, faults), 0
     project.apply()
     witness.open_ledger(project)
     project.sql(BEFORE_COMMIT)
@@ -151,7 +151,7 @@ def rounds(
             assert barren < len(WALKS), f"no walk gave a chance for: {dealer.missed}"
 
 
-class _Dealer:
+class Dealer:
     """Has a deck for each set of faults. A fault that is missed stays on top of its deck."""
 
     def __init__(self, seed, kinds, faults):
@@ -191,11 +191,11 @@ def _make_table(project, setup, rows):
 
 def _round(rig, dealer, per_round, setup):
     project, most = rig.project, min(per_round, dealer.left)
-    tables = families.TABLES if setup.has_families else ["t"]
+    tables = (families.TABLES, ["customers"]) if setup.has_families else (["t"],)
     with (
         scrubs.made(project) if setup.policy == "scrub" else nullcontext(),
         families.made(project) if setup.has_families else nullcontext(),
-        archives.expected(rig, tables) if setup.archiving else nullcontext() as archive,
+        archives.expected(rig, *tables) if setup.archiving else nullcontext() as archive,
     ):
         _start(rig, setup, archive)
         landed = dealer.land(rig, [FIRST_FAULTS], 1) if setup.archiving == "archive" else []
@@ -257,18 +257,24 @@ def _start(rig, setup, archive):
     rig.begin("start", name="p", cutoff=witness.CUTOFF)
 
 
-def _restore(rig, dealer, archive, ended):
+def restore_under_faults(rig, dealer):
     rig.begin("restore", run=str(rig.run_id), pace="fast")
     landed = []
     for _ in dealer.among(IN_A_RESTORE):
         landed += dealer.land(rig, [IN_A_RESTORE], 1)
         _wait_for_a_checkpoint(rig)  # Five failures in a row would stall the restore.
     rig.finish()
+    return landed
+
+
+def _restore(rig, dealer, archive, ended):
+    landed = restore_under_faults(rig, dealer)
     receipt, counted = rig.project.receipt(rig.run_id), ended.counted.copy()
     seen = witness.count(rig.project, rig.run_id)
     counted.update({what: seen[what] for what in ("checkpoints", "commits without the lease")})
     counted.update(archive.count_restored())
     counted["rows restored"] = receipt["rows_restored"] + sum(receipt["children"].values())
+    counted["rows restored"] += sum(receipt["restore"]["links"].values())
     return replace(ended, faults=ended.faults + landed, counted=counted, restore=receipt)
 
 

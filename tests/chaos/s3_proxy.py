@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
         finally:
             request.ended.set()
 
-    do_GET = do_PUT
+    do_GET = do_DELETE = do_PUT
 
     def _relay(self, request):
         """False if the connection is to be closed without a whole answer."""
@@ -108,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
         if status := proxy.catches(request, *ERRORS):
             error = f"<Error><Code>{ERRORS[status]}</Code><Message>Chaos</Message></Error>"
             return self._answer(status, {}, error.encode())
-        is_put = self.command == "PUT"  # A writer reads too, but only a PUT stores anything.
+        is_put = self.command != "GET"  # A writer reads too, but that stores nothing.
         if is_put and not self._passes(request, "before_store"):
             return False
         with closing(HTTPConnection(proxy.moto, timeout=60)) as moto:

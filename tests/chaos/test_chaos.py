@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.chaos import families, groups, scrubs, witness
+from tests.chaos import families, groups, scrubs, undo, witness
 from tests.chaos.faults import FAULTS
 from tests.chaos.harness import PACES, WALKS, Round, rounds
 
@@ -56,6 +56,18 @@ def test_families_are_archived_once_and_restored_despite_lost_uploads(project, s
     assert [one.violations() for one in ended] == [[]] * len(ended)
     assert all(one.counted["rows restored"] == one.counted["rows archived"] > 0 for one in ended)
     assert any(one.counted["files sent again"] for one in ended)
+
+
+def test_partitions_are_archived_restored_and_expired_despite_kills(project, sqs):
+    kinds = ["SIGKILL after a PUT is stored", "SIGKILL after a file is removed"]
+    project.apply()
+    witness.open_ledger(project)
+
+    ended = undo.one_round(project, sqs, seed=7, rows=4000, most=1, kinds=kinds)
+
+    assert ended.violations() == []
+    assert ended.counted["rows restored"] == ended.counted["rows archived"] == 3000
+    assert [kind for stage in ended.faults.values() for kind in stage] == kinds
 
 
 def test_a_spool_that_is_forgotten_before_the_upload_is_caught(project, sqs):
