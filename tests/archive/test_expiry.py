@@ -50,7 +50,8 @@ def test_only_the_expired_runs_go_and_a_restore_says_so(project):
     assert after(project, "5 days") == [2]
 
     assert not first.exists()
-    assert project.receipt("expire:p")["expiry"]["archives_removed"] == 1
+    assert project.receipt("expire:p")["expiry"]["runs_removed"] == [1]
+    assert project.do("history")["runs"][0]["archived_rows_removed"] == 2
     assert "was removed on" in refusal(project, "restore", 1)
     assert "2  " in call(project, "archive", "list", "p").stdout
     assert "Did you mean p" in refusal(project, "archive", "list", "pp")
@@ -184,3 +185,61 @@ def test_no_version_is_left_in_s3_and_no_other_object_goes(project, moto, versio
     assert [one["Key"] for one in left["Versions"] + left.get("DeleteMarkers", [])] == [
         "old/p/notes.txt"
     ]
+
+
+def tickets_and_t(project, own, **keys):
+    """Applies p for the tickets, whose archive expires, and q for t."""
+    policies = {"p": POLICY | KEPT | {"table": "tickets"} | own, "q": POLICY | keys}
+    project.apply(policies=policies)
+
+
+def test_a_scrubbed_value_stays_for_a_hold_that_reaches_its_archived_row(project):
+    project.sql(f"{SHOP}; alter table tickets add ip text default '192.0.2.1'")
+    tickets_and_t(project, {"scrub": ["ip"]}, children=["tickets"], **KEPT)
+    project.run("p")
+    project.run("q")
+    hold(project, "add", "customers", "id", 1)
+
+    assert after(project, "11 days") == [1, 2]
+
+
+def test_a_hold_reaches_an_archive_through_a_moved_row(project):
+    project.sql(f"""{SHOP}; alter table customers add label text;
+        create schema past; create table past.t (like t)""")
+    tickets_and_t(project, {}, move_to="past")
+    project.run("p")
+    project.run("q")
+    hold(project, "add", "customers", "id", 1)
+
+    assert after(project, "11 days") == [1]
+    hold(project, "remove", "customers", "id", 1)
+    hold(project, "add", "customers", "id", 2)
+    assert after(project, "1 day") == []
+
+
+def test_a_hold_reaches_an_archive_through_a_link_that_a_run_cut(project):
+    project.sql(SHOP)
+    tickets_and_t(project, {}, unlink=["tickets.t_id"], archive="archive")
+    project.run("q")
+    project.run("p")
+    hold(project, "add", "t", "id", 1)
+
+    assert after(project, "11 days") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("migration", "held"),
+    [
+        ("alter table t add buyer int; alter table t drop customer", ["t", "buyer", 1]),
+        ("create table u (like t including all); drop table t cascade", ["u", "id", 1]),
+    ],
+    ids=["column", "table"],
+)
+def test_an_archive_stays_if_a_migration_hides_whether_a_hold_reaches_it(project, migration, held):
+    project.sql(f"{SHOP}; drop table tickets")
+    archive(project, archive_keep="10 days")
+    project.sql(migration)
+    project.policy(table=held[0], **KEPT)
+    hold(project, "add", *held)
+
+    assert after(project, "11 days") == [1]

@@ -1,5 +1,6 @@
 """After a migration, a restore puts no value into the wrong column, and `--into` always works."""
 
+import re
 import shlex
 
 import pytest
@@ -34,7 +35,9 @@ RELABEL = "alter type state rename value 'canceled' to 'cancelled'"
 def printed_flags(project):
     said = refusal(project, "restore", "p")
     assert ids(project) == []
-    return shlex.split(said.split("add: ")[1].split(" A column that")[0].split(" To see")[0])
+    return shlex.split(
+        re.split(" --accept-changes reads| A column that| To see", said.split("add: ")[1])[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,3 +168,34 @@ def test_a_swap_in_mid_restore_stops_it_until_its_id_gets_the_flags(project):
     receipt = restore(project, run_id, "--map", "t.a=b", "--map", "t.b=a")
     assert (receipt["run_id"], *counts(receipt)) == (run_id, 60, 0)
     assert project.rows("select distinct b, a from t") == [("A", "B")]
+
+
+def test_a_renamed_table_takes_its_rows_with_map(project):
+    project.sql(TABLE)
+    archive(project)
+    project.sql("alter table t rename to orders")
+
+    assert "--map" in refusal(project, "restore", "p")
+    assert counts(restore(project, "p", "--map", "t=orders")) == (2, 0)
+    assert ids(project, "orders") == [1, 2]
+
+
+def test_a_composite_type_with_other_attributes_is_refused(project):
+    project.sql(f"""{TABLE}; create type address as (city text, street text);
+        alter table t add home address default ('Rome', 'Via Appia')""")
+    archive(project)
+    project.sql("alter type address drop attribute city, add attribute zip text")
+
+    assert printed_flags(project) == ["--accept-changes"]
+
+
+def test_a_label_keeps_the_bounds_of_an_array_and_must_exist(project):
+    project.sql(f"{TABLE}; update t set states = '[0:0][1:2]={{{{open,canceled}}}}'")
+    archive(project)
+    project.sql(RELABEL)
+    flags = printed_flags(project)
+
+    assert "Correct --label" in refusal(project, "restore", "p", "--label", "t.state.canceled=no")
+    assert "takes no --map" in refusal(project, "restore", "p", "--into", "old", *flags)
+    restore(project, "p", *flags)
+    assert project.value("select min(states::text) from t") == "[0:0][1:2]={{open,cancelled}}"

@@ -131,3 +131,13 @@ def test_one_that_a_view_needs_is_archived_by_rows(project):
     folder = archive(project, partitions="drop")
 
     assert (archived_ids(folder), project.rows("table old")) == (ALL, [])
+
+
+def test_it_comes_back_under_another_name_if_its_own_is_taken(project):
+    project.sql(TABLE)
+    before = contents(project)
+    archive(project, partitions="drop")
+    project.sql("create table t_old (other text)")
+
+    assert restore(project)["partitions_created"] == ["public.t_old_restored"]
+    assert contents(project) == before

@@ -1,13 +1,15 @@
 """A restore gives no row another's children or links, and leaves none of its own behind."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pgdrain.archive import manifest
-from tests.archive.folders import archive, contents, counts, manifest_of, opened, restore
+from tests.archive.folders import archive, contents, counts, manifest_of, opened, refusal, restore
 from tests.families.support import THREE, ids
 from tests.support.command import call
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +60,7 @@ def test_a_scrub_is_undone_for_each_value_that_was_not_set_again(project):
     assert rows == [("192.0.2.1", "old"), ("192.0.2.1", "new"), ("192.0.2.1", "old")]
     assert project.value('select min("agent (after)") from look.t_scrubbed') == "unknown"
     (table,) = manifest_of(folder)["tables"]
-    assert [column["name"] for column in table["columns"]] == ["id", "ip", "agent"]
+    assert [column["name"] for column in table["columns"]] == ["id", "at", "ip", "agent"]
 
 
 @pytest.mark.parametrize("is_in_the_history", [True, False])
@@ -195,3 +197,71 @@ def test_a_byte_that_cannot_be_archived_blocks_only_its_row(project):
 
     project.admin.execute(f"drop database {name} with (force)")
     assert "deleted   1 row" in done.stdout and "blocked   1 row" in done.stdout
+
+
+def test_a_link_goes_to_no_inheriting_table_with_the_same_key(project):
+    project.sql(f"""{INVOICES};
+        create table drafts (primary key (id)) inherits (invoices);
+        insert into drafts values (1)""")
+    before = contents(project, "only invoices", "drafts")
+    archive(project, unlink=["invoices.buyer"])
+
+    restore(project)
+
+    assert contents(project, "only invoices", "drafts") == before
+
+
+def test_a_scrubbed_value_goes_to_no_later_row_with_the_same_key(project):
+    project.sql(f"{THREE} alter table t add phone text default 'old'")
+    archive(project, scrub=["phone"], archive_keep="1 day")
+    project.sql("delete from t where id = 1; insert into t values (1, now(), null)")
+
+    assert [row["key"] for row in restore(project, exits=1)["blocked"]] == [{"id": "1"}]
+    assert project.rows("select phone from t order by id") == [(None,), ("old",), ("old",)]
+
+
+def test_a_key_cannot_be_skipped(project):
+    project.sql(THREE)
+    archive(project)
+
+    assert "tells whose row it is" in refusal(project, "restore", "p", "--skip", "t.id")
+
+
+def test_a_link_is_not_blocked_if_an_earlier_batch_brings_its_row_back(project):
+    """Two workers can archive a row and its link at once, which makes an archive like this."""
+    project.sql("""
+        create table t (id int primary key, at timestamptz,
+                        boss int references t on delete set null);
+        create index on t (at); create index on t (boss);
+        insert into t values (1, '2020-01-01Z', 2), (2, '2020-01-02Z', null)""")
+    before = contents(project)
+    with project.connect() as application:
+        application.execute("select from t where id = 2 for update")
+        folder = opened(project, batch_rows=1)
+        with ThreadPoolExecutor() as pool:
+            run = pool.submit(project.run, workers=1)
+            wait_until(lambda: ids(project) == [2])
+            application.execute("insert into t values (1, now(), 2)")
+            application.commit()
+            assert run.result()["rows_deleted"] == 2
+    assert any(table["changed"] for table in manifest_of(folder)["tables"])
+    project.sql("delete from t")
+
+    assert restore(project)["rows_blocked"] == 0
+    assert contents(project) == before
+
+
+def test_a_split_family_may_have_any_column_names_and_values(project):
+    project.sql(r"""
+        create domain name_of as text not null;
+        create table t (id int primary key, at timestamptz, label text, run_id int,
+                        who name_of default 'a', body json default '{"a": "\u0000"}');
+        create table parts (id int primary key, t_id int references t);
+        insert into t values (1, '2020-01-01Z'), (2, '2020-01-01Z');
+        insert into parts select g, 1 from generate_series(1, 30) g""")
+    before = contents(project, "parts")
+    archive(project, children=["parts"], split_families=True, batch_rows=5)
+
+    restore(project, "p", "--key", 1)
+
+    assert (ids(project), contents(project, "parts")) == ([1], before)

@@ -155,3 +155,78 @@ def test_a_blocked_row_of_a_tree_keeps_only_its_descendants_away(project):
 
     assert restore(project, exits=1)["rows_blocked"] == 10
     assert ids(project) == [*range(11, 31), 99]
+
+
+@pytest.mark.parametrize(
+    ("when", "body"),
+    [
+        ("after insert", "update t set n = n + 1 where id = new.other; return null"),
+        ("before insert", "update t set n = 1 where id % 50 = new.id % 50 and n = 0; return new"),
+    ],
+    ids=["replies", "latest"],
+)
+def test_what_a_trigger_does_to_rows_of_other_batches_is_undone_without_a_key(project, when, body):
+    project.sql("create table t (id int primary key, at timestamptz, other int, n int default 0)")
+    trigger(project, when, body)
+    project.sql("insert into t select g, '2020-01-01Z', g - 300 from generate_series(1, 600) g")
+    before = contents(project)
+    archive(project, batch_rows=100)
+
+    assert counts(restore(project)) == (600, 0)
+    assert contents(project) == before
+
+
+def test_a_child_that_a_trigger_moves_from_a_live_table_is_kept(project):
+    project.sql(f"""{THREE}
+        create table notes (id serial primary key, t_id int references t, body text);
+        create table pending (t_id int, body text)""")
+    archive(project, children=["notes"])
+    project.sql("insert into pending values (1, 'live')")
+    trigger(
+        project,
+        "after insert",
+        """with moved as (delete from pending where t_id = new.id returning *)
+           insert into notes (t_id, body) table moved; return null""",
+    )
+
+    restore(project)
+
+    assert project.rows("select t_id, body from notes") == [(1, "live")]
+
+
+def test_rules_that_do_more_let_rows_and_links_back(project):
+    project.sql(f"""{THREE}
+        create table log (id int);
+        create table invoices (id int primary key, t_id int references t on delete set null);
+        insert into invoices values (1, 1);
+        create rule a as on insert to t do also insert into log values (new.id);
+        create rule b as on update to invoices do also insert into log values (new.id)""")
+    before = contents(project, "t", "invoices")
+    archive(project)
+
+    restore(project)
+
+    assert contents(project, "t", "invoices") == before
+
+
+def test_a_scrub_whose_value_a_trigger_alters_is_not_made(project):
+    project.sql(f"{THREE} alter table t add name text default 'Old'")
+    trigger(project, "before update", "new.name = lower(new.name); return new")
+    project.policy(
+        scrub=[{"column": "name", "value": "GONE"}], archive="archive", archive_keep="1 day"
+    )
+
+    assert project.run()["rows_blocked"] == 2
+    assert project.rows("select distinct name from t") == [("Old",)]
+
+
+def test_a_row_without_a_key_is_found_again_although_the_run_stamped_it(project):
+    project.sql(f"""{THREE}
+        create table visits (t_id int references t on delete set null, n int, seen timestamptz);
+        insert into visits values (1, 10), (2, 20)""")
+    trigger(project, "before update", "new.seen = now(); return new", "visits")
+    archive(project)
+
+    restore(project)
+
+    assert project.rows("select t_id, n from visits order by n") == [(1, 10), (2, 20)]

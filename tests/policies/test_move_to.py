@@ -38,14 +38,17 @@ def test_the_tables_that_plan_prints_take_a_split_family(project):
         "insert into past.t values (1, null)",
         f"{TRIGGER} drops()",
         f"{TRIGGER} stamps()",
+        f"{TRIGGER.replace('before', 'after')} clears()",
     ],
-    ids=["key", "dropped", "changed"],
+    ids=["key", "dropped", "changed", "changed afterwards"],
 )
 def test_a_row_that_its_destination_does_not_take_as_it_is_stays(project, obstacle):
     project.sql(f"""{THREE} {PAST}
         create function drops() returns trigger language plpgsql as 'begin return null; end';
         create function stamps() returns trigger language plpgsql
             as 'begin new.at = now(); return new; end';
+        create function clears() returns trigger language plpgsql
+            as 'begin update past.t set at = null where id = new.id; return null; end';
         {obstacle}""")
     project.policy(move_to="past")
 

@@ -92,7 +92,8 @@ def test_exactly_the_rows_that_both_allow_are_taken(project, features, walk):
 @pytest.mark.parametrize(
     ("keys", "cure"),
     [
-        *((KEYS[one] | KEYS[other], "Remove `") for one, other in CLASHES),
+        (KEYS["scrub"] | KEYS["children"], "Remove `children`"),
+        (KEYS["scrub"] | KEYS["archive"], "archive_keep"),
         *(
             (KEYS[name] | {"partitions": whole}, 'partitions = "rows"')
             for name in ("expression", "keep_last", "scrub")

@@ -28,7 +28,13 @@ _from = click.option(
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
 @click.option("--schema", "only_schema", metavar="NAME", help="Only this schema's rows.")
 @click.option("--into", metavar="SCHEMA", help="Make plain tables there, and touch nothing else.")
-@click.option("--map", "maps", multiple=True, metavar="TABLE.OLD=NEW", help="A renamed column.")
+@click.option(
+    "--map",
+    "maps",
+    multiple=True,
+    metavar="TABLE.OLD=NEW",
+    help="A column's new name, or a table's.",
+)
 @click.option(
     "--skip", "skips", multiple=True, metavar="TABLE.COLUMN", help="Leave its values out."
 )
@@ -100,7 +106,7 @@ def adopt(call: Invocation, policy: str) -> None:
 
     pgdrain archive adopt old_orders
     """
-    call.show(call.perform("archive.adopt", Listing, policy=policy), archives.listing)
+    call.show(call.perform("archive.adopt", Listing, policy=policy), archives.adopted)
 
 
 @archive.command()

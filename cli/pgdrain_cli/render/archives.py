@@ -44,6 +44,10 @@ def first_steps(begun: Begun) -> Iterator[str]:
         yield from wrapped(
             f"Created the partitions that the run had dropped: {first_few(created)}."
         )
+    if tables := begun.not_empty:
+        yield from wrapped(
+            f"The rows are added to those of an earlier restore in {first_few(tables)}."
+        )
     if begun.is_partial:
         yield from wrapped(
             "That run was not over, so this restores only the files that are listed so far."
@@ -74,6 +78,8 @@ def listing(result: Listing) -> Iterator[str]:
         yield from table([heads, *map(_cells, result.runs)])
     elif not result.problems:
         yield "No run has an archive."
+    if any(one.expires_at for one in result.runs):
+        yield "When an archive expires, it is first searched for exempt rows, which keep it."
     for policy in dict.fromkeys(one.policy for one in result.runs if one.needs_adoption):
         yield from wrapped(
             f"This database did not write some archives of {policy}, so it will not remove them. "
@@ -81,6 +87,11 @@ def listing(result: Listing) -> Iterator[str]:
         )
     for problem in result.problems:
         yield from wrapped(problem)
+
+
+def adopted(result: Listing) -> Iterator[str]:
+    yield f"This database now looks after the archives of {count(len(result.runs), 'run')}."
+    yield from listing(result) if result.runs else ()
 
 
 def _cells(run: Listed) -> list[str]:

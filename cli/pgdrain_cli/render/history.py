@@ -28,7 +28,7 @@ def history(result: History) -> Iterator[str]:
 
 
 def _cells(run: Entry) -> list[str]:
-    rows = run.rows_deleted + run.rows_scrubbed + run.rows_restored
+    rows = run.rows_deleted + run.rows_scrubbed + run.rows_restored + run.archived_rows_removed
     return [
         run.schedule or run.name,
         str(run.run_id),

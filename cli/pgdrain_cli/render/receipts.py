@@ -1,12 +1,12 @@
 """A run's receipt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pgdrain.control.ranges import InError
 from pgdrain.control.runs import FailedJob
 from pgdrain.engine.advice import step
 from pgdrain.engine.receipts import Receipt, Reclaim, Restored, Summary
-from pgdrain.errors import Code, count
+from pgdrain.errors import Code, count, first_few
 from pgdrain.operations.control import AllPaused, Changed, InFlight
 from pgdrain_cli.render.text import (
     EXACT,
@@ -22,6 +22,12 @@ from pgdrain_cli.render.text import (
 )
 
 _MOST_CHILDREN, _MOST_TO_SHRINK = 100, 5
+_WHY_LEFT_OUT = {
+    "there": "already there",
+    "back_before": "restored before, and perhaps changed or deleted since",
+    "set_again": "no longer as the run left it",
+    "under_blocked": "in a blocked row's family",
+}
 UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain worker`."
 
 
@@ -154,7 +160,10 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
         held = (
             f". {expired.archives_held:,} stayed for exempt rows" if expired.archives_held else ""
         )
-        yield "archives", f"{expired.archives_removed:,}, with {size(expired.bytes_removed)}{held}"
+        runs = first_few([f"run {n}" for n in expired.runs_removed], 10) or "no run"
+        yield "archives", f"those of {runs}, with {size(expired.bytes_removed)}{held}"
+    if run.moved_to:
+        yield "moved to", f"the schema {run.moved_to}"
     if run.rows_unlinked:
         yield "unlinked", count(run.rows_unlinked, "row")
     if (archive := run.archive) and archive.location:
@@ -162,6 +171,8 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
         spooled = f", and {size(pending)} still in the spool" if pending else ""
         yield "archive", archive.location
         yield "", f"{count(archive.files, 'file')} with {size(archive.bytes)}{spooled}"
+        if archive.removed_at:
+            yield "", f"It has expired, and was removed at {moment(archive.removed_at)} UTC."
         if archive.error and not run.waiting_on:
             yield "", archive.error
     if whole := run.partitions:
@@ -170,25 +181,19 @@ def _facts(run: Receipt) -> Iterator[tuple[str, str]]:
     quarantined = f", {ranges.quarantined:,} quarantined" if ranges.quarantined else ""
     yield "ranges", f"{ranges.done:,} of {ranges.total:,} done{quarantined}"
     if run.rows_blocked:
-        yield "blocked", count(run.rows_blocked, "row")
+        yield "blocked", count(run.rows_blocked, "archive" if run.expiry else "row")
 
 
 def _left_out(run: Receipt, asked: Restored) -> Iterator[tuple[str, str]]:
-    counts = {run.table: run.rows_present} | asked.children_left_out
-    if said := [f"{count(rows, 'row')} of {table}" for table, rows in counts.items() if rows]:
-        why = (
-            "They are there already, were restored or set anew before, or belong to a blocked row."
-        )
-        yield "left out", f"{', '.join(said)}. {why}"
-    if said := [f"{count(rows, 'link')} in {table}" for table, rows in asked.links.items()]:
-        yield "linked", ", ".join(said)
-    if said := [
-        f"{count(rows, 'link')} in {table}" for table, rows in asked.links_left_out.items()
-    ]:
-        yield (
-            "left out",
-            f"{', '.join(said)}. They are set already, or lead to a blocked row.",
-        )
+    def each(noun: str, counts: Mapping[str | None, int] | Mapping[str, int]) -> list[str]:
+        return [f"{count(n, noun)} of {table}" for table, n in counts.items() if n]
+
+    if links := each("link", asked.links):
+        yield "linked", ", ".join(links)
+    said = each("row", {run.table: run.rows_present}) + each("row", asked.children_left_out)
+    if said := said + each("link", asked.links_left_out):
+        yield "left out", ", ".join(said)
+        yield from (("", f"{n:,} {_WHY_LEFT_OUT[why]}") for why, n in asked.why_left_out.items())
 
 
 def _asked(run: Receipt) -> Iterator[tuple[str, str]]:
@@ -227,10 +232,11 @@ def _lists(run: Receipt) -> dict[str, list[str]]:
     def named(table: str | None) -> str:
         return "" if table == run.table else f"{table}: "
 
-    blocked = [
-        f"{named(row.table)}{', '.join(map('='.join, row.key.items()))}: {row.reason}"
-        for row in run.blocked
-    ]
+    blocked, last = [], None
+    for row in run.blocked:
+        why = "The same." if run.restore and row.reason == last else row.reason
+        blocked.append(f"{named(row.table)}{', '.join(map('='.join, row.key.items()))}: {why}")
+        last = row.reason
     errors = [
         f"Range {row.range_id}, {row.state} after {count(row.attempts, 'attempt')} "
         f"({row.error_class}): {row.error}" + (_place(row) if run.action else "")

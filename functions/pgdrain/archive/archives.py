@@ -18,6 +18,7 @@ class Archive(NamedTuple):
     bytes: int
     pending_bytes: int
     error: str | None
+    removed_at: datetime | None
 
 
 class Claim(NamedTuple):

@@ -5,7 +5,7 @@ select id, %(root)s, format('%%s/%%s/%%s-run-%%s-%%s', %(under)s::text, name,
 from pgdrain.runs where id = %(run_id)s
 
 -- name: find
-select a.*, f.*,
+select a.*, f.*, (select removed_at from pgdrain.archive_folders where run_id = a.run_id) as removed_at,
        (select coalesce(sum(length(data)), 0) from pgdrain.spool where run_id = a.run_id)::bigint
            as pending_bytes
 from pgdrain.archives a,

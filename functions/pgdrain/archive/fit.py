@@ -13,6 +13,7 @@ from pgdrain.rows.shapes import Column, Shape
 from pgdrain.tables.catalog import FoundColumn
 
 _ACCEPT = "--accept-changes"
+_NO_USING = f"{_ACCEPT} reads old values as the new type, and repeats no migration's USING."
 
 
 class Choices(msgspec.Struct, frozen=True):
@@ -38,6 +39,7 @@ class Fit:
     mismatches: list[Mismatch] = field(default_factory=list)
     used: set[str] = field(default_factory=set)  # of the choices
     retyped: list[str] = field(default_factory=list)
+    skipped: set[str] = field(default_factory=set)
 
 
 def by_name(shape: Shape, live: list[FoundColumn]) -> Fit:
@@ -86,6 +88,7 @@ class _Fitter:
 
     def _column(self, old: Column) -> FoundColumn | None:
         if self._is_skipped(old):
+            self._fit.skipped.add(old.name)
             return None
         same, became = self._named.get(old.name), self._became.get(old.name)
         for name in self._given(self._choices.maps, f"{old.name}="):
@@ -113,15 +116,20 @@ class _Fitter:
         return same
 
     def _compare_types(self, old: Column, new: FoundColumn) -> None:
-        pairs = self._given(self._choices.labels, f"{old.name}.")
+        pairs = (
+            self._given(self._choices.labels, f"{old.name}.") if old.labels or new.labels else ()
+        )
         if renamed := dict(pair.partition("=")[::2] for pair in pairs):
             self._fit.labels[old.name] = renamed
+        for was, now in renamed.items():
+            if (old.labels and was not in old.labels) or (new.labels and now not in new.labels):
+                self._doubt(old, f"cannot have had {was} and now have {now}. Correct --label")
         if (old.type, old.modifier) != (new.type, new.modifier):
             self._fit.retyped.append(f"{self._shape.label}.{old.name}")
         if not (
             new.generated or types.holds_every_value(old, new) or self._choices.accepts_changes
         ):
-            was = "had another length or scale" if old.type == new.type else f"was {old.type}"
+            was = f"had another form of {old.type}" if old.type == new.type else f"was {old.type}"
             self._doubt(old, f"{was}, and as {new.declared} its values may differ", _ACCEPT)
         if old.labels and new.labels:
             self._compare_labels(old, new, renamed)
@@ -196,5 +204,6 @@ def in_words(mismatches: list[Mismatch], most: int = 30) -> str:
     if flags := dict.fromkeys(one.flag for one in distinct if one.flag):
         other = " A column that has another name takes --map TABLE.OLD=NEW in place of --skip."
         lines += [f"If that is right, add: {' '.join(flags)}"]
+        lines += [_NO_USING] * (_ACCEPT in flags)
         lines += [other.strip()] * any(flag.startswith("--skip") for flag in flags)
     return "\n  ".join(lines)

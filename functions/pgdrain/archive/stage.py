@@ -73,6 +73,10 @@ class Stage:
             f" AND {alias}.{LINE} <@ '{multirange(lines)}'::int8multirange" * has_gaps
         )
 
+    def some(self, lines: Collection[int]) -> str:
+        """A FROM item with these lines."""
+        return f"(SELECT * FROM {self.name} staged WHERE {self.only(lines)})"
+
     def _fill(self, as_text: Collection[str]) -> None:
         types = {n: f"{c.plain} {c.collation}" for n, c in self._columns.items() if c}
         types |= dict.fromkeys(as_text, "text")
@@ -128,7 +132,24 @@ def _relabelled(column: str, labels: dict[str, str], is_array: bool) -> str:
     cases = " ".join(f"WHEN {literal(old)} THEN {literal(new)}" for old, new in labels.items())
     if not is_array:
         return f"CASE {column} {cases} ELSE {column} END"
-    return f"ARRAY(SELECT CASE one {cases} ELSE one END FROM unnest({column}::text[]) one)::text"
+    values = f"{column}::text[]"
+    for n, old in enumerate(labels):  # In two steps, because two labels may have been swapped.
+        values = f"array_replace({values}, {literal(old)}, chr(1) || {n})"
+    for n, new in enumerate(labels.values()):
+        values = f"array_replace({values}, chr(1) || {n}, {literal(new)})"
+    return f"{values}::text"
+
+
+def from_json(rows: str, alias: str, columns: Iterable[FoundColumn]) -> str:
+    """A FROM item for a JSON array of a table's rows. A column that they lack is NULL."""
+    declared = listed(f"{quoted(one.name)} {one.plain} {one.collation}" for one in columns)
+    return f"pg_catalog.jsonb_to_recordset({rows}) AS {alias} ({declared})"
+
+
+def as_json(alias: str, names: Iterable[str]) -> str:
+    """Some columns of a row, for `from_json`."""
+    columns = listed(f"{alias}.{quoted(name)}" for name in sorted(set(names)))
+    return f"(SELECT to_jsonb(pgdrain_own.*) FROM (SELECT {columns}) pgdrain_own)"
 
 
 def spans(numbers: Collection[int]) -> Iterator[tuple[int, int]]:

@@ -31,6 +31,7 @@ class Entry(msgspec.Struct):
     rows_blocked: int
     archive: str | None
     reason: str | None
+    archived_rows_removed: int
 
 
 class Complete(NamedTuple):

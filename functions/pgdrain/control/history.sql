@@ -11,7 +11,7 @@ select r.id as run_id, r.name, r.kind, r.schedule_id as schedule, r.state, r.slo
        r.approved_by, r.approved_at, r.reason, g.partitions_removed,
        case when r.spec ? 'scrub' or r.cutoff is null then 0 else g.own end as rows_deleted,
        case when r.spec ? 'scrub' then g.own else 0 end as rows_scrubbed,
-       o.rows_restored, o.child_rows,
+       o.rows_restored, o.child_rows, o.archived_rows_removed,
        (select count(*) from pgdrain.blocked_rows where run_id = r.id) as rows_blocked,
        (select location from pgdrain.archives where run_id = r.id and opened_at is not null) as archive
 from (select * from pgdrain.runs
@@ -24,6 +24,7 @@ lateral (select coalesce(sum(rows_deleted), 0)::bigint as own,
          from pgdrain.ranges where run_id = r.id) g,
 -- A child's count is under its name with its schema. A key that starts with a dot is no table's.
 lateral (select coalesce(sum(value::bigint) filter (where key = 'restored'), 0)::bigint as rows_restored,
+                coalesce(sum(value::bigint) filter (where key = 'archived rows'), 0)::bigint as archived_rows_removed,
                 coalesce(sum(value::bigint) filter (where key ~ '^[^.].*[.]'), 0)::bigint as child_rows
          from pgdrain.ranges, jsonb_each(other_rows) where run_id = r.id) o
 order by r.id desc

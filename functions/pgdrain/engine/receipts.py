@@ -22,6 +22,7 @@ class Written(Struct):
     bytes: int
     pending_bytes: int
     error: str | None
+    removed_at: datetime | None
 
 
 class Restored(Struct, rename={"sources": "from"}):
@@ -31,10 +32,11 @@ class Restored(Struct, rename={"sources": "from"}):
     children_left_out: dict[str, int]
     links: dict[str, int]
     links_left_out: dict[str, int]
+    why_left_out: dict[str, int]
 
 
 class Expired(Struct):
-    archives_removed: int
+    runs_removed: list[int]
     bytes_removed: int
     archives_held: int
 
@@ -85,6 +87,7 @@ class Summary(OwnRows, kw_only=True):
     slowed_by: str | None = None
     rows_unlinked: int = 0
     archive: Written | None = None
+    moved_to: str | None = None
     rows_restored: int = 0
     rows_present: int = 0
     restore: Restored | None = None

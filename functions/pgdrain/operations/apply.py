@@ -79,7 +79,8 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
 def _soon_removed(policy: str, runs: int, at: datetime) -> Notice:
     said = (
         f"Under this archive_keep, the archives of {count(runs, 'earlier run')} will be removed "
-        f"for good at {at:%Y-%m-%d %H:%M} UTC. If that is not meant, correct it before then."
+        f"for good at {at:%Y-%m-%d %H:%M} UTC, except any with an exempt row. If that is not "
+        "meant, correct it before then."
     )
     return Notice(Code.ARCHIVES_EXPIRE, said).about(policy)
 

@@ -17,7 +17,7 @@ from pgdrain.config.models import Policy, to_json
 from pgdrain.control import definitions, history, runs, schedules, settings
 from pgdrain.engine import states
 from pgdrain.engine.receipts import Receipt
-from pgdrain.errors import BadArgument, Code, first_few
+from pgdrain.errors import BadArgument, Code, Notice, first_few
 from pgdrain.operations import control, exemptions, publications, sources
 from pgdrain.operations.lookup import control_tables, find_run, session_search_path
 from pgdrain.operations.receipt import extended
@@ -25,9 +25,9 @@ from pgdrain.operations.sources import Source
 from pgdrain.store import Database, quoted, schema
 from pgdrain.tables import names
 from pgdrain.tasks.drain.task import is_a_policy
-from pgdrain.tasks.restore import destination, joins, preparing, restores
+from pgdrain.tasks.restore import destination, joins, partitions, preparing, restores
 from pgdrain.tasks.restore.destination import CannotRestore
-from pgdrain.tasks.restore.plan import Key, Restore, Target, bounds_of, segments_of
+from pgdrain.tasks.restore.plan import Key, Restore, Target, bounds_of, renamed, segments_of
 from pgdrain.tasks.restore.task import KIND, asked_of
 
 MOST_KEYS = 1000
@@ -45,6 +45,7 @@ class Begun(Receipt, kw_only=True):
     exempted: list[dict[str, str]]
     retyped: list[str]
     partitions_created: list[str]
+    not_empty: list[str]
     is_partial: bool
 
 
@@ -66,6 +67,11 @@ def restore(
 
     Whatever is given beside that id replaces what that restore was asked.
     """
+    if into is not None and (maps or skips or labels):
+        said = (
+            "--into gives the rows as they were archived, so it takes no --map, --skip or --label."
+        )
+        raise BadArgument(f"{said} Leave those out.")
     asked = Restore(policy="", sources=())
     if earlier := _earlier_restore(db, run):
         asked, places = earlier, earlier.sources[: None if earlier.keys else 1]
@@ -104,7 +110,7 @@ def restore(
             planned = _Planned(db, spec, found := _with_schema([whole], tenant), policy, path)
         others = [id for id in db.once(archives.with_rows, name) if id < found[0].manifest.run_id]
         earlier_runs = others[:_MOST_NAMED] if run == name else []
-    created = [] if spec.into else preparing.bring_back_partitions(db, planned.segments)
+    created = [] if spec.into else partitions.bring_back(db, planned.segments, planned.spec.keys)
     return extended(
         control.settled_receipt(db, _run_for(db, planned, path, began, by)),
         Begun,
@@ -114,6 +120,7 @@ def restore(
         exempted=exempted,
         retyped=planned.retyped,
         partitions_created=created,
+        not_empty=planned.not_empty,
         is_partial=not spec.keys and found[0].manifest.state == RUNNING,
     )
 
@@ -125,14 +132,14 @@ class _Planned:
         self, db: Database, spec: Restore, found: list[Source], policy: Policy | None, path: str
     ) -> None:
         spec, found = _with_parts(db, spec, found)
-        spec = replace(spec, sources=tuple(one.location for one in found))
         self.manifests = [one.manifest for one in found]
         self.is_one_range = bool(spec.keys or spec.split)
+        maps = () if spec.into else spec.choices.maps
+        segments, of_tables = renamed(segments_of(self.manifests, self.is_one_range), maps)
+        spec = replace(spec, sources=tuple(one.location for one in found), renamed=(*of_tables,))
         policies = [*filter(None, [policy]), *db.once(sources.frozen_policies, found)]
-        segments = joins.added_to(
-            db, segments_of(self.manifests, self.is_one_range), policies, path
-        )
-        self.spec, self.segments, self.retyped = preparing.prepare(db, spec, segments, path)
+        prepared = preparing.prepare(db, spec, joins.added_to(db, segments, policies, path), path)
+        self.spec, self.segments, self.retyped, self.not_empty = prepared
 
     @property
     def label(self) -> str:
@@ -269,7 +276,11 @@ def _run_for(db: Database, planned: _Planned, path: str, began: datetime, by: st
             tx, spec.policy
         ):  # One may have begun.
             states.cancel_all(tx, spec.policy, _WHY_CANCELLED, Code.CANCELLED)
-        if run_id := restores.unfinished(tx, name, stored):
+        run_id = restores.unfinished(tx, name, stored)
+        if run_id and (before := asked_of(tx, run_id)) and before.renamed != spec.renamed:
+            why = Notice(Code.SUPERSEDED, "Another restore goes on, under the tables' new names.")
+            states.move(tx, states.CANCEL, run_id, reason=why)
+        elif run_id:
             runs.lock(tx, run_id)
             restores.change_spec(tx, run_id, stored)
             states.replay(tx, run_id, None)

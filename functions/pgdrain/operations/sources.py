@@ -34,6 +34,9 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
     with control_tables(db) as tx:
         run_ids, policy = archives.with_rows(tx, run), applied_policy(tx, run)
         folder = settings.get(tx).folder
+    if policy and policy.move_to and not run_ids:
+        said = f"{run} has no archive. It moves its rows to the schema {policy.move_to}"
+        raise NotFound(f"{said}, so copy them back from there with SQL.")
     found = []
     for run_id in run_ids if every else run_ids[:1]:
         with suppress(*[Missing] * every):  # A lifecycle rule may have removed it.

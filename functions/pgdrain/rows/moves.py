@@ -18,9 +18,11 @@ class Move(NamedTuple):
     name: str  # as SQL
     columns: tuple[str, ...]  # that it is given. It computes its generated ones anew.
     has_triggers: bool
+    tree: tuple[int, ...]  # itself and its partitions
 
 
 class Storage(NamedTuple):
+    tree: list[int]
     is_logged: bool
     has_triggers: bool  # on INSERT, other than foreign keys
     has_rule: bool
@@ -34,10 +36,13 @@ def find(tx: Transaction, schema: str, going: dict[int, Shape]) -> dict[int, Mov
     tables = {member: catalog.find_table(tx, schema, one.name) for member, one in going.items()}
     if missing := [going[member] for member, table in tables.items() if not table]:
         raise _no_tables(tx, schema, missing)
-    moves, faults, grants = {}, list[str](), list[str]()
+    moves, faults, cures, grants = {}, list[str](), list[str](), list[str]()
     for member, table in ((member, table) for member, table in tables.items() if table):
         shape, columns = going[member], {one.name: one for one in catalog.columns(tx, table.oid)}
         faults += _faults(table, stored := storage(tx, table.oid), shape, columns)
+        if lacks := [one for one in catalog.columns(tx, shape.oid) if one.name not in columns]:
+            added = ", ".join(f"ADD {quoted(one.name)} {one.declared}" for one in lacks)
+            cures.append(f"ALTER TABLE {table.label} {added};")
         if table.row_security:
             raise checks.row_security("move_to", table.label, table.role)
         own = [columns[one.name] for one in shape.columns if one.name in columns]
@@ -46,13 +51,16 @@ def find(tx: Transaction, schema: str, going: dict[int, Shape]) -> dict[int, Mov
         lacking += ["SELECT"] * (stored.has_triggers and "SELECT" not in table.privileges)
         grants += table.grants(", ".join(lacking))
         names = tuple(one.name for one in own)
-        moves[member] = Move(table.oid, quoted(schema, table.name), names, stored.has_triggers)
+        moves[member] = Move(
+            table.oid, quoted(schema, table.name), names, stored.has_triggers, (*stored.tree,)
+        )
     drained = {shape.oid for shape in going.values()}
     for one in family_catalog.members(tx, [move.oid for move in moves.values()]):
         if drained & {one.oid, one.whole, *one.tree, *one.inherits_from}:
             faults.append(f"{one.label} is part of what the policy drains. Name another schema.")
     if faults:
-        raise _refusal(" ".join(faults))
+        said = " ".join([*faults, *["To add the columns, run:"] * bool(cures)])
+        raise _refusal(said, " ".join(cures) or None)
     if grants:
         said = f"move_to: the role may not insert into the tables of {schema}. As their owner, run:"
         raise MissingPrivilege(said, sql=" ".join(dict.fromkeys(grants)))
@@ -71,7 +79,7 @@ def _faults(
         yield f"{table.label} has a rule, which could drop the rows. Replace it with a trigger."
     for old in shape.columns:
         if not (new := columns.get(old.name)):
-            yield from [f"{table.label} lacks the column {old.name}. Add it."] * (not old.generated)
+            yield from [f"{table.label} lacks the column {old.name}."] * (not old.generated)
         elif new.generated and not old.generated:
             yield f"{old.name} of {table.label} is generated. Make it an ordinary column."
         elif not types.holds_every_value(old, new):
@@ -85,6 +93,10 @@ def _faults(
 
 
 def _no_tables(tx: Transaction, schema: str, missing: list[Shape]) -> Refused:
+    if "." in schema:
+        return _refusal(
+            f"{schema} is no schema. Name only the schema, because each table keeps its name."
+        )
     statements = [f"CREATE SCHEMA IF NOT EXISTS {quoted(schema)};"]
     role = catalog.current_role(tx)
     statements.append(f"GRANT USAGE ON SCHEMA {quoted(schema)} TO {role};")

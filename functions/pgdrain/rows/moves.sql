@@ -7,7 +7,8 @@ with recursive tree (oid) as (
                         where inhparent = tree.oid and pg_partition_root(inhrelid) is not null))
     from tree
 )
-select bool_and((select relpersistence = 'p' and relkind <> 'f' from pg_class where oid = tree.oid)) as is_logged,
+select array_agg(oid::bigint order by oid) as tree,
+       bool_and((select relpersistence = 'p' and relkind <> 'f' from pg_class where oid = tree.oid)) as is_logged,
        bool_or(exists (select from pg_trigger where tgrelid = tree.oid and tgtype & 4 > 0
                          and tgenabled <> 'D' and not tgisinternal)) as has_triggers,
        exists (select from pg_rewrite where ev_class = %(oid)s::oid and ev_type = '3' and ev_enabled <> 'D')

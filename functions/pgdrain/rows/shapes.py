@@ -1,7 +1,7 @@
 """A table's columns and keys, as an archive records them. docs/archive.md describes the format."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pgdrain.rows.family import ROOT, Effect, Family, Link
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, query
-from pgdrain.tables import catalog
+from pgdrain.tables import catalog, updates
 from pgdrain.tables.names import short_name
 
 
@@ -21,6 +21,7 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     generated: bool = False
     number: int = 0  # pg_attribute.attnum, which a rename keeps. Format 1 lacks it.
     labels: tuple[str, ...] = ()  # of an enum, in their order
+    attributes: tuple[str, ...] = ()  # of a composite type, each with its type
 
 
 class Parent(msgspec.Struct, frozen=True):
@@ -129,7 +130,9 @@ def changes(
     tx: Transaction, target: Target, family: Family, going: dict[int, Shape]
 ) -> Iterator[Change]:
     if target.scrub:
-        yield Change(_narrowed(going[ROOT], [one.column for one in target.scrub]))
+        # Its time tells a row from a later one that has taken its key.
+        times = [target.column] if target.column else target.time_columns
+        yield Change(_narrowed(tx, going[ROOT], [one.column for one in target.scrub], times))
     cutting = [link for link in family.updating if link.parent in going]
     for oid in dict.fromkeys(link.child for link in cutting):
         member = family.members[oid]
@@ -140,8 +143,9 @@ def changes(
             values = _new_values(tx, link)
             groups[tuple(values) if whole.key else ()][link] = values
         for links in groups.values():
+            changed = [name for values in links.values() for name in values]
             shape = replace(
-                _narrowed(whole, [name for values in links.values() for name in values], *links),
+                _narrowed(tx, whole, changed, [pair.child for one in links for pair in one.pairs]),
                 is_own=False,
                 in_order=going[ROOT].in_order,
                 parents=tuple(_parent(link, going[link.parent].names) for link in links),
@@ -151,13 +155,11 @@ def changes(
 
 def _read(tx: Transaction, target: Target, oid: int, names: tuple[str, str]) -> Shape:
     found = catalog.columns(tx, oid)
+    each = (Column(*_facts(c), tuple(c.labels), tuple(c.attributes)) for c in found)
     keys = [key.columns for key in unique_keys(tx, oid) if key.is_never_null]
     return Shape(
         *names,
-        tuple(
-            Column(c.name, c.type, c.modifier, c.generated, c.number, tuple(c.labels))
-            for c in found
-        ),
+        tuple(each),
         key=tuple(keys[0] if keys else ()),
         went_with=target.schema if names[0] != target.schema else None,
         oid=oid,
@@ -165,10 +167,19 @@ def _read(tx: Transaction, target: Target, oid: int, names: tuple[str, str]) -> 
     )
 
 
-def _narrowed(whole: Shape, changed: list[str], *links: Link) -> Shape:
+def _facts(column: catalog.FoundColumn) -> tuple[str, str, int, bool, int]:
+    return column.name, column.type, column.modifier, column.generated, column.number
+
+
+def _narrowed(tx: Transaction, whole: Shape, changed: list[str], more: Iterable[str]) -> Shape:
     """It keeps no more of a row than is needed to find it again, and to tell whose it was."""
-    needed = {*whole.key, *changed, *(pair.child for link in links for pair in link.pairs)}
-    columns = (c for c in whole.columns if c.name in needed or not (whole.key or c.generated))
+    needed = {*whole.key, *(one.name for one in whole.columns if not (whole.key or one.generated))}
+    needed.update(more)
+    if not whole.key:  # What a trigger stamps will not be the same afterwards.
+        tree = [one.oid for one in catalog.members(tx, whole.oid, "", []) if one.kind != "f"]
+        for _, stamped in updates.stamps(tx, tree, set(changed)):
+            needed -= stamped
+    columns = (one for one in whole.columns if one.name in needed or one.name in changed)
     return replace(whole, columns=tuple(columns), changed=tuple(dict.fromkeys(changed)))
 
 

@@ -67,7 +67,8 @@ class Table:
     @property
     def needs_a_look(self) -> bool:
         """Whether the worker must see what a batch's triggers have done, before it commits."""
-        return self.may_keep_rows or self.may_write_anywhere or bool(self.family.refillable)
+        reacts = self.may_keep_rows or any(one.has_triggers for one in self.moves.values())
+        return reacts or self.holds.may_be_written or bool(self.family.refillable)
 
     @property
     def may_write_anywhere(self) -> bool:

@@ -10,6 +10,8 @@ _TIMES = ("timestamp with", "time with")  # or without a time zone
 
 def holds_every_value(old: Column, new: FoundColumn) -> bool:
     """Two enums pass, because their labels are compared apart from this."""
+    if old.attributes and list(old.attributes) != new.attributes:
+        return False
     if (old.type, old.modifier) == (new.type, new.modifier):
         return True
     if old.labels:

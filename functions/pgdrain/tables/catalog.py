@@ -44,6 +44,7 @@ class FoundColumn(NamedTuple):
     bare: str  # the same without its modifier
     collation: str  # as SQL, or empty
     labels: dict[str, int]  # of an enum, or of an array of one, each with its oid
+    attributes: list[str]  # the same of a composite type, each with the name of its type
 
 
 class Member(NamedTuple):

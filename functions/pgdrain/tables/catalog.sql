@@ -70,7 +70,11 @@ select attname as name, attnum as number, atttypid::bigint as type_oid,
        format_type(base.oid, base.modifier) as plain, format_type(base.oid, -1) as bare,
        case when attcollation = 0 then '' else 'COLLATE ' || attcollation::regcollation end as collation,
        (select coalesce(json_object_agg(enumlabel, oid::bigint order by enumsortorder), '{}') from pg_enum
-        where enumtypid in (base.oid, base.element)) as labels
+        where enumtypid in (base.oid, base.element)) as labels,
+       array(select format('%%I %%I', a.attname, (select typname from pg_type where oid = a.atttypid))
+             from pg_attribute a
+             where a.attrelid = any(array(select typrelid from pg_type where oid in (base.oid, base.element)))
+               and a.attnum > 0 and not a.attisdropped order by a.attnum) as attributes
 from pg_attribute join pg_type t on t.oid = atttypid join pg_namespace n on n.oid = t.typnamespace,
 lateral (with recursive chain (oid, modifier, element, under, its_modifier) as (
              select t.oid, atttypmod, t.typelem, t.typbasetype, t.typtypmod

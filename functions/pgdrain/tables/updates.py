@@ -1,8 +1,13 @@
 """What the catalog says about overwriting some columns of a table and of the tables under it."""
 
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pgdrain.store import Json, Transaction, query
+
+NAME = r'"?(\w+)"?'
+_STAMP = re.compile(rf"(?i)(?:;|\b(?:begin|then|else))\s*new\.{NAME}\s*:?=")
 
 
 class Column(NamedTuple):
@@ -27,6 +32,19 @@ class Trigger(NamedTuple):
     is_before: bool
     source: str  # of its function
     arguments: list[str]  # if that is moddatetime, which stamps the column that it is given
+
+
+def stamps(tx: Transaction, oids: list[int], written: set[str]) -> Iterator[tuple[str, set[str]]]:
+    """Each trigger that an update of these columns sets off, and what it sets in the same row."""
+    for one in row_triggers(tx, oids, updated=sorted(written)):
+        stamped = _STAMP.findall(re.sub("--.*", "", one.source))
+        if one.is_before and (columns := spelt([*stamped, *one.arguments]) - written):
+            yield one.name, columns
+
+
+def spelt(names: list[str]) -> set[str]:
+    """What names in a function's source may stand for, with quotes or without."""
+    return {*names, *map(str.lower, names)}
 
 
 @query

@@ -124,9 +124,10 @@ def test_it_fails_when_a_live_row_goes_or_a_restored_row_differs(monkeypatch):
             create trigger sabotage after delete on {game.TABLE} for each row
                 when (old.id = 1) execute function take_the_newest();
             create function lose_the_note() returns trigger language plpgsql as
-                $$ begin new.gift_note = null; return new; end $$;
-            create trigger sabotage before insert on {game.PURCHASES} for each row
-                when (new.id = 2 and new.gift_note = '') execute function lose_the_note()""")
+                $$ begin update {game.PURCHASES} set gift_note = 'lost'
+                         where id = (select max(id) from {game.PURCHASES}); return null; end $$;
+            create trigger sabotage after delete on {game.PURCHASES} for each row
+                when (old.id = 2) execute function lose_the_note()""")
 
     monkeypatch.setattr(game, "fill", fill_with_harmful_triggers)
     result = CliRunner().invoke(pgdrain, ["demo", "--rows", "1000"])

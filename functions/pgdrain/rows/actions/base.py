@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
+from contextlib import nullcontext
 
 from pgdrain.control import batches
 from pgdrain.control.tally import NOTHING, Tally
@@ -54,13 +55,14 @@ class Action(ABC):
             if tally.total > most:
                 batches.fail_as_too_large(tx, tally.total, most)
 
-        if self.sink and self.returns_rows:
-            self.sink.keep(tx, arriving())
-        elif self.tallies:
-            tally = Tally.of(tx.one(dict[str, int], statement) or {})
-        else:
-            tally = Tally(tx.run(statement))
-        self.finish(tx, table)
+        with self.sink.watching(tx, table) if self.sink else nullcontext():
+            if self.sink and self.returns_rows:
+                self.sink.keep(tx, arriving())
+            elif self.tallies:
+                tally = Tally.of(tx.one(dict[str, int], statement) or {})
+            else:
+                tally = Tally(tx.run(statement))
+            self.finish(tx, table)
         return tally
 
     def read(self, copied: Copied, shapes: list[Shape]) -> Generator[OldRows, None, Tally]:

@@ -32,7 +32,8 @@ class DeleteFamilies(Delete):
 
     def statement(self, table: Table, condition: str) -> str:
         """Without a bound, it needs nothing from the control schema."""
-        return FamilyStatement(table).whole(super().statement(table, condition), None)
+        sink = None if self.returns_rows else self.sink
+        return FamilyStatement(table, sink).whole(super().statement(table, condition), None)
 
     def bounded(self, table: Table, condition: str, most: int, is_a_trial: bool = False) -> str:
         delete = Delete(self.sink)

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar, NamedTuple
 
 from pgdrain.config import Limits, Policy
+from pgdrain.control import batches
 from pgdrain.rows.shapes import Partition, Shape
 from pgdrain.rows.table import Table
 from pgdrain.store import Database, Transaction, listed, literal, quoted
@@ -56,6 +58,11 @@ class Sink(ABC):
     def note_part(self, tx: Transaction, table: Table, root: str) -> None:  # noqa: B027
         """Follows each part of a split family, and its end. `root` picks the family's own row."""
 
+    @contextmanager
+    def watching(self, tx: Transaction, table: Table) -> Iterator[None]:
+        """Around the statement and its triggers, for a table that `needs_a_look`."""
+        yield
+
     def before_batch(self, db: Database, limits: Limits) -> str | None:
         """Called outside any transaction. It may say why the run must wait."""
         return None
@@ -99,6 +106,21 @@ class MoveTo(Sink):
     @classmethod
     def is_for(cls, policy: Policy) -> bool:
         return bool(policy.move_to)
+
+    @contextmanager
+    def watching(self, tx: Transaction, table: Table) -> Iterator[None]:
+        """The statement itself cannot see what a trigger does after the INSERT."""
+        if not any(one.has_triggers for one in table.moves.values()):
+            yield
+            return
+        oids = [oid for one in table.moves.values() for oid in one.tree]
+        before = {one.oid: (one.deleted, one.updated) for one in batches.writes(tx, oids)}
+        yield
+        for one in batches.writes(tx, oids):
+            if not one.is_counted or (one.deleted, one.updated) != before.get(one.oid):
+                batches.refuse(
+                    tx, f"A trigger in {table.target.move_to} would drop or change a row."
+                )
 
     def ending(self, table: Table, taken: list[Taken], counts: str) -> tuple[list[str], str]:
         steps, checked = [], f"({counts})"

@@ -70,7 +70,8 @@ def summarize(tx: Transaction, run: runs.Run, summary: Summary) -> None:
         return
     # A run that has deleted nothing may have no folder.
     location = found.location if found.opened_at or found.error else None
-    summary.archive = Written(location, found.files, found.bytes, found.pending_bytes, found.error)
+    sizes = found.files, found.bytes, found.pending_bytes
+    summary.archive = Written(location, *sizes, found.error, found.removed_at)
     if found.error:
         summary.next_step = HOW_TO_FINISH
     if found.error and found.is_drained and not run.is_over:

@@ -55,6 +55,8 @@ def summarize(tx: Transaction, run: Run, summary: Summary) -> None:
     with suppress(Unreadable):  # Under `schemas`, only the tables that lost rows are listed.
         listed = {one.label: 0 for one in stored_plan(Target, run.target).children}
         summary.children = listed | summary.children
+    if run.sets("move_to") and isinstance(run.spec, dict):
+        summary.moved_to = run.spec["move_to"]
     if run.sets("unlink"):
         summary.rows_unlinked = ranges.tally(tx, run.id)[UNLINKED]
     if run.tables_to_plan and not (run.planned_at or run.is_over):

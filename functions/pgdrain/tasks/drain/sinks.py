@@ -13,3 +13,9 @@ def sink_of(policy: Policy) -> type[Sink] | None:
     if len(found) > 1:
         raise BadConfig(f"{found[0].key}: a policy has one sink. Remove it or `{found[1].key}`.")
     return found[0] if found else None
+
+
+def shown_sink(policy: Policy) -> Sink | None:
+    """For the SQL in a plan, which has no run."""
+    sink = sink_of(policy)
+    return sink(0) if sink and sink.in_server else None

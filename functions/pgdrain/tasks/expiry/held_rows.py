@@ -3,14 +3,16 @@ to, whether that is in its table or in an archive."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from pgdrain.archive import fit
-from pgdrain.archive.stage import Rows, Stage
-from pgdrain.config.models import Child
+from pgdrain.archive.stage import Rows, Stage, as_json, from_json
+from pgdrain.config.models import EACH_SCHEMA, Child
 from pgdrain.control import definitions
 from pgdrain.errors import Code, Refused
-from pgdrain.rows.family import Family, Link, joins, mentioned
+from pgdrain.rows import shapes
+from pgdrain.rows.family import Family, Link, checks, joins, mentioned
 from pgdrain.rows.family import catalog as family_catalog
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.holds import bearing
@@ -21,6 +23,7 @@ from pgdrain.tables import catalog
 from pgdrain.tables.catalog import FoundColumn
 
 _ROW = "pgdrain_archived"
+_WHY_READ = "pgdrain must read the moved rows, to tell which archived rows are exempt."
 
 
 class _Table(NamedTuple):
@@ -28,7 +31,18 @@ class _Table(NamedTuple):
 
     member: Member
     columns: list[FoundColumn]
+    key: list[str]
     reaches: list[Reach]
+
+
+class Deciding(NamedTuple):
+    oid: int
+    label: str  # as an archive has it
+    only_changes: bool
+
+    def is_in(self, shape: Shape) -> bool:
+        is_it = shape.label == self.label or shape.oid == self.oid
+        return is_it and bool(shape.changed or not self.only_changes)
 
 
 class Holds:
@@ -39,36 +53,53 @@ class Holds:
     def bear_on(self, tx: Transaction, shape: Shape) -> bool:
         return bool(self._table(tx, shape))
 
-    def archived_parents(self, tx: Transaction, shape: Shape, may_be_split: bool) -> set[str]:
+    def deciding(self, tx: Transaction, shape: Shape, may_be_split: bool) -> Iterator[Deciding]:
         """The tables through whose rows, in any archive, one of these could be exempt."""
         if not (table := self._table(tx, shape)):
-            return set()
-        beside = {(one.schema, one.name) for one in shape.parents if not may_be_split}
-        found = set()
+            return
+        own = table.member
+        # A row may have been changed by one run, and deleted by another.
+        yield Deciding(own.oid, f"{own.schema}.{own.name}", only_changes=not shape.changed)
+        beside = {(p.schema, p.name, p.columns) for p in shape.parents if not may_be_split}
         for reach in table.reaches:
             members = reach.ways.members
-            for link in reach.into(table.member.oid):
-                parent = members[link.parent]
-                is_beside = (parent.schema, parent.name) in beside and any(
-                    one.columns == tuple(pair.child for pair in link.pairs) for one in shape.parents
-                )
-                above = [] if is_beside else reach.sources([link.parent])
-                found |= {f"{members[oid].schema}.{members[oid].name}" for oid in above}
-        return found
+            for link in reach.into(own.oid):
+                parent, columns = members[link.parent], tuple(pair.child for pair in link.pairs)
+                if (parent.schema, parent.name, columns) not in beside:
+                    for one in map(members.__getitem__, reach.sources([link.parent])):
+                        yield Deciding(one.oid, f"{one.schema}.{one.name}", only_changes=False)
 
     def search(self, tx: Transaction, files: list[Rows]) -> bool:
         """Whether any of these rows is exempt. Each that is, is kept as a parent for others."""
-        queries = []
-        for number, rows in enumerate(files):
-            if table := self._table(tx, rows.shape):
-                held = self._held(tx, number, rows, table)
-                queries.append(
-                    f"WITH held AS (SELECT DISTINCT {_kept(tx, table)} AS row FROM {held}),"
-                    f" new AS (INSERT INTO pgdrain.held_in_archives SELECT {literal(self._mark)},"
-                    f" {literal(table.member.label)}, md5(row::text), row FROM held"
-                    " ON CONFLICT DO NOTHING RETURNING 1)"
-                    " SELECT (SELECT count(*) FROM held) AS held, (SELECT count(*) FROM new) AS new"
+        tables = ((n, rows, self._table(tx, rows.shape)) for n, rows in enumerate(files))
+        return self._keep_held(tx, [(t, _staged(tx, n, rows, t)) for n, rows, t in tables if t])
+
+    def search_moved(self, tx: Transaction, oid: int) -> None:
+        """The same for the rows that `move_to` has taken from a table."""
+        (own,) = family_catalog.members(tx, [oid])
+        named = (one.move_to for one, _ in definitions.policies(tx, "move_to").values())
+        for schema in {name.replace(EACH_SCHEMA, own.schema) for name in named if name}:
+            moved = catalog.find_table(tx, schema, own.name)
+            if moved and (table := self._table(tx, Shape(own.schema, own.name))):
+                checks.require_readable(family_catalog.members(tx, [moved.oid]), _WHY_READ)
+                has = {one.name for one in catalog.columns(tx, moved.oid)}
+                values = (
+                    f"{quoted(c.name) if c.name in has else 'NULL'}::{c.plain} AS {quoted(c.name)}"
+                    for c in table.columns
                 )
+                rows = f"SELECT {oid}::oid AS tableoid, ctid, {listed(values)} FROM {moved.label}"
+                self._keep_held(tx, [(table, rows)])
+
+    def _keep_held(self, tx: Transaction, sources: list[tuple[_Table, str]]) -> bool:
+        queries = [
+            f"WITH held AS (SELECT DISTINCT {as_json(_ROW, _referred_to(tx, table))} AS row"
+            f" FROM ({rows}) {_ROW} WHERE {' OR '.join(self._tests(tx, table))}),"
+            f" new AS (INSERT INTO pgdrain.held_in_archives SELECT {literal(self._mark)},"
+            f" {literal(table.member.label)}, md5(row::text), row FROM held"
+            " ON CONFLICT DO NOTHING RETURNING 1)"
+            " SELECT (SELECT count(*) FROM held) AS held, (SELECT count(*) FROM new) AS new"
+            for table, rows in sources
+        ]
         while True:
             counts = [tx.one(tuple[int, int], one) or (0, 0) for one in queries]
             if not any(new for _, new in counts):
@@ -79,61 +110,68 @@ class Holds:
             self._tables[shape.names] = _look_up(tx, shape)
         return self._tables[shape.names]
 
-    def _held(self, tx: Transaction, number: int, rows: Rows, table: _Table) -> str:
-        """A FROM item and its WHERE clause."""
-        shape, oid = rows.shape, table.member.oid
-        needed = {name for reach in table.reaches for name in _columns_read(reach, oid)}
-        fitted = fit.of(shape, oid, table.columns, fit.Choices())
-        stage = Stage(tx, number, rows, fitted)
-        has = {one.name: old for old, one in fitted.columns.items()}
-        is_lost = any(one.name not in fitted.columns for one in shape.columns) and shape.oid != oid
-        archived = {has.get(name) for name in needed}
-        doubts = [m.text for m in fitted.mismatches if m.column in archived and not m.is_certain]
-        doubts += [f"A value of {name} no longer fits." for name in stage.misfit_columns & needed]
-        doubts += [f"{name} may have had another name." for name in needed - has.keys() if is_lost]
-        if doubts:
-            raise _cannot_tell(shape, doubts[0])
-        # A row that was only changed is still in its table, with the rest of its columns.
-        key = [fitted.columns[n].name for n in shape.key if n in fitted.columns and shape.changed]
-        same = " AND ".join(f"there.{name} = staged.{name}" for name in map(quoted, key))
-        values = (
-            f"{'staged' if one.name in has else 'there'}.{quoted(one.name)}"
-            for one in table.columns
-        )
-        source = (
-            f"(SELECT {oid}::oid AS tableoid, staged.ctid, {listed(values)}"
-            f" FROM {stage.name} staged"
-            f" LEFT JOIN {joins.name_of(table.member)} there ON {same or 'false'}) {_ROW}"
-        )
-        tests = (test for reach in table.reaches for test in self._tests(reach, oid))
-        return f"{source} WHERE {' OR '.join(tests)}"
-
-    def _tests(self, reach: Reach, oid: int) -> Iterator[str]:
-        yield from reach.tests(oid, _ROW)
-        for link in reach.into(oid):
-            parent = reach.ways.members[link.parent]
-            kept = (
-                f"(SELECT {link.parent}::oid AS tableoid, back.* FROM pgdrain.held_in_archives,"
-                f" jsonb_populate_record(NULL::{quoted(parent.schema, parent.name)}, row) back"
-                f" WHERE (mark, label) = ({literal(self._mark)}, {literal(parent.label)}))"
-            )
-            yield joins.refers_to(reach.ways, link, kept, one_by_one=True, name=_ROW)
-            # The row that has the exempt value may be nowhere, while its key is still in this one.
-            for hold in reach.held.get(link.parent, ()):
-                for pair in link.pairs:
+    def _tests(self, tx: Transaction, table: _Table) -> Iterator[str]:
+        oid = table.member.oid
+        if table.key:
+            own = listed(f"{_ROW}.{quoted(name)}" for name in table.key)
+            kept = f"{listed(map(quoted, table.key))} FROM {self._kept(tx, table.member)} kept"
+            yield f"({own}) IN (SELECT {kept})"
+        for reach in table.reaches:
+            yield from reach.tests(oid, _ROW)
+            for link in reach.into(oid):
+                parents = self._kept(tx, reach.ways.members[link.parent])
+                yield joins.refers_to(reach.ways, link, parents, one_by_one=True, name=_ROW)
+                # The row with the exempt value may be nowhere, while its key is still in this one.
+                for hold, pair in product(reach.held.get(link.parent, ()), link.pairs):
                     if pair.parent == hold.column and not hold.other_columns:
                         yield has_value(hold._replace(column=pair.child, covers=[oid]), oid, _ROW)
+
+    def _kept(self, tx: Transaction, table: Member) -> str:
+        """A FROM item with the exempt rows of a table that have been found in archives."""
+        rows = from_json("jsonb_build_array(kept.row)", "back", catalog.columns(tx, table.oid))
+        return (
+            f"(SELECT {table.oid}::oid AS tableoid, back.*"
+            f" FROM pgdrain.held_in_archives kept, {rows}"
+            f" WHERE (kept.mark, kept.label) = ({literal(self._mark)}, {literal(table.label)}))"
+        )
+
+
+def _staged(tx: Transaction, number: int, rows: Rows, table: _Table) -> str:
+    """A query for a file's rows, with the columns that their table has now."""
+    shape, oid = rows.shape, table.member.oid
+    needed = {name for reach in table.reaches for name in _columns_read(reach, oid)}
+    fitted = fit.of(shape, oid, table.columns, fit.Choices())
+    stage = Stage(tx, number, rows, fitted)
+    has = {one.name: old for old, one in fitted.columns.items()}
+    archived = {has.get(name) for name in needed}
+    doubts = [m.text for m in fitted.mismatches if m.column in archived and not m.is_certain]
+    doubts += [f"A value of {name} no longer fits." for name in stage.misfit_columns & needed]
+    if any(one.name not in fitted.columns for one in shape.columns):
+        doubts += [f"{name} may have taken another's place." for name in needed - has.keys()]
+    if doubts:
+        raise _cannot_tell(shape, doubts[0])
+    # A row that was only changed may still be in its table, with the rest of its columns.
+    key = [fitted.columns[n].name for n in shape.key if n in fitted.columns and shape.changed]
+    same = " AND ".join(f"there.{name} = staged.{name}" for name in map(quoted, key))
+    values = (f"{'staged' if c.name in has else 'there'}.{quoted(c.name)}" for c in table.columns)
+    return (
+        f"SELECT {oid}::oid AS tableoid, staged.ctid, {listed(values)} FROM {stage.name} staged"
+        f" LEFT JOIN {joins.name_of(table.member)} there ON {same or 'false'}"
+    )
 
 
 def _look_up(tx: Transaction, shape: Shape) -> _Table | None:
     found = catalog.find_table(tx, *shape.names)
     members = family_catalog.members(tx, [found.whole if found else shape.oid])
     if not members or members[0].kind not in "rp":
-        if was_held(tx, *shape.names):
-            raise _cannot_tell(shape, "That table is gone, and a hold has reached it.")
+        if may_be_held(tx, *shape.names, [one.name for one in shape.columns]):
+            raise _cannot_tell(shape, "That table is gone, and a hold is on one of its columns.")
         return None
-    reaches = list(map(_in_any_partition, bearing.reaching(tx, members[0].oid)))
-    return _Table(members[0], catalog.columns(tx, members[0].oid), reaches) if reaches else None
+    oid = members[0].oid
+    if not (reaches := list(map(_in_any_partition, bearing.reaching(tx, oid)))):
+        return None
+    key = next((one.columns for one in shapes.unique_keys(tx, oid) if one.is_never_null), [])
+    return _Table(members[0], catalog.columns(tx, oid), key, reaches)
 
 
 def _in_any_partition(reach: Reach) -> Reach:
@@ -156,15 +194,14 @@ def _columns_read(reach: Reach, oid: int) -> Iterator[str]:
         yield from reach.ways.columns_of(link)
 
 
-def _kept(tx: Transaction, table: _Table) -> str:
-    """Only the columns that a key or a join can refer to, as JSON."""
+def _referred_to(tx: Transaction, table: _Table) -> set[str]:
+    """Its key, and the columns that a foreign key or a join can refer to."""
     oid, policies = table.member.oid, definitions.policies(tx, "children").values()
     keys = family_catalog.foreign_keys(tx, None, [oid], [])
     names = {str(pair["parent"]) for key in keys if key.referenced == oid for pair in key.pairs}
     for child in (child for policy, _ in policies for child in policy.children):
         names.update(mentioned(table.member.columns, child.on) if isinstance(child, Child) else ())
-    columns = listed(f"{_ROW}.{quoted(name)}" for name in sorted(names))
-    return f"(SELECT to_jsonb(own) FROM (SELECT {columns}) own)"
+    return {*names, *table.key}
 
 
 def _cannot_tell(shape: Shape, why: str) -> Refused:
@@ -183,8 +220,8 @@ def mark(tx: Transaction) -> str:
 @query
 def are_any(tx: Transaction) -> bool: ...
 @query
-def was_held(tx: Transaction, schema: str, name: str) -> bool:
-    """Whether a hold in force has been seen on a table of this name, or has led to one."""
+def may_be_held(tx: Transaction, schema: str, name: str, columns: list[str]) -> bool:
+    """For a table that is gone: whether a hold has reached it, or perhaps its successor."""
 
 
 @query

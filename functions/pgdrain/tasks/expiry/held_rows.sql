@@ -4,13 +4,14 @@ select pgdrain.holds_mark() as mark
 -- name: are_any
 select from pgdrain.exempt_values limit 1
 
--- name: was_held
-select from pgdrain.exempt_values
-where column_id in (
-    select column_id from pgdrain.exempt_sightings where table_label = format('%%I.%%I', %(schema)s::text, %(name)s::text)
-    union
-    select column_id from pgdrain.exempt_ways
-    where (child_schema, child_name) = (%(schema)s::text, %(name)s::text) and not is_above)
+-- name: may_be_held
+-- A tenant that is dropped with its schema has no successor.
+select from (select distinct column_id from pgdrain.exempt_values) held
+where exists (select from pgdrain.exempt_sightings where column_id = held.column_id
+                and (table_label = format('%%I.%%I', %(schema)s::text, %(name)s::text)
+                     or (column_name = any(%(columns)s::text[]) and %(schema)s::text in (select nspname from pg_namespace))))
+   or exists (select from pgdrain.exempt_ways where column_id = held.column_id and not is_above
+                and child_schema = %(schema)s::text and (child_name = %(name)s::text or columns <@ %(columns)s::text[]))
 limit 1
 
 -- name: count

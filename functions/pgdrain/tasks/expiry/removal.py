@@ -66,7 +66,7 @@ class Removal:
                 "of its own.",
                 code=Code.NOT_ADOPTED,
             )
-        store, counts = stores.at(location), Counter({REMOVED: 1})
+        store, counts = stores.at(location), Counter([f"{REMOVED}{self._run_id}"])
         paths = sorted(filter(_OURS.fullmatch, store.files()), key=manifest.NAME.__eq__)
         if paths:  # The manifest goes last, so it is there for as long as any file is.
             found = manifest.read(location)
@@ -91,7 +91,7 @@ class Removal:
         batch.checkpoint(self._batcher.position)
 
     def _finish(self, counts: dict[str, int], mark: str, batch: Batch) -> None:
-        if REMOVED in counts:
+        if f"{REMOVED}{self._run_id}" in counts:
             records.note_removed(batch.tx, self._run_id)
         elif HELD in counts:
             records.note_kept(batch.tx, self._run_id, mark)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container
 from contextlib import ExitStack, suppress
 from functools import partial
 from tempfile import TemporaryFile
+from typing import TypeVar
 
 from pgdrain.archive import files, manifest, owners, records
 from pgdrain.archive.manifest import File, Manifest, Table
@@ -16,9 +17,11 @@ from pgdrain.archive.stage import Rows
 from pgdrain.archive.store import Missing, sha256
 from pgdrain.engine.batches.batcher import Batch
 from pgdrain.engine.batches.range_batcher import RangeBatcher
+from pgdrain.store import Transaction
 from pgdrain.tasks.expiry import held_rows
-from pgdrain.tasks.expiry.held_rows import Holds
+from pgdrain.tasks.expiry.held_rows import Deciding, Holds
 
+T = TypeVar("T")
 _Segment = list[tuple[Table, File]]
 
 
@@ -29,10 +32,10 @@ def has_held_row(
     batcher.db.once(held_rows.forget_others, mark)
     if not batcher.db.once(held_rows.are_any):
         return False
-    search, above = _Search(batcher, mark), set[str]()
+    search, above = _Search(batcher, mark), set[Deciding]()
     for table in found.tables:
         with batcher.db.transaction() as tx:
-            above |= search.holds.archived_parents(tx, table.shape, found.split_families)
+            above.update(search.holds.deciding(tx, table.shape, found.split_families))
     while above and search.in_every_archive(above):
         pass  # A parent that has just been found may have children in an archive before it.
     # The live rows may have changed since an earlier run searched it, so its search counts no more.
@@ -47,17 +50,23 @@ class _Search:
         self._batcher, self._db, self._mark = batcher, batcher.db, mark
         self.holds = Holds(mark)
 
-    def in_every_archive(self, tables: set[str]) -> bool:
+    def in_every_archive(self, tables: set[Deciding]) -> bool:
         """Says whether that found any row that was not known."""
         with self._db.transaction() as tx:
             others, before = records.listing(tx, owners.route(tx)), held_rows.count(tx, self._mark)
         purpose = sha256([repr((sorted(tables), before)).encode()])
+
+        def is_wanted(table: Table, file: File) -> bool:
+            return any(one.is_in(table) for one in tables)
+
+        for oid in (one.oid for one in tables if not one.only_changes):
+            self._in_a_batch(partial(self.holds.search_moved, oid=oid))
         for record in (one for one in others if one.location and not one.removed_at):
             is_done = self._db.once(held_rows.searched, self._mark, record.run_id, purpose) == -1
             if record.location and not is_done:
                 with suppress(Missing):
                     found = manifest.read(record.location)
-                    self.through(record, found, purpose, lambda table, _: table.label in tables)
+                    self.through(record, found, purpose, is_wanted)
         return self._db.once(held_rows.count, self._mark) > before
 
     def through(
@@ -92,9 +101,11 @@ class _Search:
             for table, file in segment:
                 members = files.fetch(location, file, copy := stack.enter_context(TemporaryFile()))
                 rows.append(Rows.of(table.shape, copy, members, slice(0, len(members))))
+            return self._in_a_batch(partial(self.holds.search, files=rows))
 
-            def work(batch: Batch) -> bool:
-                batch.checkpoint(self._batcher.position)
-                return self.holds.search(batch.tx, rows)
+    def _in_a_batch(self, search: Callable[[Transaction], T]) -> T:
+        def work(batch: Batch) -> T:
+            batch.checkpoint(self._batcher.position)
+            return search(batch.tx)
 
-            return self._batcher.run(work)
+        return self._batcher.run(work)

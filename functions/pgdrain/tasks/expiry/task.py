@@ -5,7 +5,7 @@ from typing import Literal
 from pgdrain.archive import records
 from pgdrain.config.models import Count
 from pgdrain.config.section import Section
-from pgdrain.control import ranges, runs
+from pgdrain.control import history, ranges, runs
 from pgdrain.engine import states
 from pgdrain.engine.advice import Step, step
 from pgdrain.engine.context import Turn
@@ -15,7 +15,8 @@ from pgdrain.errors import Code
 from pgdrain.store import Transaction
 
 KIND = "expiry"
-REMOVED, HELD, ROWS, BYTES = "removed", "held", "archived rows", "bytes"
+HELD, ROWS, BYTES = "held", "archived rows", "bytes"
+REMOVED = "removed run "  # and its id
 
 
 class Expiry(Section, frozen=True, kw_only=True):
@@ -33,7 +34,8 @@ class Expiring(Task[Expiry]):
                 spec, bounds = Expiry(policy=policy), [(run_id, None) for run_id in run_ids]
                 records.note_begun(tx, run_ids)
                 target = {"label": f"the archives of {policy}"}
-                states.create_planned(tx, KIND, f"expire:{policy}", spec, bounds, target)
+                run_id = states.create_planned(tx, KIND, f"expire:{policy}", spec, bounds, target)
+                history.note_started(tx, [run_id], "archive_keep")
 
     def work(self, turn: Turn) -> None:
         from pgdrain.tasks.expiry.removal import Removal
@@ -43,7 +45,8 @@ class Expiring(Task[Expiry]):
     def summarize(self, tx: Transaction, run: runs.Run, summary: Summary) -> None:
         tally = ranges.tally(tx, run.id)
         summary.rows = tally[ROWS]
-        summary.expiry = Expired(tally[REMOVED], tally[BYTES], tally[HELD])
+        removed = (name.removeprefix(REMOVED) for name in tally.others if name.startswith(REMOVED))
+        summary.expiry = Expired(sorted(map(int, removed)), tally[BYTES], tally[HELD])
 
     def cure(self, tx: Transaction, run: runs.Run, code: Code) -> Step:
         if code is Code.BLOCKED_ROWS:

@@ -15,6 +15,7 @@ from pgdrain.tasks.restore.staging import Part, Staged
 # The server is in trouble, or the statement is: no row is to blame for these.
 _NOT_A_ROWS_FAULT = ("08", "0A", "25", "3D", "3F", "40", "42", "53", "55", "57", "58", "XX")
 _WRITES_AN_IDENTITY = "428C9"
+GONE = "02000"
 
 
 def is_a_rows_fault(error: psycopg.Error) -> bool:
@@ -29,6 +30,15 @@ def is_a_rows_fault(error: psycopg.Error) -> bool:
 
 def of_error(error: psycopg.Error) -> Cause:
     return Cause(error.sqlstate, brief(error))
+
+
+def gone(part: Part) -> Cause:
+    shape = part.there.shape
+    skips = " ".join(f"--skip {shape.name}.{name}" for name in shape.changed)
+    others = [c.name for c in shape.columns if c.name not in (*shape.key, *shape.changed)]
+    changed = f", or its {', '.join(others)} has changed" if shape.key and others else ""
+    said = f"The row that should get its {', '.join(shape.changed)} back is gone{changed}."
+    return Cause(GONE, f"{said} If a later run deleted it, restore that. Otherwise add {skips}.")
 
 
 def certain(staged: Staged, nodes: Collection[int]) -> dict[int, Cause]:

@@ -19,7 +19,7 @@ def undo(tx: Transaction, part: Part, lines: list[int], table: str) -> Undone:
     """A column gets its old value only if it still has the one that the run wrote."""
     stage, columns = part.stage, [quoted(one.name) for one in part.there.written]
     afters = [quoted(stage.afters[one.name]) for one in part.there.written]
-    rows = f"(SELECT * FROM {stage.name} staged WHERE {stage.only(lines)})"
+    rows = stage.some(lines)
     is_left = {
         column: f"ROW(there.{column})::text = ROW(staged.{after})::text"
         for column, after in zip(columns, afters, strict=True)
@@ -34,18 +34,19 @@ def undo(tx: Transaction, part: Part, lines: list[int], table: str) -> Undone:
     new = listed(
         f"{c} = CASE WHEN {test} THEN staged.{c} ELSE there.{c} END" for c, test in is_left.items()
     )
-    due = f"FROM {source} JOIN {table} there ON {is_it} WHERE {is_due}"
-    found = tx.one(
-        tuple[list[int], list[int], list[int]],
-        f"WITH done AS (UPDATE {table} there SET {new} FROM {source} WHERE {is_it} AND ({is_due})"
-        f" RETURNING {part.node()} AS node, {is_due} AS is_kept)"
-        " SELECT ARRAY(SELECT node FROM done WHERE NOT is_kept) AS changed,"
-        f" ARRAY(SELECT {part.node()} {due}) AS due,"
-        f" ARRAY(SELECT {part.node()} FROM {source} JOIN {table} there ON {is_it}) AS there",
+    found = f"FROM {source} JOIN {table} there ON {is_it}"
+    there = dict(
+        tx.all(tuple[int, bool], f"SELECT {part.node()} AS node, {is_due} AS is_due {found}")
     )
-    changed, was_due, there = found or ([], [], [])
+    done = tx.all(
+        tuple[int, bool],
+        f"UPDATE {table} there SET {new} FROM {source} WHERE {is_it} AND ({is_due})"
+        f" RETURNING {part.node()} AS node, {is_due} AS is_still_due",
+    )
+    changed = {node for node, is_still_due in done if not is_still_due}
+    kept = [node for node, was_due in there.items() if was_due and node not in changed]
     gone = {part.base + line for line in lines}.difference(there)
-    return Undone(changed, list(set(was_due).difference(changed)), list(gone))
+    return Undone(list(changed), kept if part.there.reacts else [], list(gone))
 
 
 def _paired(part: Part, rows: str, table: str) -> str:

@@ -32,16 +32,22 @@ class Rule(NamedTuple):
 @dataclass(frozen=True)
 class Destination:
     shape: Shape
+    label: str  # of the table in the archive or, under --into, of this one
     table: catalog.FoundTable
     fit: Fit
     changed: tuple[str, ...]  # If there are any, the rows are there, and get these columns back.
     key: tuple[str, ...]  # that tells its rows apart. The archive has these columns.
     uniques: list[list[str]]  # the same with those that may be NULL
-    reacts: bool  # A trigger or rule runs when its rows are put back.
+    reacts: bool = False  # A trigger or rule runs when its rows are put back.
+    has_rule: bool = False
+
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.table.schema, self.table.name
 
     @property
     def name(self) -> str:
-        return quoted(self.table.schema, self.table.name)
+        return quoted(*self.names)
 
     @property
     def only(self) -> str:
@@ -51,8 +57,8 @@ class Destination:
     @property
     def record(self) -> str:
         """Its name in the record of the rows that are back."""
-        label = f"{self.table.schema}.{self.table.name}"
-        return f"{label} ({', '.join(self.shape.changed)})" if self.changed else label
+        changed = self.shape.changed
+        return f"{self.label} ({', '.join(changed)})" if changed else self.label
 
     @property
     def written(self) -> list[FoundColumn]:
@@ -75,7 +81,7 @@ def find(tx: Transaction, entry: Entry, restore: Restore) -> Destination:
         table = _table(tx, names)
     columns = catalog.columns(tx, table.oid)
     if restore.into:
-        return Destination(shape, table, fit.by_name(shape, columns), (), (), [], reacts=False)
+        return Destination(shape, ".".join(names), table, fit.by_name(shape, columns), (), (), [])
     fitted = fit.of(shape, table.oid, columns, restore.choices)
     has = {one.name for one in fitted.columns.values()}
     uniques = [key for key in shapes.unique_keys(tx, table.oid) if {*key.columns} <= has]
@@ -84,8 +90,15 @@ def find(tx: Transaction, entry: Entry, restore: Restore) -> Destination:
     if changed and shape.key and not key:
         said = f"{table.label} has lost the key by which its rows get {changed[0]} back."
         fitted.mismatches.append(Mismatch(shape.key[0], f"{said} Add the key again."))
-    reacts = has_triggers(tx, table.oid, updated=bool(shape.changed))
-    return Destination(shape, table, fitted, changed, key, [one.columns for one in uniques], reacts)
+    linking = {*shape.key, *(name for one in shape.parents for name in one.columns)}
+    for name in sorted(linking & fitted.skipped & {c.name for c in columns} - {*shape.changed}):
+        said = (
+            f"The column {name} of {shape.label} tells whose row it is, so --skip cannot have it."
+        )
+        fitted.mismatches.append(Mismatch(name, said))
+    trigger, rule = reactions(tx, table.oid, updated=bool(shape.changed))
+    label, each = entry.was or shape.label, [one.columns for one in uniques]
+    return Destination(shape, label, table, fitted, changed, key, each, trigger or rule, rule)
 
 
 def require_fit(places: Iterable[Destination]) -> None:
@@ -125,8 +138,8 @@ def is_reserved(schema: str) -> bool:
 
 
 @query
-def has_triggers(tx: Transaction, oid: int, updated: bool) -> bool:
-    """Or rules, on INSERT or else on UPDATE, in the table or any of its partitions."""
+def reactions(tx: Transaction, oid: int, updated: bool) -> tuple[bool, bool]:
+    """Whether it or a partition has a trigger, and whether a rule, on INSERT or else on UPDATE."""
 
 
 @query
@@ -136,5 +149,3 @@ def rules(tx: Transaction, oid: int) -> list[Rule]:
 
 @query
 def missing_temporary_grant(tx: Transaction) -> str | None: ...
-@query
-def has_default_partition(tx: Transaction, oid: int) -> bool: ...

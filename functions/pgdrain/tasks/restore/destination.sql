@@ -1,16 +1,15 @@
--- name: has_triggers
+-- name: reactions
 -- Bits of tgtype: 4 insert, 16 update.
 with recursive tree (oid) as (
     select %(oid)s::oid
     union all
     select unnest(array(select inhrelid from pg_inherits where inhparent = tree.oid)) from tree
 )
-select from tree
-where exists (select from pg_trigger where tgrelid = tree.oid and tgenabled <> 'D' and not tgisinternal
-                and tgtype & case when %(updated)s then 16 else 4 end > 0)
-   or exists (select from pg_rewrite where ev_class = tree.oid and ev_enabled <> 'D'
-                and ev_type::text = case when %(updated)s then '2' else '3' end)
-limit 1
+select bool_or(exists (select from pg_trigger where tgrelid = tree.oid and tgenabled <> 'D' and not tgisinternal
+                         and tgtype & case when %(updated)s then 16 else 4 end > 0)) as has_trigger,
+       bool_or(exists (select from pg_rewrite where ev_class = tree.oid and ev_enabled <> 'D'
+                         and ev_type::text = case when %(updated)s then '2' else '3' end)) as has_rule
+from tree
 
 -- name: rules
 select '23514' as error_class, format('It breaks the constraint %%I.', conname) as reason,
@@ -31,6 +30,3 @@ from pg_partitioned_table where partrelid = %(oid)s::oid
 -- name: missing_temporary_grant
 select format('GRANT TEMPORARY ON DATABASE %%I TO %%I;', current_database(), current_user) as grant
 where not has_database_privilege(current_database(), 'temporary')
-
--- name: has_default_partition
-select from pg_partitioned_table where partrelid = %(oid)s::oid and partdefid <> 0

@@ -1,4 +1,5 @@
-"""Keeps triggers from changing a parent of the same family that came back in an earlier batch.
+"""Keeps triggers from changing a row of the same family that is there already, such as a parent
+that came back in an earlier batch.
 
 If deleting the children changed that parent, as with a counter, their return must change it back.
 Any other change must not last. To tell the two apart, this deletes them again, and undoes that.
@@ -8,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pgdrain.archive.stage import BAD_VALUE
+from pgdrain.archive.stage import BAD_VALUE, from_json
 from pgdrain.engine.batches.hold_guard import Writes
 from pgdrain.rows import shapes
 from pgdrain.rows.family import catalog as family_catalog
@@ -28,6 +29,7 @@ class _Parents(NamedTuple):
     table: str  # as SQL
     copy: str  # a temporary table with their rows as they were
     key: list[str]
+    columns: list[FoundColumn]
 
     def same(self, one: str, other: str) -> str:
         return " AND ".join(f"{one}.{name} = {other}.{name}" for name in map(quoted, self.key))
@@ -38,13 +40,18 @@ class _Parents(NamedTuple):
 
 
 class EarlierParents:
-    def __init__(self, staged: Staged, lines: dict[Part, list[int]]) -> None:
+    def __init__(self, staged: Staged, lines: dict[Part, list[int]], near: dict[Part, str]) -> None:
+        """`near` has, as JSON, the keys of further rows that are known to be changed."""
         self._tx, self._kept = staged.tx, list[_Parents]()
         children: dict[tuple[str, str], list[tuple[Way, str]]] = {}
         for part in (part for part in staged.rows if part.there.reacts and lines[part]):
-            rows = f"(SELECT * FROM {part.stage.name} staged WHERE {part.stage.only(lines[part])})"
             for way in _ways(staged, part):
-                children.setdefault(way.parent, []).append((way, rows))
+                children.setdefault(way.parent, []).append((way, part.stage.some(lines[part])))
+        for part, keys in near.items():
+            columns = [c for c in part.there.fit.columns.values() if c.name in part.there.key]
+            rows = f"(SELECT * FROM {from_json(literal(keys), 'keys', columns)})"
+            way = Way(part.there.names, "there", "near", part.same_key("there", "near"))
+            children.setdefault(way.parent, []).append((way, rows))
         for names, some in children.items():
             self._keep(names, some)
 
@@ -64,7 +71,7 @@ class EarlierParents:
             f"DROP TABLE IF EXISTS {copy}; CREATE TEMP TABLE {copy} ON COMMIT DROP AS SELECT *"
             f" FROM {table} WHERE ({listed(map(quoted, key))}) IN ({wanted}) FOR NO KEY UPDATE"
         ):
-            self._kept.append(_Parents(found.oid, table, copy, key))
+            self._kept.append(_Parents(found.oid, table, copy, key, catalog.columns(tx, found.oid)))
 
     def set_back(self, back: Iterable[Inserted], own: Writes) -> None:
         changed = [(one, columns) for one in self._kept if (columns := self._changed(one))]
@@ -80,7 +87,7 @@ class EarlierParents:
                 own.updated[parents.oid] += self._tx.run(_update(parents, columns, rows))
 
     def _changed(self, parents: _Parents) -> list[FoundColumn]:
-        columns = [one for one in catalog.columns(self._tx, parents.oid) if not one.generated]
+        columns = [one for one in parents.columns if not one.generated]
         each = listed(f"bool_or({_differ('there', 'was', [one])})" for one in columns)
         found = self._tx.one(list[bool], f"SELECT ARRAY[{each}] {parents.then_and_now}") or []
         return [one for one, is_changed in zip(columns, found, strict=True) if is_changed]
@@ -101,11 +108,10 @@ def _update(parents: _Parents, columns: list[FoundColumn], tried: str) -> str:
         return f"CASE WHEN {_differ('tried', 'was', [column])} THEN {right} ELSE {now} END"
 
     new = listed(f"{quoted(one.name)} = {value(one)}" for one in columns)
+    rows = from_json(literal(tried), "tried", parents.columns)
     return (
-        f"UPDATE {parents.table} there SET {new}"
-        f" FROM {parents.copy} was JOIN json_populate_recordset(NULL::{parents.copy},"
-        f" {literal(tried)}) tried ON {parents.same('tried', 'was')}"
-        f" WHERE {parents.same('there', 'was')}"
+        f"UPDATE {parents.table} there SET {new} FROM {parents.copy} was"
+        f" JOIN {rows} ON {parents.same('tried', 'was')} WHERE {parents.same('there', 'was')}"
     )
 
 
@@ -119,5 +125,6 @@ def _ways(staged: Staged, part: Part) -> Iterator[Way]:
     yield from staged.ways(part)
     for key in staged.keys_of(part):
         if key.referenced == part.there.table.whole:
-            names = part.there.table.schema, part.there.table.name
-            yield Way(names, "parent", "staged", staging.matches(key, "parent", "staged"))
+            yield Way(
+                part.there.names, "parent", "staged", staging.matches(key, "parent", "staged")
+            )

@@ -8,7 +8,6 @@ from pgdrain.tasks.restore import graphs
 from pgdrain.tasks.restore.plan import Key
 from pgdrain.tasks.restore.staging import Part, Staged
 
-TAKEN = "Another row has its key or another of its unique values, and a restore overwrites nothing."
 _NO_JOIN = (
     "Only the policy's `on` tells whose row it is, and one of the rows that it may belong to is "
     "blocked. Apply the policy here."
@@ -39,12 +38,13 @@ class Fates:
         self.blocked: dict[int, Cause | None] = {}  # None if its parent's cause stands for it
         there, equal = set[int](), set[int]()
         for part in staged.rows:
-            found = staged.where(part, wanted, _is_there(part)) if part.there.uniques else []
+            keys = part.there.uniques
+            found = staged.where(part, wanted, _is_there(part, keys)) if keys else []
             there.update(found)
-            equal.update(staged.where(part, found, _is_there(part, is_equal=True)) if found else ())
+            equal.update(staged.where(part, found, _is_there(part, keys, is_equal=True)))
         absent = wanted - there
         # Such a row came back by another way, so only a key can tell which of its children did.
-        self.same = equal - recorded
+        self.equal, self.same = equal, equal - recorded
         left = absent & recorded
         left -= {
             n for p in staged.parts if p.there.shape.is_own and p.there.key for n in p.own(left)
@@ -61,7 +61,10 @@ class Fates:
             self.same -= self.put
             taken |= {n for n in there - equal if not self.put.isdisjoint(staged.owners.get(n, ()))}
         self.block(dict.fromkeys(earlier.blocked & self.put))
-        self.block(dict.fromkeys(taken, Cause("23505", TAKEN)))
+        for part, key in ((one, key) for one in staged.rows for key in one.there.uniques):
+            said = f"Another row has the same {', '.join(key)}, and a restore overwrites nothing."
+            clashing = staged.where(part, taken, _is_there(part, [key]))
+            self.block(dict.fromkeys(clashing, Cause("23505", said)))
         for part in staged.parts:
             misfits = ((part.base + line, why) for line, why in part.stage.misfits.items())
             self.block({node: Cause("22000", why) for node, why in misfits if node in self.put})
@@ -143,7 +146,7 @@ def with_keys(staged: Staged, keys: Mapping[int, Key]) -> dict[int, int]:
     return found
 
 
-def _is_there(part: Part, is_equal: bool = False) -> str:
+def _is_there(part: Part, keys: list[list[str]], is_equal: bool = False) -> str:
     def whole(alias: str) -> str:
         return f"ROW({listed(f'{alias}.{quoted(one.name)}' for one in part.there.written)})::text"
 
@@ -151,5 +154,5 @@ def _is_there(part: Part, is_equal: bool = False) -> str:
     return " OR ".join(
         f"EXISTS (SELECT FROM {part.there.only} there"
         f" WHERE {part.same_key('there', 'staged', key)}{equal} OFFSET 0)"
-        for key in part.there.uniques
+        for key in keys
     )

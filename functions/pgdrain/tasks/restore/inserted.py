@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pgdrain.archive.stage import LINE
+from pgdrain.archive.stage import LINE, as_json
 from pgdrain.errors import MissingPrivilege
 from pgdrain.store import Transaction, listed, quoted, typed
 from pgdrain.tasks.restore.staging import Part
+
+_SECONDS_TO_SEARCH = 2
 
 
 class Differences(NamedTuple):
@@ -36,6 +38,23 @@ class Inserted:
     def follow(self, relids: str, ctids: str) -> None:
         """They are in the order of the rows' lines."""
         self._places = relids, ctids
+
+    def others_changed(self, updates: int, relids: str, ctids: str) -> str | None:
+        """The keys, as JSON, of the table's other rows that this transaction has written.
+
+        That reads the whole table, unless these rows account for all of the `updates`.
+        """
+        places = f"unnest({typed(relids, 'oid[]')}, {typed(ctids, 'tid[]')}) each (relid, tid)"
+        moved = f"SELECT FROM {places} WHERE currtid2(relid::regclass::text, tid) <> tid"
+        if updates <= (self._tx.one(int, f"SELECT count(*) FROM ({moved}) moved") or 0):
+            return None
+        with self._tx.limited(_SECONDS_TO_SEARCH):
+            return self._tx.one(
+                str,
+                f"SELECT jsonb_agg({as_json('there', self.part.there.key)})::text"
+                f" FROM {self.part.there.only} there"
+                f" WHERE pgdrain.is_ours(there.xmin) AND NOT {self.has('there')}",
+            )
 
     def without_key(self) -> list[int]:
         """The nodes whose key the table lacks."""

@@ -3,9 +3,7 @@
 A family went whole, so any child that it has beyond those of the archive was not there before.
 """
 
-from collections import Counter
 from collections.abc import Iterator
-from itertools import count
 from typing import NamedTuple
 
 from pgdrain.control import batches
@@ -14,6 +12,7 @@ from pgdrain.rows.family import joins
 from pgdrain.tasks.restore import staging
 from pgdrain.tasks.restore.inserted import Inserted
 from pgdrain.tasks.restore.staging import Part, Staged, Way
+from pgdrain.tasks.restore.trigger_writes import Counts, TriggerWrites
 
 
 class _Child(NamedTuple):
@@ -24,23 +23,19 @@ class _Child(NamedTuple):
 
 
 class MadeRows:
-    def __init__(self, staged: Staged, back: dict[Part, Inserted], own: Writes) -> None:
-        """The caller adds to `back` and `own` what it writes itself."""
-        self._staged, self._tx, self._back, self._own = staged, staged.tx, back, own
-        self._ever_more = count(2**40, 2**40)
-        self._inserted, self._updated = self._by_triggers()
-        self._made, self._changed = Counter[int](), Counter[int]()
+    def __init__(
+        self, staged: Staged, back: dict[Part, Inserted], own: Writes, by: TriggerWrites
+    ) -> None:
+        """The caller adds to `back` what it has put."""
+        self._staged, self._tx, self._back = staged, staged.tx, back
+        self._own, self._by_triggers = own, by
 
-    def remove(self) -> None:
-        """Those that have been made since the last call."""
-        inserted, updated = self._by_triggers()
-        self._made, self._changed = inserted - self._inserted, updated - self._updated
-        for part, rows in self._back.items() if self._made else ():
-            parents = (
-                f"(SELECT * FROM {part.stage.name} staged WHERE {part.stage.only(rows.lines)})"
-            )
-            self._under(part.there.table.whole, parents, ())
-        self._inserted, self._updated = self._by_triggers() if self._made else (inserted, updated)
+    def remove(self, counts: Counts) -> None:
+        self._made, self._changed = counts
+        # A trigger that also deletes may have moved a live row here, or replaced one.
+        if self._made and not self._by_triggers.have_deleted():
+            for part, rows in self._back.items():
+                self._under(part.there.table.whole, part.stage.some(rows.lines), ())
 
     def _under(self, oid: int, parents: str, above: tuple[int, ...]) -> None:
         for child in self._children(oid):
@@ -81,17 +76,3 @@ class MadeRows:
                 table = near[key.referencing]
                 way = Way(("", ""), "parent", "made", staging.matches(key, "parent", "made"))
                 yield _Child(table.oid, joins.name_of(table), way, None)
-
-    def _by_triggers(self) -> tuple[Counter[int], Counter[int]]:
-        """How many rows they have inserted and updated in each table."""
-        inserted, updated = Counter[int](), Counter[int]()
-        near = [oid for table in self._staged.tables_near.values() for oid in table.tree]
-        for one in batches.writes(self._tx, near):
-            # Without Postgres's counts, anything may have happened.
-            unknown = 0 if one.is_counted else next(self._ever_more)
-            inserted[one.whole] += one.inserted + unknown
-            updated[one.whole] += one.updated + unknown
-        for part, rows in self._back.items():
-            inserted[part.there.table.whole] -= len(rows.lines)
-        updated.subtract(self._own.updated)
-        return inserted, updated

@@ -94,7 +94,8 @@ def _make_table(
 
 def _type_for(tx: Transaction, column: Column) -> str:
     with suppress(psycopg.Error), tx.savepoint():
-        return plain_type(tx, column.type, column.modifier, list(column.labels)) or "text"
+        parts = list(column.labels), [one.rpartition(" ")[0] for one in column.attributes]
+        return plain_type(tx, column.type, column.modifier, *parts) or "text"
     return "text"
 
 
@@ -113,10 +114,12 @@ def _explained(tx: Transaction, into: str) -> Iterator[None]:
 
 
 @query
-def plain_type(tx: Transaction, name: str, modifier: int, labels: list[str]) -> str | None:
+def plain_type(
+    tx: Transaction, name: str, modifier: int, labels: list[str], attributes: list[str]
+) -> str | None:
     """The catalog's own SQL for a type that an archive names, without any domain's constraints.
 
-    None if there is no such type, or if it is an enum that has lost one of these labels.
+    None if there is no such type, or if it has lost one of these labels or attributes.
     """
 
 

@@ -8,6 +8,9 @@ with recursive chain (oid, modifier, under, its_modifier, element) as (
 select format_type(oid, modifier) as declared from chain
 where under = 0
   and %(labels)s::text[] <@ array(select enumlabel::text from pg_enum where enumtypid in (chain.oid, element))
+  and %(attributes)s::text[] in ('{}', array(
+      select quote_ident(attname) from pg_attribute join pg_type t on typrelid = attrelid
+      where t.oid in (chain.oid, element) and attnum > 0 and not attisdropped order by attnum))
 
 -- name: has_schema
 select from pg_namespace where nspname = %(name)s::text::name

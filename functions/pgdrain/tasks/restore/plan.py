@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from pgdrain.archive.fit import Choices
 from pgdrain.archive.manifest import File, Manifest
@@ -17,6 +18,8 @@ from pgdrain.rows.shapes import Shape
 RESTORED, PRESENT = "restored", "present"
 # Each of these starts a count of another table.
 LEFT_OUT, LINKED, NOT_LINKED = ".left out ", ".linked ", ".not linked "
+WHY_LEFT_OUT = ".why "  # starts each of these
+THERE, BACK_BEFORE, SET_AGAIN, UNDER_BLOCKED = "there", "back_before", "set_again", "under_blocked"
 Key = tuple[str, ...]
 
 
@@ -29,6 +32,7 @@ class Restore(Section, frozen=True, kw_only=True):
     keys: tuple[Key, ...] = ()
     schema: str | None = None  # only the rows that the policy took in this schema
     choices: Choices = Choices()
+    renamed: tuple[str, ...] = ()  # those of its maps that are of tables
     # A family that was split may have parts in earlier runs. So this many sources are searched for
     # the parts of `keys` or, in a whole restore of the first source, for those of `split`.
     with_parts: int = 0
@@ -56,6 +60,7 @@ class Entry(msgspec.Struct, frozen=True):
     shape: Shape
     file: File
     into: str | None = None  # the name of its table in the schema of --into
+    was: str | None = None  # its table in the archive, if `shape` has a new name
 
 
 class Segment(msgspec.Struct, frozen=True):
@@ -79,6 +84,29 @@ def segments_of(manifests: Sequence[Manifest], is_one_range: bool) -> list[Segme
                 tenant = home if manifest.has_schemas else None
                 found.append(Segment(source, manifest.id, manifest.split_families, own, (), tenant))
     return found if is_one_range else sorted(found, key=lambda one: one.tenant or "")
+
+
+def renamed(segments: list[Segment], maps: Sequence[str]) -> tuple[list[Segment], list[str]]:
+    """Gives the tables the names that some of the maps say. Returns those maps too."""
+    new, used = dict(one.partition("=")[::2] for one in reversed(maps) if "=" in one), set()
+
+    def named(schema: str, name: str) -> str:
+        for old in (f"{schema}.{name}", name):
+            if new.get(old):
+                used.add(f"{old}={new[old]}")
+                return new[old].removeprefix(f"{schema}.")
+        return name
+
+    def entry(one: Entry) -> Entry:
+        was, part = one.shape, one.shape.partition
+        parents = tuple(replace(p, name=named(p.schema, p.name)) for p in was.parents)
+        part = part and replace(part, parent=(part.parent[0], named(*part.parent)))
+        shape = replace(was, name=named(*was.names), parents=parents, partition=part)
+        return replace(one, shape=shape, was=was.label)
+
+    if new:
+        segments = [replace(one, entries=tuple(map(entry, one.entries))) for one in segments]
+    return segments, sorted(used)
 
 
 def bounds_of(segments: list[Segment], is_one_range: bool) -> Iterator[tuple[object, int]]:

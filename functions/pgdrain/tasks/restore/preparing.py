@@ -1,29 +1,34 @@
 """Checks that a restore can be done, before it changes anything, and then makes room for it."""
 
-import time
 from collections.abc import Iterator
-from contextlib import suppress
+from typing import NamedTuple
 
 import psycopg
 from msgspec.structs import replace
 
 from pgdrain.archive.fit import Mismatch
-from pgdrain.errors import BadArgument, Busy, MissingPrivilege, first_few
-from pgdrain.rows.shapes import Partition, Shape
-from pgdrain.store import Database, Transaction, brief, listed, literal, quoted, typed
-from pgdrain.tables import catalog
+from pgdrain.errors import BadArgument, MissingPrivilege, first_few
+from pgdrain.rows.shapes import Shape
+from pgdrain.store import Database, Transaction, brief, listed, quoted, typed
 from pgdrain.tasks.restore import destination, plain_tables, restores
 from pgdrain.tasks.restore.destination import OR_INTO, CannotRestore, Destination
 from pgdrain.tasks.restore.plan import Entry, Key, Restore, Segment
 
-_TRIES_FOR_A_LOCK = 20
+_FORMS = {
+    "--map": "TABLE.OLD=NEW for a column, or OLD=NEW for a table",
+    "--skip": "TABLE.COLUMN",
+    "--label": "TABLE.COLUMN.OLD=NEW",
+}
 
 
-def prepare(
-    db: Database, spec: Restore, segments: list[Segment], path: str
-) -> tuple[Restore, list[Segment], list[str]]:
-    """Returns the restore with its keys as Postgres prints them, the segments with their tables
-    under --into, and the columns that have a new type."""
+class Prepared(NamedTuple):
+    spec: Restore  # with its keys as Postgres prints them
+    segments: list[Segment]  # with their tables under --into
+    retyped: list[str]  # the columns that have a new type
+    not_empty: list[str]  # the tables of --into that have rows already
+
+
+def prepare(db: Database, spec: Restore, segments: list[Segment], path: str) -> Prepared:
     if spec.keys:
         _require_joins(segments)
     if spec.into is not None:
@@ -34,15 +39,14 @@ def prepare(
             return replace(entry, into=names[plain_tables.source_of(entry.shape)])
 
         segments = [replace(one, entries=tuple(map(named, one.entries))) for one in segments]
-    # Among several runs, only one that has a key must fit. Its range tells, when it comes to it.
-    checks = _Checks(spec, must_fit=not spec.keys or len(spec.sources) == 1)
-    for source, entry in {
-        e.shape: (one.source, e) for one in segments for e in one.entries
-    }.values():
+    checks = _Checks(spec, segments)
+    entries = {entry.shape: (one.source, entry) for one in segments for entry in one.entries}
+    for source, entry in entries.values():
         with db.transaction(search_path=path) as tx:  # One for each, or the locks would not fit.
             checks.look_at(tx, entry, is_first=source == 0)
     checks.conclude(db)
-    return replace(spec, keys=checks.keys or spec.keys), segments, list(checks.retyped)
+    spec = replace(spec, keys=checks.keys or spec.keys)
+    return Prepared(spec, segments, list(checks.retyped), list(checks.not_empty) * bool(spec.into))
 
 
 def _require_joins(segments: list[Segment]) -> None:
@@ -57,14 +61,17 @@ def _require_joins(segments: list[Segment]) -> None:
 
 
 class _Checks:
-    def __init__(self, spec: Restore, must_fit: bool) -> None:
-        self._spec, self._must_fit = spec, must_fit
+    def __init__(self, spec: Restore, segments: list[Segment]) -> None:
+        self._spec, self._is_of_tenants = spec, len({one.tenant for one in segments}) > 1
+        # Among several runs, only one that has a key must fit. Its range will tell.
+        self._must_fit = not spec.keys or len(spec.sources) == 1
         self._missing: list[Shape] = []
         self._mismatches: list[Mismatch] = []
         self._grants: dict[str, None] = {}
-        self._used: set[str] = set()
+        self._used = {one for one in spec.choices.maps if one in spec.renamed}
         self._empty: set[str] = set()
         self.retyped: dict[str, None] = {}
+        self.not_empty: dict[str, None] = {}
         self.keys: tuple[Key, ...] = ()
 
     def look_at(self, tx: Transaction, entry: Entry, is_first: bool) -> None:
@@ -80,6 +87,8 @@ class _Checks:
             self._grants |= dict.fromkeys(grants)
         elif not tx.run(f"SELECT FROM {there.only} LIMIT 1"):
             self._empty.add(there.record)
+        else:
+            self.not_empty[there.table.label] = None
         key = there.live(entry.shape.key) if entry.shape.is_own else None
         if key and not self.keys and all(len(key) == len(one) for one in self._spec.keys):
             self.keys = tuple(dict.fromkeys(_as_printed(tx, there, k) for k in self._spec.keys))
@@ -87,22 +96,18 @@ class _Checks:
     def conclude(self, db: Database) -> None:
         if self._missing:
             names = first_few(list(dict.fromkeys(one.label for one in self._missing)), 20)
-            each = ", restore each other schema with --schema NAME" * self._is_of_tenants()
+            each = " Restore each other schema with --schema NAME." * self._is_of_tenants
             raise CannotRestore(
-                f"There is no table {names} to restore into. Create it{each}, or {OR_INTO}."
+                f"There is no table {names} to restore into. Create it, give its new name as in "
+                f"--map {self._missing[0].name}=NEW, or {OR_INTO}.{each}"
             )
         choices = self._spec.choices
-        for flag, given in (
-            ("--map", choices.maps),
-            ("--skip", choices.skips),
-            ("--label", choices.labels),
-        ):
+        for flag, given in zip(_FORMS, (choices.maps, choices.skips, choices.labels), strict=True):
             if unused := [one for one in given if one not in self._used and not self._spec.into]:
-                said = f"{flag}: {unused[0]} fits no table."
-                cure = (
-                    "Write TABLE and OLD or COLUMN as the archive has them, and NEW as it is now."
+                raise BadArgument(
+                    f"{flag}: {unused[0]} fits nothing. Write {_FORMS[flag]}, with NEW as it is "
+                    "now and the rest as the archive has it."
                 )
-                raise BadArgument(f"{said} {cure}")
         if self._mismatches:
             raise destination.changed_since(self._mismatches)
         with db.transaction() as tx:
@@ -112,19 +117,15 @@ class _Checks:
             for record in self._empty:
                 restores.forget_rows(tx, record)
 
-    def _is_of_tenants(self) -> bool:
-        return self._spec.schema is None and any(one.is_own for one in self._missing)
-
 
 def _grants(there: Destination) -> Iterator[str]:
     lacking = ["SELECT"] * ("SELECT" not in there.table.privileges)
     if there.changed:
         names = listed(quoted(one.name) for one in there.written if not one.may_update)
         lacking += [f"UPDATE ({names})"] * bool(names)
-    elif not there.shape.changed or there.fit.columns.keys() > {
-        c.name for c in there.shape.columns
-    }:
-        lacking += ["INSERT"] * (not all(one.may_insert for one in there.written))
+    else:
+        is_skipped = bool(there.shape.changed) and len(there.written) < len(there.shape.fields)
+        lacking += ["INSERT"] * (not is_skipped and not all(c.may_insert for c in there.written))
     yield from there.table.grants(listed(lacking))
 
 
@@ -135,32 +136,3 @@ def _as_printed(tx: Transaction, there: Destination, key: Key) -> Key:
         return tuple(tx.one(list[str], f"SELECT ARRAY[{listed(values)}]") or [])
     except psycopg.DataError as error:
         raise BadArgument(f"--key: {brief(error)} Correct it.") from None
-
-
-def bring_back_partitions(db: Database, segments: list[Segment]) -> list[str]:
-    """Creates those that the run dropped, unless another now takes their rows. Returns them."""
-    dropped = dict.fromkeys(e.shape.partition for one in segments for e in one.entries)
-    return [".".join(one.names) for one in dropped if one and _bring_back(db, one)]
-
-
-def _bring_back(db: Database, was: Partition) -> bool:
-    lo, hi = (
-        w if v is None else literal(v)
-        for v, w in zip(was.bounds, ("MINVALUE", "MAXVALUE"), strict=True)
-    )
-    create = (
-        f"CREATE TABLE {quoted(*was.names)} PARTITION OF {quoted(*was.parent)}"
-        f" FOR VALUES FROM ({lo}) TO ({hi})"
-    )
-    for _ in range(_TRIES_FOR_A_LOCK):  # The application queues behind each try.
-        with suppress(psycopg.errors.LockNotAvailable), db.transaction(lock_timeout="100") as tx:
-            parent = catalog.find_table(tx, *was.parent)
-            if not parent or destination.has_default_partition(tx, parent.oid):
-                return False
-            # If that fails, each row either finds another partition or is blocked.
-            with suppress(psycopg.ProgrammingError, psycopg.DataError), tx.savepoint():
-                tx.run(create)
-                return True
-            return False
-        time.sleep(0.5)
-    raise Busy(f"another session holds a lock on {'.'.join(was.parent)}, which needs a partition")

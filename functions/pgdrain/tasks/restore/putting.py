@@ -7,18 +7,20 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
-from psycopg.errors import InsufficientPrivilege
+from psycopg.errors import InsufficientPrivilege, QueryCanceled
 
 from pgdrain.control import batches
 from pgdrain.engine.batches.hold_guard import Writes
 from pgdrain.store import listed
 from pgdrain.tasks.restore import changes, staging
 from pgdrain.tasks.restore.changes import Undone
+from pgdrain.tasks.restore.destination import OR_INTO, CannotRestore
 from pgdrain.tasks.restore.earlier_parents import EarlierParents
 from pgdrain.tasks.restore.fates import Cause
 from pgdrain.tasks.restore.inserted import Differences, Inserted
 from pgdrain.tasks.restore.made_rows import MadeRows
 from pgdrain.tasks.restore.staging import Part, Staged
+from pgdrain.tasks.restore.trigger_writes import Counts, Lessons, TriggerWrites
 
 _DROPPED = "A trigger or rule drops the row. Make it let pgdrain's role insert."
 _KEPT = "A trigger or rule keeps the row from getting its old values."
@@ -32,56 +34,109 @@ class Inexact(Exception):
     causes: dict[int, Cause]
 
 
+class OthersChanged(Exception):
+    """Triggers changed rows that nothing links to these. The caller must undo that, and retry."""
+
+
 class Putting:
-    def __init__(self, staged: Staged, nodes: Collection[int], own: Writes) -> None:
+    def __init__(
+        self,
+        staged: Staged,
+        nodes: Collection[int],
+        own: Writes,
+        lessons: Lessons,
+        near: dict[Part, str],
+    ) -> None:
+        """It adds to `near` the keys of the rows for which it raises `OthersChanged`."""
         self._staged, self._tx, self._own = staged, staged.tx, own
+        self._lessons, self._near = lessons, near
         self._lines = {part: part.lines(nodes) for part in staged.parts}
-        self._reacts = any(part.there.reacts and lines for part, lines in self._lines.items())
         self._back: dict[Part, Inserted] = {}
-        self._made = MadeRows(staged, self._back, own) if self._reacts else None
+        reacts = any(part.there.reacts and lines for part, lines in self._lines.items())
+        self._triggers = TriggerWrites(staged, own, lessons) if reacts else None
 
     def run(self) -> Undone:
         groups = [[p for p in g if self._lines[p]] for g in self._staged.tables_in_order]
         groups = [group for group in groups if group]
         self._tx.run_with_next("SET CONSTRAINTS ALL DEFERRED")
-        earlier = EarlierParents(self._staged, self._lines)
+        earlier = EarlierParents(self._staged, self._lines, self._near)
         for group in groups:
-            self._insert(group)
+            self._insert([Inserted(self._tx, part, self._lines[part]) for part in group])
             # Children and links need their parents' keys and values to be right.
-            if self._reacts and (group is not groups[-1] or self._staged.changes):
+            if self._triggers and (group is not groups[-1] or self._staged.changes):
                 self._repair(self._differences(group))
-        earlier.set_back(self._back.values(), self._own)
+        if self._triggers:
+            earlier.set_back(self._back.values(), self._own)
+            self._triggers.mark()
         undone = self._undo_changes()
         self._tx.run("SET CONSTRAINTS ALL IMMEDIATE")
-        if self._reacts:
+        if self._triggers:
             self._make_exact()
         return undone
 
-    def _insert(self, group: list[Part]) -> None:
+    def _insert(self, group: list[Inserted]) -> None:
         """Tables that refer to each other share a statement, whose keys are checked at its end."""
-        each = [Inserted(self._tx, part, self._lines[part]) for part in group]
-        steps = listed(f"back_{n} AS ({one.statement(self._reacts)})" for n, one in enumerate(each))
-        if not self._reacts:
-            self._tx.run(f"WITH {steps} SELECT")
-            return
-        columns = "count(*), array_agg(tableoid)::text AS relids, array_agg(ctid)::text AS ctids"
-        results = " UNION ALL ".join(
-            f"SELECT {n}, {columns} FROM back_{n}" for n in range(len(each))
+        steps = (
+            f"back_{n} AS ({one.statement(bool(self._triggers))})" for n, one in enumerate(group)
         )
-        found = self._tx.all(tuple[int, int, str, str], f"WITH {steps} {results} ORDER BY 1")
-        for rows, (_, count, relids, ctids) in zip(each, found, strict=True):
-            has_key = bool(rows.part.there.key)
-            missing = rows.without_key() if has_key else []
-            if has_key and not missing:
-                pass  # A trigger may have sent them on to another table below this one.
-            elif count == len(rows.lines):
-                rows.follow(relids, ctids)
-            elif len(missing) == len(rows.lines) - count:
-                raise Inexact(dict.fromkeys(missing, Cause(None, _DROPPED)))
-            else:
-                batches.refuse(self._tx, _DROPPED)
-            self._back[rows.part] = rows
-        self._remove_made_rows()
+        if not self._triggers:
+            self._tx.run(f"WITH {listed(steps)} SELECT")
+            return
+        if group[0].part.there.has_rule and not group[1:]:  # Postgres allows none within WITH.
+            each = self._tx.all(tuple[int, str], group[0].statement(returns_places=True))
+            arrays = ("{" + listed(f'"{one[n]}"' for one in each) + "}" for n in (0, 1))
+            found = [(0, len(each), next(arrays), next(arrays))]
+        else:
+            columns = (
+                "count(*), array_agg(tableoid)::text AS relids, array_agg(ctid)::text AS ctids"
+            )
+            results = " UNION ALL ".join(
+                f"SELECT {n}, {columns} FROM back_{n}" for n in range(len(group))
+            )
+            found = self._tx.all(
+                tuple[int, int, str, str], f"WITH {listed(steps)} {results} ORDER BY 1"
+            )
+        for rows, (_, count, relids, ctids) in zip(group, found, strict=True):
+            self._locate(rows, count, relids, ctids)
+            self._triggers.own_inserts[rows.part.there.table.whole] += count
+        counts = self._triggers.counts()
+        for rows, (_, _, relids, ctids) in zip(group, found, strict=True):
+            self._look_for_others(rows, counts.updated[rows.part.there.table.whole], relids, ctids)
+        self._remove_made_rows(counts)
+
+    def _locate(self, rows: Inserted, count: int, relids: str, ctids: str) -> None:
+        missing = rows.without_key() if rows.part.there.key else None
+        if missing != [] and count == len(rows.lines):
+            rows.follow(relids, ctids)
+        elif missing and len(missing) == len(rows.lines) - count:
+            raise Inexact(dict.fromkeys(missing, Cause(None, _DROPPED)))
+        elif missing != []:
+            batches.refuse(self._tx, _DROPPED)
+        self._back[rows.part] = rows
+
+    def _look_for_others(self, rows: Inserted, updates: int, relids: str, ctids: str) -> None:
+        """For a trigger that changes other rows of its own table, as one for `is_latest` does."""
+        part, table = rows.part, rows.part.there.table
+        if (
+            not (updates and part.there.key)
+            or part in self._near
+            or table.oid in self._lessons.too_large
+        ):
+            return
+        try:
+            keys = rows.others_changed(updates, relids or "{}", ctids or "{}")
+        except QueryCanceled:
+            if not any(key.referenced == table.whole for key in self._staged.keys_of(part)):
+                raise CannotRestore(
+                    f"A trigger changes other rows of {table.label} when one is inserted, and the "
+                    "table is too large for pgdrain to find them. Make the trigger let pgdrain's "
+                    f"role pass, or {OR_INTO}."
+                ) from None
+            self._lessons.too_large.add(table.oid)  # Its foreign key leads to the likeliest ones.
+            return
+        if keys:
+            self._near[part] = keys
+            raise OthersChanged
 
     def _undo_changes(self) -> Undone:
         undone = Undone([], [], [])
@@ -95,7 +150,7 @@ class Putting:
         return undone
 
     def _undo(self, part: Part, lines: list[int]) -> Undone:
-        found = changes.undo(self._tx, part, lines, part.there.name)
+        found = changes.undo(self._tx, part, lines, part.there.only)
         self._own.updated[part.there.table.whole] += len(found.changed)
         if found.kept:
             raise Inexact(dict.fromkeys(found.kept, Cause(None, _KEPT)))
@@ -147,16 +202,17 @@ class Putting:
             return True
         return False
 
-    def _remove_made_rows(self) -> None:
-        if self._made:
-            self._made.remove()
+    def _remove_made_rows(self, counts: Counts | None = None) -> None:
+        if by := self._triggers:
+            MadeRows(self._staged, self._back, self._own, by).remove(counts or by.counts())
+            by.mark()
 
 
 def _changed(part: Part, found: Differences) -> Cause:
     skips = " ".join(f"--skip {part.there.shape.name}.{name}" for name in found.columns)
     return Cause(
         None,
-        f"A trigger changes its {', '.join(found.columns)}, also when that is set right. To accept "
-        f"the trigger's values, add {skips}. To keep the old ones, have a superuser run: GRANT SET "
-        f"ON PARAMETER session_replication_role TO {part.there.table.role};",
+        f"A trigger overwrites its {', '.join(found.columns)} on every INSERT and UPDATE. To "
+        f"accept that, add {skips}. To keep the old values, have a superuser run: GRANT SET ON "
+        f"PARAMETER session_replication_role TO {part.there.table.role};",
     )

@@ -19,19 +19,20 @@ from pgdrain.config.stored import stored_plan
 from pgdrain.control import blocked_rows, leases, ranges
 from pgdrain.control.tally import Tally
 from pgdrain.engine.batches.batcher import Batch, Rejected
-from pgdrain.engine.batches.hold_guard import Guard
 from pgdrain.engine.batches.range_batcher import RangeBatcher
 from pgdrain.engine.batches.sizing import BatchSize
 from pgdrain.engine.context import Turn
-from pgdrain.engine.endings import Failure, LeaseLost
+from pgdrain.engine.endings import Failure, LeaseLost, Wait
 from pgdrain.engine.rules import Rules
 from pgdrain.rows.holds import exemptions
 from pgdrain.rows.schemas import search_path
 from pgdrain.store import Transaction
 from pgdrain.tasks.restore import restores
+from pgdrain.tasks.restore.accounts import Loaded
 from pgdrain.tasks.restore.destination import OR_INTO
-from pgdrain.tasks.restore.loader import Fetched, Loaded, Loader, OneAtATime
+from pgdrain.tasks.restore.loader import Fetched, Loader, OneAtATime
 from pgdrain.tasks.restore.plan import Restore, Segment, Target, missing_keys
+from pgdrain.tasks.restore.trigger_writes import Lessons
 
 _TARGET_SECONDS = 0.25  # An INSERT keeps nobody waiting, so a batch may be longer than a drain's.
 _FIRST_BYTES, _MOST_ROWS = 2**20, 10**6
@@ -52,7 +53,7 @@ class Range:
         self._turn, self._restore, self._run_id = turn, restore, turn.lease.run_id
         self._at, self._end = msgspec.convert(turn.lease.position, Position), turn.lease.hi
         self._batcher = RangeBatcher[Batch](turn, None, 0, **stage.SETTINGS)
-        self._guard, self._is_done = Guard(), False
+        self._lessons, self._is_done = Lessons(), False
         self._rows_under_triggers = _FIRST_ROWS_UNDER_TRIGGERS
 
     def work(self) -> None:
@@ -61,7 +62,7 @@ class Range:
             path = search_path(self._turn.lease.search_path, segment.tenant)
             self._batcher.settings["search_path"] = path
             with self._fetched(segment) as fetched:
-                self._load(Loader(self._run_id, self._restore, segment, fetched, self._guard))
+                self._load(Loader(self._run_id, self._restore, segment, fetched, self._lessons))
 
     def _segment(self, tx: Transaction, place: int) -> Segment:
         return stored_plan(Segment, restores.segment(tx, self._run_id, place))
@@ -104,7 +105,7 @@ class Range:
                 may_join = False
             except Rejected as rejected:
                 if not (rejected.is_timeout and (fitting > 1 or self._rows_under_triggers > 1)):
-                    raise batcher.give_up(rejected) from None
+                    raise _final_if_no_retry_helps(batcher.give_up(rejected)) from None
                 size.shrink(1 / 8)
                 self._rows_under_triggers = max(self._rows_under_triggers // 8, 1)
             else:
@@ -161,3 +162,9 @@ class Range:
         if needless := [id for id, value in placed if value not in found]:
             exemptions.remove(tx, needless, "pgdrain", "The archive does not have that key.")
         return True
+
+
+def _final_if_no_retry_helps(ending: Wait | Failure) -> Wait | Failure:
+    if isinstance(ending, Failure) and ending.error_class.startswith("42"):
+        ending.is_final = True
+    return ending

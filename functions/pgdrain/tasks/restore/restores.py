@@ -43,6 +43,12 @@ def recorded(
 @query
 def record(tx: Transaction, archive: str, segment: int, destination: str, lines: str) -> None: ...
 @query
+def forget_blocked(
+    tx: Transaction, run_id: int, relid: int, error_class: str, keys: Json
+) -> None: ...
+@query
+def has_blocked(tx: Transaction, run_id: int, relid: int, error_class: str) -> bool: ...
+@query
 def forget_rows(tx: Transaction, destination: str) -> None:
     """For a table that is empty."""
 

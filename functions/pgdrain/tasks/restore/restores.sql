@@ -30,6 +30,15 @@ returning to_json(array(select array[lower(part), upper(part)]
 update pgdrain.restored_rows set lines = lines + %(lines)s::text::int8multirange
 where (archive, segment, destination) = (%(archive)s, %(segment)s, %(destination)s)
 
+-- name: has_blocked
+select from pgdrain.blocked_rows
+where (run_id, relid, error_class) = (%(run_id)s, %(relid)s, %(error_class)s) limit 1
+
+-- name: forget_blocked
+delete from pgdrain.blocked_rows
+where (run_id, relid, error_class) = (%(run_id)s, %(relid)s, %(error_class)s)
+  and key in (select jsonb_array_elements(%(keys)s))
+
 -- name: forget_rows
 delete from pgdrain.restored_rows where destination = %(destination)s
 

@@ -3,28 +3,30 @@
 import time
 from collections import Counter
 from collections.abc import Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import accumulate
 
 import psycopg
 
 from pgdrain.archive.stage import LINE
-from pgdrain.engine.batches.hold_guard import Guard, Writes
+from pgdrain.engine.batches.hold_guard import Writes
 from pgdrain.tasks.restore import causes
 from pgdrain.tasks.restore.changes import Undone
-from pgdrain.tasks.restore.fates import Cause, Fates
-from pgdrain.tasks.restore.putting import Inexact, Putting
-from pgdrain.tasks.restore.staging import Staged
+from pgdrain.tasks.restore.fates import Fates
+from pgdrain.tasks.restore.putting import Inexact, OthersChanged, Putting
+from pgdrain.tasks.restore.staging import Part, Staged
+from pgdrain.tasks.restore.trigger_writes import Lessons
 
 _SECONDS_TO_SEARCH = 0.4  # Then the rest waits for the next transaction.
-_GONE = "The row is no longer there to get its old values back."
 
 
 class Settling:
     """Its tries are savepoints, because staging the rows anew for each would take long."""
 
-    def __init__(self, staged: Staged, fates: Fates, guard: Guard | None) -> None:
-        self._staged, self._fates, self._guard = staged, fates, guard
+    def __init__(self, staged: Staged, fates: Fates, lessons: Lessons, is_guarded: bool) -> None:
+        """With `is_guarded`, no trigger may change an exempt row."""
+        self._staged, self._fates = staged, fates
+        self._lessons, self._is_guarded = lessons, is_guarded
         self.changed: set[int] = set()  # of the rows that had lost a link or a value
         self.later: set[int] = set()  # the rows that are left for another transaction
 
@@ -56,16 +58,22 @@ class Settling:
                 was_asked = True
             else:
                 self.changed = set(undone.changed)
-                fates.block(dict.fromkeys(undone.gone, Cause(None, _GONE)))
+                fates.block({node: causes.gone(self._staged.part_of(node)) for node in undone.gone})
                 return
 
     def _try(self, nodes: Collection[int]) -> Undone:
-        staged = self._staged
-        watched = self._guard and self._guard.around(
-            staged.tx, [part.there.table.oid for part in staged.parts]
-        )
-        with staged.tx.savepoint(), watched or nullcontext(Writes(Counter(), Counter())) as own:
-            return Putting(staged, nodes, own).run()
+        staged, near = self._staged, dict[Part, str]()
+        while True:
+            watched = self._lessons.guard.around(
+                staged.tx, [p.there.table.oid for p in staged.parts]
+            )
+            unwatched = nullcontext(Writes(Counter(), Counter()))
+            with (
+                suppress(OthersChanged),
+                staged.tx.savepoint(),
+                watched if self._is_guarded else unwatched as own,
+            ):
+                return Putting(staged, nodes, own, self._lessons, near).run()
 
     def _search(self, may_stop: bool) -> None:
         """Halves the families down to each that fails. All that it puts back is undone again."""

@@ -53,13 +53,16 @@ class Part:
         return " AND ".join(f"{one}.{name} = {other}.{name}" for name in names)
 
     def is_the_changed_row(self, row: str, staged: str) -> str:
-        """Whether `row` is the one that the run changed. Without a key, all columns must agree."""
-        names = self.there.key or [c.name for c in self.there.fit.columns.values()]
-        now = [f"{row}.{quoted(name)}" for name in names]
-        left = [f"{staged}.{quoted(self.stage.afters.get(name, name))}" for name in names]
-        if self.there.key:
-            return " AND ".join(map(" = ".join, zip(now, left, strict=True)))
-        return f"ROW({listed(now)})::text = ROW({listed(left)})::text"
+        """Whether `row` is the one that the run changed. All that it left unchanged must agree."""
+        key, afters = self.there.key, self.stage.afters
+        names = [c.name for c in self.there.fit.columns.values() if not (key and c.name in afters)]
+        names = [name for name in names if name not in key]
+        now, left = (
+            listed(f"{row}.{quoted(name)}" for name in names),
+            listed(f"{staged}.{quoted(afters.get(name, name))}" for name in names),
+        )
+        tests = [f"{row}.{quoted(one)} = {staged}.{quoted(afters.get(one, one))}" for one in key]
+        return " AND ".join([*tests, *[f"ROW({now})::text = ROW({left})::text"] * bool(names)])
 
 
 class Way(NamedTuple):

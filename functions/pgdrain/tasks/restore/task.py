@@ -43,19 +43,19 @@ class Restoring(Task[Restore]):
         tally = ranges.tally(tx, run.id)
         summary.rows = summary.rows_restored = tally[RESTORED]
         summary.rows_present = tally[PRESENT]
-        left_out, linked, not_linked = (
+        counts = (
             {k.removeprefix(start): n for k, n in tally.others.items() if k.startswith(start)}
-            for start in (plan.LEFT_OUT, plan.LINKED, plan.NOT_LINKED)
+            for start in (plan.LEFT_OUT, plan.LINKED, plan.NOT_LINKED, plan.WHY_LEFT_OUT)
         )
         with suppress(Unreadable):
             spec = self.read(run.spec)
             missing = list(plan.missing_keys(spec, tally.others).values())
-            summary.restore = Restored(
-                spec.sources, spec.into, missing, left_out, linked, not_linked
-            )
+            summary.restore = Restored(spec.sources, spec.into, missing, *counts)
 
     def cure(self, tx: Transaction, run: runs.Run, code: Code) -> Step:
         advice = "To go on with it" if code is Code.RUN_UNATTENDED else MEND
+        if code is Code.BLOCKED_ROWS:
+            advice = f"To do without them, run `pgdrain cancel {run.id}`. Or mend the cause, then"
         return step(code, advice, "restore", run.id)
 
     def again(self, run: runs.Run) -> Step:

@@ -21,6 +21,7 @@ from pgdrain.rows.walks import Walk, walk_of
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog
 from pgdrain.tasks.drain.planning.choice import Choice, Chooser
+from pgdrain.tasks.drain.sinks import shown_sink
 
 MOST_RANGES = 4096
 MOST_SAMPLED_PAGES = 1024
@@ -115,7 +116,7 @@ def analyze(
         estimates={name: sample.estimate(name) for name in _ESTIMATED},
         is_upper_bound=sample.is_upper_bound,
         is_read_alone=table.is_read_alone,
-        example=action_of(policy).statement(table, walk.example()),
+        example=action_of(policy, shown_sink(policy)).statement(table, walk.example()),
         has_brin=own.brin is not None,
         has_groups=any(other.group for other in own.others),
         failing_rows=sample.failing_rows,

@@ -155,7 +155,9 @@ def _statements(plan: planner.Plan) -> Iterator[str]:
     tree = plan.checked.tree
     for table, (partition, _) in zip(plan.whole, tree.whole, strict=True):
         action = RemovePartition(drops=table.walk == "drop")
-        yield from action.statements(tree.labels[partition.parent or 0], table.label)
+        detach, *drop = action.statements(tree.labels[partition.parent or 0], table.label)
+        when = "-- Once its rows are in the archive:\n" * bool(plan.checked.target.sink)
+        yield from [detach, *(when + text for text in drop)]
     yield from {one.plan.walk: one.example for one in reversed(plan.walked)}.values()
 
 

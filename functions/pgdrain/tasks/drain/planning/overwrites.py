@@ -16,15 +16,14 @@ from pgdrain.rows.reads import Column, Reads, Row
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 from pgdrain.tables import updates
+from pgdrain.tables.updates import NAME, spelt
 
 TRIGGER_CURE = (
     "create that trigger with WHEN (coalesce(current_setting('pgdrain.cutoff', true), '') = ''), "
     "so that it does not run for pgdrain"
 )
-_NAME = r'"?(\w+)"?'
-_STAMP = re.compile(rf"(?i)(?:;|\b(?:begin|then|else))\s*new\.{_NAME}\s*:?=")
-_UPDATE = re.compile(rf"(?is)\bupdate\s+(?:only\s+)?(?:\S+\.)?{_NAME}[^;]*?\bset\b([^;]*)")
-_OWN_ROW = re.compile(rf"(?i)\bwhere\s+(?:\w+\.)?{_NAME}\s*=\s*old\.\"?\1\b")
+_UPDATE = re.compile(rf"(?is)\bupdate\s+(?:only\s+)?(?:\S+\.)?{NAME}[^;]*?\bset\b([^;]*)")
+_OWN_ROW = re.compile(rf"(?i)\bwhere\s+(?:\w+\.)?{NAME}\s*=\s*old\.\"?\1\b")
 
 
 class Overwrite(NamedTuple):
@@ -96,7 +95,7 @@ def find(tx: Transaction, target: Target, family: Family, own: Row) -> list[Over
     exact = updates.overwritten(tx, asked) if asked else []
     found = [one._replace(columns=set(names)) for one, names in zip(found, exact, strict=True)]
     for one in list(found):
-        for name, columns in _set_on_update(tx, one.table, one.columns):
+        for name, columns in updates.stamps(tx, one.table.tree, one.columns):
             found.append(one._replace(how=f"trigger {name}", columns=columns, is_by_a_trigger=True))
     may_stamp = target.moves_rows and not target.scrub
     for name, columns in _set_on_delete(tx, own) if may_stamp else ():
@@ -168,26 +167,12 @@ def _refusal(one: Overwrite, said: str, reader: str) -> Refused:
     )
 
 
-def _set_on_update(
-    tx: Transaction, table: Row, written: set[str]
-) -> Iterator[tuple[str, set[str]]]:
-    """Each trigger that an update of these columns sets off, and what it sets in the same row."""
-    for one in updates.row_triggers(tx, table.tree, updated=sorted(written)):
-        stamped = _STAMP.findall(re.sub("--.*", "", one.source))
-        if one.is_before and (columns := _spelt([*stamped, *one.arguments]) - written):
-            yield one.name, columns
-
-
 def _set_on_delete(tx: Transaction, table: Row) -> Iterator[tuple[str, set[str]]]:
     """Each trigger that a delete sets off, and what it sets in other rows of the same table."""
     for one in updates.row_triggers(tx, table.tree, updated=None):
         for name, rest in _UPDATE.findall(one.source):
-            if table.name in _spelt([name]) and not _OWN_ROW.search(rest):
+            if table.name in spelt([name]) and not _OWN_ROW.search(rest):
                 changes = re.split(r"(?i)\bwhere\b", rest)[0]
-                columns = _spelt(re.findall(rf"(?:^|,)\s*{_NAME}\s*=", changes))
+                columns = spelt(re.findall(rf"(?:^|,)\s*{NAME}\s*=", changes))
                 yield one.name, columns
-                yield from _set_on_update(tx, table, columns)
-
-
-def _spelt(names: list[str]) -> set[str]:
-    return {*names, *map(str.lower, names)}
+                yield from updates.stamps(tx, table.tree, columns)

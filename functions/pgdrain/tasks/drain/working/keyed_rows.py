@@ -179,6 +179,8 @@ class KeyedRows(Halving[TableBatch, Values]):
         kept = self.expired_keys(batch, self._key.among(after))
         if batch.action.deletes and self._has_rewritten(batch, after, kept):
             batches.refuse(batch.tx, reasons.SOFT_DELETE)
+        if kept and batch.action.sink and not batch.action.deletes:
+            batches.refuse(batch.tx, reasons.NOT_SCRUBBED)  # The archive would not know its values.
         why = reasons.KEPT if batch.action.deletes else reasons.NOT_SCRUBBED
         self.batcher.block(batch, [New(key, None, why) for key in kept])
         # A rule reports its own statement's count.

@@ -26,6 +26,7 @@ SOFT_DELETE = (
 )
 _LOCKED = "The application holds a lock on the row, or on one that refers to it."
 _CHANGED_BY_A_TRIGGER = "27000"
+_ONLY_AN_INSERT_FAILS_SO = ("23505", "23P01")
 _LEAVE_IT_TO_THE_TRIGGER = (
     "If a trigger deletes a table's rows, take that table out of `children`. If it cuts a link, "
     "take that column out of `unlink`."
@@ -46,6 +47,8 @@ def of(rejected: Rejected, policy: Policy) -> str:
 
 def explained(error_class: str | None, message: str, policy: Policy) -> str:
     is_ours = error_class == _CHANGED_BY_A_TRIGGER and (policy.children or policy.unlink)
+    if policy.move_to and error_class in _ONLY_AN_INSERT_FAILS_SO:
+        return f"Its table in the schema {policy.move_to} rejects it: {message}"
     return f"{message} {_LEAVE_IT_TO_THE_TRIGGER}" if is_ours else message
 
 
