@@ -60,7 +60,7 @@ def stamped(lab: Lab, options: Options) -> Figures:
             {THEIRS: found[archives.COPY_IN]} if compared else {}
         )
 
-    return _measure(one_round, options.rows // 2, options)
+    return _measure(one_round, options.rows, options)
 
 
 def partitions(lab: Lab, options: Options) -> Figures:

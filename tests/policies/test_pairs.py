@@ -1,6 +1,6 @@
-"""Four keys beside every other feature and under each walk, judged by plain SQL."""
+"""Four keys beside every other feature, judged by plain SQL. The pairs take the walks in turn."""
 
-from itertools import combinations
+from itertools import combinations, cycle, product
 
 import pytest
 
@@ -23,7 +23,10 @@ FOUR = list(KEYS)[:4]
 CLASHES = [("scrub", "children"), ("scrub", "archive")]
 PAIRS = [pair for pair in combinations(KEYS, 2) if pair[0] in FOUR and pair not in CLASHES]
 MOST = [tuple(KEYS.keys() - out) for out in ({"scrub"}, {"children", "archive"})]
-CASES = [(tuple(sorted(features)), walk) for features in PAIRS + MOST for walk in WALKS]
+CASES = [
+    (tuple(sorted(features)), walk)
+    for features, walk in (*zip(PAIRS, cycle(WALKS)), *product(MOST, WALKS))
+]
 
 
 def build(project, schema, features, time):

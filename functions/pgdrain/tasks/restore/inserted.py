@@ -1,11 +1,11 @@
 """Rows that this transaction has put back, and whatever a trigger has made of them since."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from pgdrain.archive.stage import LINE, as_json
 from pgdrain.errors import MissingPrivilege
 from pgdrain.store import Transaction, listed, quoted, typed
+from pgdrain.tables.catalog import FoundColumn
 from pgdrain.tasks.restore.staging import Part
 
 _SECONDS_TO_SEARCH = 2
@@ -72,40 +72,41 @@ class Inserted:
         return f"DELETE FROM {table} USING {self._staged()} WHERE {self._is_it('there')}"
 
     def differences(self) -> Differences:
-        """Comparing the stored bytes is quick, and their text decides where those differ."""
         columns, part = self.part.there.written, self.part
-        pairs = [(f"there.{quoted(c.name)}::{c.bare}", f"staged.{quoted(c.name)}") for c in columns]
+        pairs = [_sides(one) for one in columns]
         now, wanted = (f"ROW({listed(side)})" for side in zip(*pairs, strict=True))
-        each = listed(f"NOT record_image_eq(ROW({a}), ROW({b}))" for a, b in pairs)
+        each = listed(map(_differs, columns))
+        by_column = listed(f"bool_or(differs[{n + 1}] AND NOT is_lost)" for n in range(len(pairs)))
         found = self._tx.one(
-            tuple[list[int] | None, list[int] | None, list[list[bool]] | None],
+            tuple[list[int] | None, list[int] | None, list[bool | None]],
             "SELECT array_agg(node) FILTER (WHERE is_lost) AS lost,"
-            " array_agg(node) FILTER (WHERE NOT is_lost) AS changed,"
-            " json_agg(DISTINCT differs) FILTER (WHERE NOT is_lost) AS columns"
+            " array_agg(node) FILTER (WHERE NOT is_lost AND true = ANY (differs)) AS changed,"
+            f" ARRAY[{by_column}]::bool[] AS columns"
             f" FROM (SELECT {part.node()} AS node, there.ctid IS NULL AS is_lost,"
-            f" ARRAY[{each}] AS differs"
+            f" ARRAY[{each}]::bool[] AS differs"
             f" FROM {self._staged()} LEFT JOIN {part.there.only} there ON {self._is_it('there')}"
-            f" WHERE there.ctid IS NULL OR CASE WHEN record_image_eq({now}, {wanted}) THEN false"
-            f" ELSE {now}::text <> {wanted}::text END OFFSET 0) compared",
+            f" WHERE there.ctid IS NULL OR NOT record_image_eq({now}, {wanted}) OFFSET 0) compared",
         )
-        lost, changed, kinds = found or (None, None, None)
-        names = [c.name for n, c in enumerate(columns) if any(one[n] for one in kinds or ())]
+        lost, changed, differs = found or (None, None, [])
+        names = [one.name for one, is_other in zip(columns, differs, strict=True) if is_other]
         return Differences(lost or [], changed or [], names)
 
-    def repair(self, nodes: list[int], columns: Iterable[str]) -> int:
-        there, names = self.part.there, [*columns]
-        if lacking := [
-            quoted(c.name) for c in there.written if c.name in names and not c.may_update
-        ]:
+    def repair(self, names: list[str]) -> int:
+        """Sets these columns right in each row in which one of them is wrong."""
+        there = self.part.there
+        columns = [one for one in there.written if one.name in names]
+        if not columns:
+            return 0
+        if lacking := [quoted(one.name) for one in columns if not one.may_update]:
             raise MissingPrivilege(
                 f"A trigger changes the rows that go back into {there.table.label}, and the role "
                 "may not set them right. As the table's owner, run:",
                 sql=" ".join(there.table.grants(f"UPDATE ({listed(lacking)})")),
             )
-        new = listed(f"{name} = staged.{name}" for name in map(quoted, names))
+        new = listed(f"{quoted(one.name)} = staged.{quoted(one.name)}" for one in columns)
         return self._tx.run(
             f"UPDATE {there.only} there SET {new} FROM {self._staged()}"
-            f" WHERE {self._is_it('there')} AND {self.part.stage.only(self.part.lines(nodes))}"
+            f" WHERE {self._is_it('there')} AND ({' OR '.join(map(_differs, columns))})"
         )
 
     def _staged(self) -> str:
@@ -125,3 +126,13 @@ class Inserted:
         if self._places:
             return f"{row}.ctid = staged.pgdrain_tid AND {row}.tableoid = staged.pgdrain_relid"
         return self.part.same_key(row, "staged")
+
+
+def _sides(column: FoundColumn) -> tuple[str, str]:
+    return f"there.{quoted(column.name)}::{column.bare}", f"staged.{quoted(column.name)}"
+
+
+def _differs(column: FoundColumn) -> str:
+    """Comparing the stored bytes is quick, and their text decides where those differ."""
+    a, b = (f"ROW({side})" for side in _sides(column))
+    return f"CASE WHEN record_image_eq({a}, {b}) THEN false ELSE {a}::text <> {b}::text END"

@@ -64,7 +64,7 @@ class Putting:
             self._insert([Inserted(self._tx, part, self._lines[part]) for part in group])
             # Children and links need their parents' keys and values to be right.
             if self._triggers and (group is not groups[-1] or self._staged.changes):
-                self._repair(self._differences(group))
+                self._repair(_columns(self._differences(group)))
         if self._triggers:
             earlier.set_back(self._back.values(), self._own)
             self._triggers.mark()
@@ -161,11 +161,13 @@ class Putting:
 
     def _make_exact(self) -> None:
         self._remove_made_rows()
-        children_first = list(reversed(self._back))
+        children_first, stamped = list(reversed(self._back)), self._lessons.stamped
+        self._repair({p: stamped[p.there.name] for p in children_first if p.there.name in stamped})
         for _ in range(_ROUNDS):
             if not (found := self._differences(children_first)):
                 return
-            self._repair(found)
+            stamped |= {part.there.name: one.columns for part, one in found.items()}
+            self._repair(_columns(found))
         if (found := self._differences(children_first)) and self._repair_unseen(found):
             found = self._differences(children_first)
         if found:
@@ -178,10 +180,10 @@ class Putting:
             raise Inexact(dict.fromkeys(lost, Cause(None, _DROPPED)))
         return {part: one for part, one in found.items() if one.changed}
 
-    def _repair(self, found: dict[Part, Differences]) -> None:
-        for part, (_, nodes, columns) in found.items():
-            self._own.updated[part.there.table.whole] += self._back[part].repair(nodes, columns)
-        if found:
+    def _repair(self, wrong: dict[Part, list[str]]) -> None:
+        for part, columns in wrong.items():
+            self._own.updated[part.there.table.whole] += self._back[part].repair(columns)
+        if wrong:
             self._remove_made_rows()
 
     def _repair_unseen(self, found: dict[Part, Differences]) -> bool:
@@ -197,7 +199,7 @@ class Putting:
                 return False
         with suppress(InsufficientPrivilege), self._tx.savepoint():
             self._tx.run("SET LOCAL session_replication_role = replica")
-            self._repair(found)
+            self._repair(_columns(found))
             self._tx.run("SET LOCAL session_replication_role = DEFAULT")
             return True
         return False
@@ -206,6 +208,10 @@ class Putting:
         if by := self._triggers:
             MadeRows(self._staged, self._back, self._own, by).remove(counts or by.counts())
             by.mark()
+
+
+def _columns(found: dict[Part, Differences]) -> dict[Part, list[str]]:
+    return {part: one.columns for part, one in found.items()}
 
 
 def _changed(part: Part, found: Differences) -> Cause:

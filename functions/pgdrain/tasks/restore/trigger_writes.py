@@ -19,6 +19,7 @@ class Lessons:
     guard: Guard = field(default_factory=Guard)
     written: set[int] = field(default_factory=set)  # the tables that they write
     too_large: set[int] = field(default_factory=set)  # to be searched for what they changed
+    stamped: dict[str, list[str]] = field(default_factory=dict)  # columns, by the table's name
 
 
 class Counts(NamedTuple):
