@@ -265,3 +265,17 @@ def test_a_split_family_may_have_any_column_names_and_values(project):
     restore(project, "p", "--key", 1)
 
     assert (ids(project), contents(project, "parts")) == ([1], before)
+
+
+def test_a_live_row_with_the_key_stays_and_blocks_only_what_depends_on_the_old_one(project):
+    project.sql(f"""{THREE}
+        alter table t add code text unique; insert into t values (4, '2020-01-01Z', 'x');
+        create table parts (t_id int references t); insert into parts values (2)""")
+    archive(project, children=["parts"])
+    project.sql("insert into t values (1, now(), null), (2, now(), null), (5, now(), 'x')")
+
+    receipt = restore(project, exits=1)
+
+    assert sorted(row["key"]["id"] for row in receipt["blocked"]) == ["2", "4"]
+    assert receipt["restore"]["why_left_out"] == {"replaced": 1, "under_blocked": 1}
+    assert restore(project, "p", "--key", 1, exits=1)["rows_blocked"] == 1

@@ -24,6 +24,7 @@ from pgdrain_cli.render.text import (
 _MOST_CHILDREN, _MOST_TO_SHRINK = 100, 5
 _WHY_LEFT_OUT = {
     "there": "already there",
+    "replaced": "replaced by a live row with the same key and other values",
     "back_before": "restored before, and perhaps changed or deleted since",
     "set_again": "no longer as the run left it",
     "under_blocked": "in a blocked row's family",

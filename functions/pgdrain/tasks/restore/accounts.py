@@ -32,6 +32,8 @@ class Loaded:
                 why = None if fates.blocked[node] else plan.UNDER_BLOCKED
             elif node in put:
                 why = plan.SET_AGAIN
+            elif node in fates.replaced:
+                why = plan.REPLACED
             else:
                 why = plan.THERE if node in fates.equal else plan.BACK_BEFORE
             self.counts.update([left, plan.WHY_LEFT_OUT + why] if why else [])

@@ -32,8 +32,9 @@ class Fates:
     """A row that is neither put nor blocked is left out: it is there, or was put back before."""
 
     def __init__(
-        self, staged: Staged, wanted: set[int], recorded: set[int], earlier: Earlier
+        self, staged: Staged, wanted: set[int], recorded: set[int], earlier: Earlier, is_whole: bool
     ) -> None:
+        """With `is_whole`, every staged row is wanted, and no family has rows elsewhere."""
         self._staged, self.wanted = staged, wanted
         self.blocked: dict[int, Cause | None] = {}  # None if its parent's cause stands for it
         there, equal = set[int](), set[int]()
@@ -60,6 +61,8 @@ class Fates:
             self.put |= graphs.reached(self.put, staged.children, absent)
             self.same -= self.put
             taken |= {n for n in there - equal if not self.put.isdisjoint(staged.owners.get(n, ()))}
+        self.replaced = _replaced(staged, taken) if is_whole and taken else set()
+        taken -= self.replaced
         self.block(dict.fromkeys(earlier.blocked & self.put))
         for part, key in ((one, key) for one in staged.rows for key in one.there.uniques):
             said = f"Another row has the same {', '.join(key)}, and a restore overwrites nothing."
@@ -99,8 +102,7 @@ class Fates:
                 cause = cause._replace(reason=f"A row of its family, in {label}: {cause.reason}")
             self.blocked |= {one: cause if one in tops else None for one in family}
             self.put -= family
-        unjoined = [p for p in staged.rows if not (p.there.shape.is_own or any(staged.ways(p)))]
-        self.block({n: Cause(None, _NO_JOIN) for part in unjoined for n in part.own(self.put)})
+        self.block({n: Cause(None, _NO_JOIN) for p in _unjoined(staged) for n in p.own(self.put)})
 
     def families(self) -> Iterator[list[list[int]]]:
         """The rows to put, in groups that do not depend on each other. Each group lists its
@@ -144,6 +146,17 @@ def with_keys(staged: Staged, keys: Mapping[int, Key]) -> dict[int, int]:
                 f" JOIN (VALUES {rows}) given ON {same} GROUP BY 1",
             )
     return found
+
+
+def _replaced(staged: Staged, taken: set[int]) -> set[int]:
+    """The rows whose own key is in the table, and on which no other archived row depends."""
+    alone = set() if _unjoined(staged) else taken - staged.children.keys() - staged.owners.keys()
+    own = (part for part in staged.rows if part.there.shape.is_own and part.there.key)
+    return {n for p in own for n in staged.where(p, alone, _is_there(p, [[*p.there.key]]))}
+
+
+def _unjoined(staged: Staged) -> list[Part]:
+    return [p for p in staged.rows if not (p.there.shape.is_own or any(staged.ways(p)))]
 
 
 def _is_there(part: Part, keys: list[list[str]], is_equal: bool = False) -> str:

@@ -82,6 +82,10 @@ class Loader:
     def _is_by_key(self) -> bool:
         return bool(self.restore.keys or self.segment.source)
 
+    @property
+    def _is_whole(self) -> bool:
+        return not (self._is_by_key or self.segment.may_be_split)
+
     def _open(self, tx: Transaction, place: int, batches: slice) -> _File | None:
         entry, copy, members = self.fetched[place]
         if not (rows := Rows.of(entry.shape, copy, members, batches)).lines:
@@ -98,7 +102,7 @@ class Loader:
 
     def _is_plain(self, tx: Transaction, files: list[_File]) -> bool:
         """Whether COPY can take the rows straight to their tables, which is much quicker."""
-        return not (self._is_by_key or self.segment.may_be_split) and all(
+        return self._is_whole and all(
             len(there.written) == len(rows.shape.fields)
             and not (there.reacts or there.changed or there.fit.labels or recorded)
             and not accounts.awaits_rows(tx, self.run_id, there)
@@ -135,7 +139,7 @@ class Loader:
             destination.require_fit(part.there for part in staged.parts)
         each = list(zip(staged.parts, files, strict=True))
         recorded = {part.base + line for part, file in each for line in file.recorded}
-        fate = Fates(staged, wanted, recorded, earlier)
+        fate = Fates(staged, wanted, recorded, earlier, self._is_whole)
         fate.leave_out(settled)
         reacts, started = any(part.there.reacts for part in staged.parts), time.monotonic()
         # A row of `keys` is exempt itself, and yet its later parts' triggers may count in it.

@@ -19,7 +19,8 @@ RESTORED, PRESENT = "restored", "present"
 # Each of these starts a count of another table.
 LEFT_OUT, LINKED, NOT_LINKED = ".left out ", ".linked ", ".not linked "
 WHY_LEFT_OUT = ".why "  # starts each of these
-THERE, BACK_BEFORE, SET_AGAIN, UNDER_BLOCKED = "there", "back_before", "set_again", "under_blocked"
+THERE, REPLACED, BACK_BEFORE = "there", "replaced", "back_before"
+SET_AGAIN, UNDER_BLOCKED = "set_again", "under_blocked"
 Key = tuple[str, ...]
 
 
