@@ -29,6 +29,9 @@ insert into t select g, '2021-01-01Z'::timestamptz + g % 4 * interval '1 year', 
 from generate_series(1, {rows}) g;
 create table held as select 1 as id, '2020-01-01Z'::timestamptz as at;
 create table totals as select 0 as n"""
+# As for the policies: a range that is killed three times before a checkpoint would be quarantined.
+_PATIENCE = """update pgdrain.runs set spec = spec || '{"max_attempts": 100}'
+where kind = 'expiry'"""
 _TRIGGERS = """
 create or replace function restamp() returns trigger language plpgsql as $$ begin
     new.note = 'stamped'; return new; end $$;
@@ -68,7 +71,9 @@ def one_round(project, sqs, *, seed, rows, most, kinds):
 
         def finish():
             rig.finish()
-            counted["runs not complete"] += project.receipt(rig.run_id)["state"] != "complete"
+            if (receipt := project.receipt(rig.run_id))["state"] != "complete":
+                counted["runs not complete"] += 1
+                print(f"{receipt['name']} is {receipt['state']}: {receipt['errors']}")
 
         rig.begin("start", name="p", cutoff=witness.CUTOFF, approve=True)
         landed["archive and drop"] = dealer.land(rig, [S3_FAULTS, _KILLS], most)
@@ -91,6 +96,7 @@ def one_round(project, sqs, *, seed, rows, most, kinds):
         latest = "select max(id) from pgdrain.runs where name = %s and id > %s"
         restore_id = rig.run_id
         rig.run_id = wait_until(lambda: project.value(latest, "expire:p", restore_id))
+        project.sql(_PATIENCE)
         landed["expiry"] = dealer.land(rig, [_REMOVALS, _KILLS], most)
         landed["expiry"] += dealer.land(rig, [[_LAST_REMOVAL]], 1)
         finish()
