@@ -185,10 +185,9 @@ def test_ctrl_c_leaves_no_process_and_no_file(scratch):
         os.killpg(process.pid, signal.SIGINT)
         _, err = process.communicate()
 
-    assert (process.returncode, err.strip()) == (
-        130,
-        "Stopped. The demo's servers and data are gone.",
-    )
+    # `python -m` ends by the signal itself if that struck within an `exec`. A shell shows 130 too.
+    assert process.returncode in (130, -signal.SIGINT)
+    assert err.strip() == "Stopped. The demo's servers and data are gone."
     assert len(started) >= 6  # three guardians, Postgres, moto and the trigger
     wait_until(lambda: parents().keys().isdisjoint(started), timeout=20)
     assert not list(scratch.iterdir())
