@@ -39,11 +39,15 @@ def _heading(status: Overview) -> Iterator[str]:
     if status.last_tick:
         age = status.now - status.last_tick
         tick = f"last tick {span(max(age.total_seconds(), 0))} ago"
-    lag, wal = database.replica_lag_seconds, database.slot_wal_bytes
+    lag = database.replica_lag_seconds
     replicas = "unknown" if lag is None else span(lag)
-    slots = "unknown" if wal is None else size(wal)
+    slots, backlog = (
+        "unknown" if wal is None else size(wal)
+        for wal in (database.slot_wal_bytes, database.archiver_backlog_bytes)
+    )
+    waiting = f", WAL to archive {backlog}" if database.archiver_backlog_bytes != 0 else ""
     yield f"{moment(status.now)} UTC, {tick}"
-    yield f"Replica lag {replicas}, WAL held by slots {slots}"
+    yield f"Replica lag {replicas}, WAL held by slots {slots}{waiting}"
     for signal, why in database.unknown.items():
         yield from wrapped(f"Unknown: {signal}. {why}", "", "  ")
     if gone := database.gone_replicas:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import click
 
 from pgdrain.engine.receipts import Summary
-from pgdrain_cli.render.receipts import pace
+from pgdrain_cli.render.receipts import TOO_SLOW, pace
 from pgdrain_cli.render.text import printable
 
 Show = Callable[[Summary], None]
@@ -23,9 +23,10 @@ def progress_bar(name: str) -> Iterator[Show]:
         was_there = at_first.setdefault("error", run.last_error) == run.last_error
         waiting = run.waiting_on and f"Waiting because {run.waiting_on}."
         slowed = run.slowed_by and f"Slowed because {run.slowed_by}."
+        late = TOO_SLOW if run.will_miss_deadline else None
         error = None if was_there else run.last_error
         failed = error and f"An attempt failed: {error}"
-        for line in filter(None, (waiting, slowed, failed)):
+        for line in filter(None, (waiting, slowed, late, failed)):
             if (kind := "".join(c for c in line if not c.isdigit())) not in told:
                 told.add(kind)
                 yield printable(line)

@@ -29,6 +29,7 @@ _WHY_LEFT_OUT = {
     "set_again": "no longer as the run left it",
     "under_blocked": "in a blocked row's family",
 }
+TOO_SLOW = "At this pace, it will miss its deadline."
 UNATTENDED = "for a worker, and none is ticking. Use `pgdrain {}` or `pgdrain worker`."
 
 
@@ -114,6 +115,8 @@ def delays(run: Summary) -> Iterator[tuple[str, str]]:
         yield "waiting", f"because {run.waiting_on}"
     if run.slowed_by:
         yield "slowed", f"because {run.slowed_by}"
+    if run.will_miss_deadline:
+        yield "late", TOO_SLOW
     if run.unattended:
         command = f"restore {run.run_id}" if run.restore else f"run {run.policy}"
         yield "waiting", UNATTENDED.format(command)

@@ -224,6 +224,8 @@ class Limits(Section, frozen=True):
     max_replica_lag: Duration = Duration("30 seconds")
     ignore_replicas: tuple[str, ...] = ()
     max_slot_wal: Size = Size("10 GB")
+    max_archiver_backlog: Size = Size("1 GB")
+    wait_while: str | None = None
     max_spool: Size = Size("256 MB")
     max_lock_wait: Duration = Duration("100 ms")
     statement_timeout: Duration = Duration("2 seconds")
@@ -234,6 +236,8 @@ class Limits(Section, frozen=True):
     def faults(self) -> Iterator[tuple[str, str]]:
         if not 0.2 <= self.statement_timeout.seconds <= 20:
             yield "statement_timeout", "must be from 200 ms to 20 seconds."
+        if self.wait_while is not None and not self.wait_while.strip():
+            yield "wait_while", "is empty. Write a query that gives a boolean, or remove the key."
         if self.max_spool.bytes < 2**16:
             yield "max_spool", "must be at least 64 kB."
         if not 1 <= self.lease.seconds <= 600:

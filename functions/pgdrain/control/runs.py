@@ -41,6 +41,9 @@ class Run(NamedTuple):
     deadline_at: datetime
     stopped_at: datetime | None  # set while the deadline's clock stands still
     stopped_for: timedelta
+    worked_at: datetime | None  # Its workers note these three about once a second.
+    worked_for: timedelta
+    slowed_by: str | None
     attended_until: datetime | None  # `pgdrain run` keeps this a few seconds ahead
     finished_at: datetime | None
     now: datetime

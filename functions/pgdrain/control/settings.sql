@@ -6,7 +6,9 @@ select limits, folder, paused_at, ticked_at, tick_seconds, tick_faults, trimmed_
 from pgdrain.settings
 
 -- name: apply
-update pgdrain.settings set limits = %(limits)s, folder = %(folder)s
+update pgdrain.settings
+set limits = %(limits)s, folder = %(folder)s,
+    replaced_limits = case when limits = %(limits)s then replaced_limits else limits end
 
 -- name: note_replaced
 update pgdrain.settings set replaced_policies = %(policies)s
@@ -22,3 +24,8 @@ set paused_at = case when %(paused)s then coalesce(paused_at, pgdrain.now()) end
 update pgdrain.settings
 set ticked_at = pgdrain.now(), tick_seconds = %(seconds)s, tick_faults = %(faults)s
 where only_row = (select only_row from pgdrain.settings for no key update skip locked)
+
+-- name: has_had_wait_while
+-- This runs before the migrations, so the second column may be missing.
+select from pgdrain.settings s
+where %(query)s::text in (limits ->> 'wait_while', to_jsonb(s) -> 'replaced_limits' ->> 'wait_while')

@@ -30,3 +30,10 @@ def back_off(tx: Transaction, id: int, waiting_on: str) -> float:
 def stop_backing_off(tx: Transaction, id: int) -> None: ...
 @query
 def book_time(tx: Transaction, id: int, correction: float, seconds: float) -> float: ...
+@query
+def book_turn(tx: Transaction, timetable: str, seconds: float) -> float:
+    """Returns the seconds until that turn begins."""
+
+
+@query
+def note_work(tx: Transaction, id: int, slowed_by: str | None) -> bool | None: ...

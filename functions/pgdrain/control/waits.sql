@@ -45,3 +45,16 @@ set paced_to = greatest(paced_to + make_interval(secs => %(correction)s), pgdrai
                + make_interval(secs => %(seconds)s)
 where id = %(id)s
 returning extract(epoch from paced_to - pgdrain.now())::float - %(seconds)s as wait
+
+-- name: book_turn
+select pgdrain.book_turn(%(timetable)s::regclass, %(seconds)s) as wait
+
+-- name: note_work
+-- A gap of over five seconds since the last note was no work.
+update pgdrain.runs
+set worked_for = worked_for + case when worked_at > pgdrain.now() - interval '5 seconds'
+                                   then greatest(pgdrain.now() - worked_at, '0') else '0' end,
+    worked_at = pgdrain.now(), slowed_by = %(slowed_by)s
+where id in (select id from pgdrain.runs where id = %(id)s and not is_over
+             for no key update skip locked)
+returning true as is_noted

@@ -4,11 +4,13 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from pgdrain.config import Limits
 from pgdrain.control.leases import Lease
 from pgdrain.control.settings import Settings
+from pgdrain.engine.batches.listening import Care, Listener
 from pgdrain.monitoring.health import Activity
 from pgdrain.store import Database
 
@@ -40,10 +42,14 @@ class WorkerContext:
 
 @dataclass
 class LastLook:
-    """At the gates and the server. A worker keeps it from one range of a run to the next."""
+    """What a worker has learnt of the server, and when. It keeps that from range to range."""
 
-    at: float = -math.inf
-    seen: Activity = field(default_factory=lambda: Activity(True, []))
+    checked_at: float = -math.inf  # the gates
+    timed_at: float = -math.inf  # a tiny commit
+    seen_at: float = -math.inf
+    seen: Activity = field(default_factory=lambda: Activity(None, [], 0))
+    rate_binds: bool = False
+    listener: Callable[[Care], Listener] = field(default_factory=lambda: cache(Listener))
 
 
 @dataclass(frozen=True)

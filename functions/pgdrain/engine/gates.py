@@ -51,7 +51,9 @@ def closed_at(rules: Rules, now: datetime) -> Closed | None:
     return Closed(why, (opens - now).total_seconds(), is_scheduled=True)
 
 
-class Replication(Gate):
+class Unhealthy(Gate):
+    """The limits under `[database]`: replicas, slots, the archiver and `wait_while`."""
+
     def check(self, rules: Rules) -> Closed | None:
         return Closed(self._trouble, _COOL_DOWN_SECONDS) if self._trouble else None
 
@@ -60,7 +62,7 @@ class Replication(Gate):
         return health.check(self.db, self.limits).trouble
 
 
-GATES: list[type[Gate]] = [OutsideWindow, Replication]
+GATES: list[type[Gate]] = [OutsideWindow, Unhealthy]
 
 
 class Gates:

@@ -80,11 +80,12 @@ class Summary(OwnRows, kw_only=True):
     progress: float = 0
     rows_per_second: int | None = None
     seconds_left: int | None = None
+    will_miss_deadline: bool = False
+    slowed_by: str | None = None
     next_step: Step | None = None
     # The rest is filled in by the kinds of run that have it.
     action: str | None = None
     planning: Planning | None = None
-    slowed_by: str | None = None
     rows_unlinked: int = 0
     archive: Written | None = None
     moved_to: str | None = None

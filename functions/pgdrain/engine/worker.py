@@ -38,7 +38,7 @@ class Worker:
         self._counters_of = cache(context.new_counters or (lambda name: self.counters))
         self.has_worked = False  # A stale message, or the daily one, leaves this as it is.
         self._db, self._context = db, context
-        self._task = cache(task_of)
+        self._task, self._listener = cache(task_of), LastLook().listener
         self._unreleased: Lease | None = None  # held when the connection was lost
         self._logged_waits: dict[tuple[int, str], float] = {}
 
@@ -125,7 +125,8 @@ class Worker:
         claim_next: Callable[[], Lease | None] | None = None,
     ) -> bool:
         """Says whether the last range ended in quarantine."""
-        ending, quarantined = self.work_on_one(held, message_id, last_look := LastLook())
+        last_look = LastLook(listener=self._listener)
+        ending, quarantined = self.work_on_one(held, message_id, last_look)
         while not ending and claim_next and (following := claim_next()):
             ending, quarantined = self.work_on_one(following, None, last_look)
         if quarantined or not ending:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pgdrain.config import Limits
-from pgdrain.monitoring import views
+from pgdrain.monitoring import views, wait_while
 from pgdrain.store import Database, Transaction
 
 _REPLY_SECONDS = 0.3  # A live replica answers new WAL well within this.
@@ -15,6 +15,7 @@ _REPLY_SECONDS = 0.3  # A live replica answers new WAL well within this.
 class Health:
     replica_lag_seconds: float | None
     slot_wal_bytes: int | None
+    archiver_backlog_bytes: int | None
     trouble: str | None
     unknown: dict[str, str]  # why each figure above is None
     gone_replicas: list[str]  # Aurora still lists them
@@ -26,7 +27,7 @@ def check(db: Database, limits: Limits) -> Health:
         replicas = views.replicas(tx) + views.absent_replicas(tx)
         if views.is_aurora(tx):
             replicas += views.aurora_replicas(tx)
-        slot = next(iter(views.fullest_slot(tx)), None)
+        slot, backlog = next(iter(views.fullest_slot(tx)), None), _archiver_backlog(tx)
     replicas = [replica for replica in replicas if replica.name not in limits.ignore_replicas]
     unknown = tx.unknown
     if unseen := [replica.why_unknown for replica in replicas if replica.why_unknown]:
@@ -44,13 +45,31 @@ def check(db: Database, limits: Limits) -> Health:
             f"the replication slot {slot.name} holds {slot.bytes / 2**20:,.0f} MB of WAL "
             f"(max_slot_wal is {limits.max_slot_wal})"
         )
+    elif backlog and backlog > limits.max_archiver_backlog.bytes:
+        trouble = (
+            f"{backlog / 2**20:,.0f} MB of WAL is waiting to be archived "
+            f"(max_archiver_backlog is {limits.max_archiver_backlog})"
+        )
+    elif limits.wait_while:
+        trouble = wait_while.trouble(db, limits)
     return Health(
         replica_lag_seconds=None if views.REPLICA_LAG in unknown else lag,
         slot_wal_bytes=None if views.SLOT_WAL in unknown else slot.bytes if slot else 0,
+        archiver_backlog_bytes=backlog,
         trouble=trouble,
         unknown=unknown,
         gone_replicas=[replica.name for replica in replicas if replica.is_gone],
     )
+
+
+def _archiver_backlog(tx: Transaction) -> int | None:
+    for may_list_files in views.archiving(tx):
+        for backlog in (
+            views.files_to_archive if may_list_files else views.wal_after_last_archived
+        )(tx):
+            return backlog
+        tx.unknown.setdefault(views.ARCHIVER, "Grant pg_monitor to pgdrain's role.")
+    return None if views.ARCHIVER in tx.unknown else 0
 
 
 def _frozen(db: Database, replicas: list[views.Replica]) -> list[views.Replica]:
@@ -71,10 +90,11 @@ def _frozen(db: Database, replicas: list[views.Replica]) -> list[views.Replica]:
 
 
 class Activity(NamedTuple):
-    others_work: bool
+    others_work: bool | None  # None if the server does not say
     wraparound_vacuums: list[int]  # the tables that they are on
+    buffer_bytes: int
 
 
 def activity(tx: Transaction) -> Activity:
-    """When the server does not say whether others are working, assume that they are."""
-    return Activity(all(views.others_work(tx)), [oid for oid, _ in views.wraparound_vacuums(tx)])
+    vacuums = [oid for oid, _ in views.wraparound_vacuums(tx)]
+    return Activity(next(iter(views.others_work(tx)), None), vacuums, views.buffer_bytes(tx))

@@ -38,15 +38,40 @@ order by 2 desc limit 1
 select * from pgdrain.longest_waiter()
 
 -- name: others_work
--- Without pg_monitor, another role's session shows no state. It then counts as working.
-select exists (
-    select from pg_stat_activity
-    where datid is not null and usesysid is not null and pid <> pg_backend_pid()
-      and case when query = '<insufficient privilege>' then application_name <> 'pgdrain'
-               else backend_type = 'client backend' and query not like '/* pgdrain */%%'
-                    and query <> ''
-                    and (state in ('active', 'fastpath function call')
-                         or state_change > clock_timestamp() - interval '1 second') end)
+-- Without pg_monitor, another role's session shows no state. The answer may then be null.
+select case when bool_or(works) then true when count(*) = count(works) then false end as works
+from (select case when query = '<insufficient privilege>'
+                  then case when application_name = 'pgdrain' then false end
+                  else backend_type = 'client backend' and query not like '/* pgdrain */%%'
+                       and query <> ''
+                       and (state in ('active', 'fastpath function call')
+                            or state_change > clock_timestamp() - interval '1 second') end as works
+      from pg_stat_activity
+      where datid is not null and usesysid is not null and pid <> pg_backend_pid()) sessions
+
+-- name: buffer_bytes
+select pg_size_bytes(current_setting('shared_buffers')) as bytes
+
+-- name: archiving
+-- No row if WAL is not archived.
+select has_function_privilege('pg_ls_archive_statusdir()', 'execute') as may_list_files
+where current_setting('archive_mode') <> 'off'
+
+-- name: files_to_archive
+select count(*) * pg_size_bytes(current_setting('wal_segment_size')) as bytes
+from pg_ls_archive_statusdir() where name ~ '^[0-9A-F]{24}\.ready$'
+
+-- name: wal_after_last_archived
+-- Only a file that the archiver has tried since the server started shows how far it has come.
+select greatest(floor((pg_current_wal_lsn() - '0/0') / size) * size
+                - ('x' || substr(name, 9, 8))::bit(32)::bigint * 2::numeric ^ 32
+                - (('x' || substr(name, 17, 8))::bit(32)::bigint + is_archived::int) * size,
+                0)::bigint as bytes
+from pg_size_bytes(current_setting('wal_segment_size')) size, pg_stat_archiver,
+     lateral (values (last_archived_wal, last_archived_time, true),
+                     (last_failed_wal, last_failed_time, false)) tried (name, at, is_archived)
+where name ~ '^[0-9A-F]{24}$' and at > pg_postmaster_start_time()
+order by at desc limit 1
 
 -- name: wraparound_vacuums
 -- A vacuum counts if its table is old enough to force one, so this needs no privilege. A vacuum of

@@ -20,6 +20,7 @@ from pgdrain.cron import Cron
 from pgdrain.engine import settling, states
 from pgdrain.engine.faults import Faults
 from pgdrain.errors import Code, Notice, Refused, count
+from pgdrain.monitoring import wait_while
 from pgdrain.operations import changes, exemptions, publications
 from pgdrain.operations.control import wind_up
 from pgdrain.operations.lookup import session_search_path
@@ -48,6 +49,8 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
     known = {} if check_unchanged else db.once(_accepted_before, config)
     to_check = {n for n, p in config.policies.items() if p.enabled and known.get(n) != p}
     warnings = _preflight(db, config.policies, to_check, path)
+    if check_unchanged or not db.once(_has_had_wait_while, config.database.wait_while):
+        wait_while.require_usable(db, config.database)
     _settle(db)
     with db.transaction(lock_timeout="'30s'", statement_timeout="'10min'") as tx:
         migrated = publications.migrate(tx, config.database.allow_publications)
@@ -98,6 +101,10 @@ def _accepted_before(tx: Transaction, config: Config) -> dict[str, Scheduled]:
     if settings.was_replaced(tx, config.to_apply()["policies"]):
         return dict(config.policies)  # A rollback. Each run still has its own preflight.
     return {row.name: spec for row in definitions.listing(tx) if (spec := changes.readable(row))}
+
+
+def _has_had_wait_while(tx: Transaction, query: str | None) -> bool:
+    return schema.find_ledger(tx).has_ledger and settings.has_had_wait_while(tx, query)
 
 
 def _preflight(

@@ -16,6 +16,8 @@ from pgdrain.store import Database, Transaction
 
 MOST_LISTED = 1000
 QUIET = timedelta(minutes=10)  # With no tick or checkpoint for this long, a run is unattended.
+_RECENT = timedelta(seconds=10)
+_SECONDS_TO_JUDGE = 60  # of work, before a run's pace is held against its deadline
 _IN_LINE = "an earlier run is not over"
 R = TypeVar("R", bound=Summary)
 
@@ -133,5 +135,15 @@ def _add_pace(run: runs.Run, found: Summary) -> None:
     is_idle = run.is_over or run.stopped_at or found.unattended or found.waiting_on
     found.progress = round(progress, 4)
     found.rows_per_second = round(rows / seconds) if seconds > 0 else None
-    if progress > 0 and not is_idle:
-        found.seconds_left = round(seconds * (1 - progress) / progress)
+    if is_idle:
+        return
+    if run.worked_at and run.now - run.worked_at < _RECENT:
+        found.slowed_by = found.slowed_by or run.slowed_by
+    if progress > 0:
+        # Time that it spent waiting says nothing about its pace.
+        worked = run.worked_for.total_seconds()
+        found.seconds_left = round((worked if worked > 2 else seconds) * (1 - progress) / progress)
+        # The estimate of rows may be too high, so the ranges must tell the same.
+        best, allowed = max(progress, by_ranges), (run.deadline_at - run.now).total_seconds()
+        is_settled = worked >= max(min(_SECONDS_TO_JUDGE, allowed / 10), 2)
+        found.will_miss_deadline = is_settled and worked * (1 - best) / best > allowed

@@ -59,7 +59,7 @@ def find(
         *_of_the_system(tx, system, snapshot),
         *islice(_of_definitions(applied, system.now), MOST_LISTED),
         *(_trouble(r.subject, _ABANDONED, r.next_step) for r in abandoned if r.next_step),
-        *islice(_of_late_runs(tx, system, snapshot), MOST_LISTED),
+        *islice(_of_late_runs(tx, system, snapshot, unfinished), MOST_LISTED),
         *_of_stopped_runs(tx, snapshot),
         *islice(_of_archives(snapshot), MOST_LISTED),
         *_of_schedules(tx, snapshot),
@@ -120,7 +120,10 @@ def _far_ahead(row: WithSchedule) -> Trouble:
     )
 
 
-def _of_late_runs(tx: Transaction, system: Settings, snapshot: Snapshot) -> Iterator[Trouble]:
+def _of_late_runs(
+    tx: Transaction, system: Settings, snapshot: Snapshot, unfinished: list[Summary]
+) -> Iterator[Trouble]:
+    slow = {run.run_id: run for run in unfinished if run.will_miss_deadline}
     for age in snapshot.ages:
         if age.checkpoint > STUCK_SECONDS:
             run, code = summary(tx, age.id), Code.NO_CHECKPOINT
@@ -140,6 +143,11 @@ def _of_late_runs(tx: Transaction, system: Settings, snapshot: Snapshot) -> Iter
                 f"It has used over {_SLOW_SHARE:.0%} of its deadline of {age.deadline}.",
                 step(Code.SLOW_DRAIN, "Give it more workers, or give it up with", "cancel", age.id),
             )
+        elif age.id in slow:
+            problem = f"At this pace it will miss its deadline of {age.deadline}."
+            problem += f" It is slowed because {why}." if (why := slow[age.id].slowed_by) else ""
+            advice = "Raise `pace`, `max_rows_per_second` or `deadline` in the config, then"
+            yield _trouble(slow[age.id].subject, problem, step(Code.SLOW_DRAIN, advice, "apply"))
 
 
 def _is_forgotten(run: Summary) -> bool:

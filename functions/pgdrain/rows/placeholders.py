@@ -1,5 +1,7 @@
 """Times that a program writes to mean "never" or "not yet". Numbers have a floor for that."""
 
+from pgdrain.store import opaque
+
 # The zero of Go, .NET and Python; of Windows; of SQL Server; of spreadsheets; and of Unix. Each
 # has a day on either side, because a zone may have moved it.
 _DAYS = (
@@ -17,4 +19,4 @@ NO_TIME_BEFORE = "'1980-01-01'"  # for a time that is computed from one of them,
 def is_one(time: str) -> str:
     """A time is a placeholder if an odd number of the edges lie at or before it."""
     edges = f"pg_catalog.width_bucket({time}::timestamp, '{{{_EDGES}}}'::timestamp[])"
-    return f"({time} < {ALL_BEFORE} AND {edges} & 1 = 1)"
+    return f"({opaque(f'{time} < {ALL_BEFORE}')} AND {edges} & 1 = 1)"

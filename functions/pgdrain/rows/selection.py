@@ -11,6 +11,7 @@ from pgdrain.config import Policy
 from pgdrain.rows.filters import FILTERS, Candidates, Filter
 from pgdrain.rows.filters.where import Where
 from pgdrain.rows.target import Target
+from pgdrain.store import opaque
 
 # Class 22 is a bad value, 21 a subquery with several rows, and P0 a function's RAISE.
 BAD_DATA = ("21", "22", "P0")
@@ -42,8 +43,8 @@ class Selection:
         return "(" in f"{self.target.expression}{''.join(conditions)}"
 
     def old(self) -> str:
-        """IS TRUE hides the expiry column's index, so that Postgres follows the walk's own path."""
-        return f"({self.target.old()}) IS TRUE"
+        """It hides the expiry column's index, so that Postgres follows the walk's own path."""
+        return opaque(self.target.old())
 
     def narrowing(self) -> list[str]:
         """The filters that judge each row alone."""

@@ -86,9 +86,13 @@ class Table:
         """The filters and exemptions that judge each row alone."""
         return *self.selection.narrowing(), *([f"NOT ({self.exempt})"] if self.exempt else [])
 
+    @cached_property
+    def _old(self) -> str:
+        return self.selection.old()
+
     def expired(self, condition: str) -> str:
         """Of the rows that meet the condition, those that may go."""
-        old = self.selection.old()
+        old = self._old
         if self.target.expression and isinstance(condition, Named):
             # These rows are blamed for any error. So the expression must meet no other row,
             # whichever plan Postgres chooses.

@@ -5,7 +5,7 @@ import re
 import msgspec
 
 from pgdrain.rows import placeholders
-from pgdrain.store import enclosed, literal, quoted, typed
+from pgdrain.store import enclosed, literal, opaque, quoted, typed
 
 EXPRESSION = ""  # No column has this name, so it can stand for the policy's `expression`.
 
@@ -118,7 +118,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
             return placeholders.is_one(self.time)
         causes = [placeholders.is_one(self.time), literal(self.counts_from_1970)]
         causes += [placeholders.is_one(self.qualified(name)) for name in self.time_columns]
-        return f"({self.time} < {placeholders.NO_TIME_BEFORE} AND ({' OR '.join(causes)}) IS TRUE)"
+        return opaque(f"{self.time} < {placeholders.NO_TIME_BEFORE} AND ({' OR '.join(causes)})")
 
     @property
     def counts_from_1970(self) -> bool:

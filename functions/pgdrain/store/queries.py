@@ -44,6 +44,7 @@ Json: TypeAlias = object  # A jsonb value. What is stored may be damaged, so che
 _JSON_OR_NONE = Json | None
 P = ParamSpec("P")
 R = TypeVar("R")
+S = TypeVar("S")
 
 
 class Query:
@@ -74,27 +75,37 @@ class Query:
         return get_args(result)[0] if is_wrapped else result
 
     @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.declaration)
+    def _defaults(self) -> dict[str, Any]:
+        """Of every argument after `tx`, in their order."""
+        _, *arguments = inspect.signature(self.declaration).parameters.values()
+        return {one.name: one.default for one in arguments}
 
-    def text(self, *args: Any, **kwargs: Any) -> str:
-        """The SQL with these arguments in it."""
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        tx: Transaction = bound.arguments["tx"]
-        params = {n: _param(_value(bound.arguments, n), t) for n, t in self.parameters.items()}
-        return tx.bind(blocks(self.file)[self.name], params)
+    def text(
+        self, tx: Transaction, args: tuple[Any, ...], kwargs: dict[str, Any], known: "_Literals"
+    ) -> str:
+        """The SQL with these arguments in it. Calls that share `known` quote each object once."""
+        arguments = self._defaults | dict(zip(self._defaults, args, strict=False)) | kwargs
+        literals = {}
+        for name, kind in self.parameters.items():
+            value = _value(arguments, name)
+            if (key := (self, name, id(value))) not in known:
+                known[key] = value, tx.literal(_param(value, kind))  # Its id then stays taken.
+            literals[name] = known[key][1]
+        return blocks(self.file)[self.name] % literals
 
     def read(self, result: rows.Cursor) -> Any:
         wanted = self.types["return"]
         if wanted is NoneType:
             return None
-        if not result.description:
+        if not (result.pgresult and result.pgresult.nfields):
             return wanted(result.rowcount)
         found = rows.read(result, self.row_type)
         if get_origin(wanted) is list:
             return found
         return None if not found and isinstance(wanted, UnionType) else found[0]
+
+
+_Literals = dict[tuple[Query, str, int], tuple[object, str]]
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,9 @@ class Call(Generic[R]):
     query: Query
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+    def text(self, tx: Transaction, known: _Literals) -> str:
+        return self.query.text(tx, self.args, self.kwargs, known)
 
 
 QUERIES: dict[object, Query] = {}  # By function. A test prepares each against the migrated schema.
@@ -116,7 +130,7 @@ def query(
 
     @wraps(declaration)
     def run(tx: Transaction, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = declared.read(tx.execute(declared.text(tx, *args, **kwargs)))
+        result: R = declared.read(tx.execute(declared.text(tx, args, kwargs, {})))
         return result
 
     QUERIES[run] = declared
@@ -131,14 +145,23 @@ def call(
 
 def run_with_next(tx: Transaction, one: Call[None]) -> None:
     """Saves a round trip. An error in this query is raised by the next one."""
-    tx.run_with_next(one.query.text(tx, *one.args, **one.kwargs))
+    tx.run_with_next(one.text(tx, {}))
 
 
 def commit_each(tx: Transaction, calls: list[Call[R]]) -> list[R]:
     """Runs queries that return rows, each with its COMMIT, in one round trip. This ends `tx`."""
-    texts = [one.query.text(tx, *one.args, **one.kwargs) for one in calls]
-    results = tx.commit_each(texts)
+    known: _Literals = {}
+    results = tx.commit_each([one.text(tx, known) for one in calls])
     return [one.query.read(result) for one, result in zip(calls, results, strict=True)]
+
+
+def commit_between(tx: Transaction, around: Call[S], calls: list[Call[R]]) -> tuple[S, list[R], S]:
+    """The same, with one more query before the first call and again after the last COMMIT."""
+    known: _Literals = {}
+    results = tx.commit_each([one.text(tx, known) for one in calls], around.text(tx, known))
+    queries = [around.query, *(one.query for one in calls), around.query]
+    before, *between, after = [q.read(result) for q, result in zip(queries, results, strict=True)]
+    return before, between, after
 
 
 @cache

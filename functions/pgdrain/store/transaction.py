@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus, TransactionStatus
 
 from pgdrain.store import rows
@@ -33,7 +34,9 @@ class Transaction:
         self._connection, self._opening, self._reconnect = connection, opening, reconnect
         self._unsent = [opening] if opening else []
         self._cursor = rows.cursor(connection)
+        self._adapters = Transformer(connection)
         self._must_roll_back = False
+        self._changed: dict[str, str] = {}  # settings, since the opening
         self.unknown: dict[str, str] = {}  # each signal whose monitoring view was refused, and why
 
     @property
@@ -62,10 +65,12 @@ class Transaction:
     def one(self, kind: type[T], statement: str) -> T | None:
         return next(iter(self.all(kind, statement)), None)
 
+    def alone(self, statement: str) -> psycopg.Cursor[Any]:
+        """For text that is not checked yet. Binary mode refuses a second statement in it."""
+        return self.connection.execute(_MARK + statement, binary=True)
+
     def explain(self, query: str) -> Any:
-        """Its plan. Binary mode refuses a second statement, so the text need not be checked yet."""
-        text = f"{_MARK}EXPLAIN (VERBOSE, FORMAT JSON) {query}"
-        ((plans,),) = self.connection.execute(text, binary=True)
+        ((plans,),) = self.alone(f"EXPLAIN (VERBOSE, FORMAT JSON) {query}")
         return plans[0]["Plan"]
 
     def run_with_next(self, statement: str) -> None:
@@ -75,6 +80,11 @@ class Transaction:
     def set(self, **settings: str) -> None:
         """Changes settings until the transaction ends. Values are SQL, never users' text."""
         self._unsent.append(set_local(settings))
+        self._changed |= settings
+
+    @property
+    def will_commit(self) -> bool:
+        return not self._must_roll_back
 
     def roll_back_at_the_end(self) -> None:
         self._must_roll_back = True
@@ -98,8 +108,8 @@ class Transaction:
             self.set(statement_timeout=str(math.ceil(seconds * 1000)))
             yield
 
-    def bind(self, text: str, params: dict[str, Any]) -> str:
-        return self._cursor.mogrify(text, params)
+    def literal(self, value: object) -> str:
+        return "NULL" if value is None else self._adapters.as_literal(value).decode()
 
     def execute(self, text: str) -> rows.Cursor:
         self._send([text])
@@ -138,13 +148,16 @@ class Transaction:
         waiting.poll(100)  # TLS may hold bytes that the socket no longer shows.
         self._connection.pgconn.consume_input()
 
-    def commit_each(self, selects: Sequence[str]) -> Iterator[rows.Cursor]:
+    def commit_each(self, selects: Sequence[str], around: str = "") -> Iterator[rows.Cursor]:
         """Ends this transaction with the first, and gives each of the others one just like it.
 
         That takes one round trip. After an error the rest do not run, and earlier ones stay done.
+        The query `around` runs before them all, and again after the last COMMIT.
         """
         self._reconnect = None  # If the connection is lost, some may have committed.
-        self._send([f"\n; COMMIT; {self._opening}; ".join(selects), "COMMIT"])
+        opening = "; ".join(filter(None, [self._opening, set_local(self._changed)]))
+        each = f"\n; COMMIT; {opening}; ".join(selects)
+        self._send([*filter(None, [around, each, "COMMIT", around])])
         while True:
             if self._cursor.pgresult and self._cursor.pgresult.nfields:
                 yield self._cursor
@@ -179,7 +192,10 @@ class Transaction:
                 raise
             # A kept connection is often dead after a freeze or a failover. Nothing has committed.
             self._connection = reconnect()
-            self._cursor = rows.cursor(self._connection)
+            self._cursor, self._adapters = (
+                rows.cursor(self._connection),
+                Transformer(self._connection),
+            )
             self._cursor.execute(message)
 
 

@@ -14,5 +14,6 @@ MIGRATIONS = (
     "0010_archive_owners.sql",
     "0011_weights.sql",
     "0012_undo.sql",
+    "0013_listening.sql",
 )
 VERSION = len(MIGRATIONS)

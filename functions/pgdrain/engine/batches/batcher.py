@@ -14,8 +14,10 @@ import psycopg
 from psycopg import errors
 
 from pgdrain.config import Limits
+from pgdrain.control import meter
 from pgdrain.control.batches import FAMILIES_TOO_LARGE, SHARED_CHILD
 from pgdrain.control.blocked_rows import LOCK_CLASSES
+from pgdrain.control.meter import Measured
 from pgdrain.control.settings import Settings
 from pgdrain.control.tally import NOTHING, Tally
 from pgdrain.engine.batches.pace import Pacer
@@ -126,18 +128,23 @@ class Batcher(Generic[B]):
         """Calls `work` in a batch. Raises `Rejected` or an `Ending` if that was rolled back."""
         while True:
             self.before_batch(expected_rows)
-            started, batch = time.monotonic(), None
+            started, batch, measured = time.monotonic(), None, Measured()
             try:
                 with self.transaction() as tx:
-                    result = work(batch := self.begin(tx, expected_rows))
+                    batch = self.begin(tx, expected_rows)
+                    if self.pacer.is_listening:
+                        meter.begin(tx, tables := self.tables)
+                    result = work(batch)
                     committed = self.finish(batch, started)
+                    if self.pacer.is_listening and tx.will_commit:
+                        measured = meter.commit(tx, tables)
             except Again:
                 continue
             except psycopg.Error as error:
                 raise self.rejected(error) from None
             finally:
                 self.note_duration(seconds := time.monotonic() - started)
-                self.pacer.after_batch(batch.tried if batch else 0, seconds)
+                self.pacer.after_batch(batch.tried if batch else 0, seconds, measured)
             committed()
             return result
 
@@ -148,6 +155,11 @@ class Batcher(Generic[B]):
         return self.db.transaction(
             read_only=self.is_read_only, snapshot_after=snapshot_after, **self.settings
         )
+
+    @property
+    def tables(self) -> list[int]:
+        """Those whose reads count against the pace."""
+        return []
 
     def begin(self, tx: Transaction, expected_rows: int) -> B:
         return cast(B, Batch(tx))

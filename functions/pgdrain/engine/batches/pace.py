@@ -2,23 +2,46 @@
 
 import math
 import time
+from typing import TypeVar
 
-from pgdrain.control import leases, waits
+from pgdrain.control import leases, meter, waits
+from pgdrain.control.meter import Measured
 from pgdrain.engine import gates
+from pgdrain.engine.batches.listening import Care, Listener
 from pgdrain.engine.batches.sizing import TARGET_SECONDS, BatchSize, Pace
 from pgdrain.engine.context import LastLook, Turn
 from pgdrain.engine.endings import LeaseLost, Wait
 from pgdrain.engine.rules import Rules
 from pgdrain.monitoring import health
-from pgdrain.store import Database, call, commit_each
+from pgdrain.store import Call, Database, call, commit_each
 
-CHECK_SECONDS = 1  # between checks of the gates, of the server's activity, and for other work
+CHECK_SECONDS = 1  # between checks of the gates, and for other work
 FAST = Pace(16 * 2**20)
-BESIDE_OTHERS = Pace(2**20)
-GENTLE = Pace(512 * 2**10, takes_turns=True)
-BESIDE_VACUUM = GENTLE._replace(rest=3)
+BESIDE_OTHERS = Care(
+    timetable="pgdrain.normal_turns",
+    wal_bytes=(2**17, 2**19, 2**21),
+    times_as_long=2.5,
+    seconds_longer=0.0006,
+    disk_share=0.3,
+    usual_load=(1, math.inf),
+    least_load=0.25,
+    turnover_seconds=30,
+)
+GENTLE = Care(
+    timetable="pgdrain.gentle_turns",
+    wal_bytes=(2**16, 2**17, 2**19),
+    times_as_long=1.5,
+    seconds_longer=0.0003,
+    disk_share=0.2,
+    usual_load=(0, 0.5),
+    least_load=0.1,
+    turnover_seconds=300,
+)
+BESIDE_VACUUM = GENTLE._replace(usual_load=(0, 0.25))
 TURN_SECONDS = 60  # After this long, a range gives way to others that wait.
-_SECONDS_WITHOUT_A_TURN = 0.1
+_SECONDS_WITHOUT_A_TURN = 0.02
+_SECONDS_BETWEEN_TINY_COMMITS = 0.2
+T = TypeVar("T")
 
 
 class Pacer:
@@ -29,28 +52,39 @@ class Pacer:
     ) -> None:
         """`table` is the oid of the one that it works on, beside whose vacuum it slows down."""
         self.db, self.rules, self.size = db, rules, size
-        self._last_look, self._table, self._rest = last_look, table, 0.0
+        self._last, self._table = last_look, table
+        self._listener: Listener | None = None  # None at full speed
+
+    @property
+    def is_listening(self) -> bool:
+        return self._listener is not None
 
     def before_batch(self, expected_rows: int) -> None:
-        time.sleep(self._rest)
         self._look()
-        self._rest = 0
+        if self._listener and self._listener.turn_is_over:
+            worked, whole = self._listener.end_turn(self._last.seen.buffer_bytes)
+            time.sleep(max(whole - worked, 0))
 
-    def after_batch(self, changed: int, seconds: float) -> None:
-        self._rest = max(self._rest, seconds * self.size.pace.rest)
+    def after_batch(self, changed: int, seconds: float, measured: Measured) -> None:
+        if self._listener:
+            self._listener.note(seconds, changed, measured)
 
-    def _look(self) -> bool:
-        """Reads what the server is doing, unless it has just done so. Says whether it read."""
-        last, asked = self._last_look, self.rules.pace
-        if is_due := time.monotonic() >= last.at + CHECK_SECONDS:
-            last.at, last.seen = time.monotonic(), self.db.read(health.activity)
+    def _look(self) -> None:
+        """Sets the pace by what the server is doing, which it reads twice a second."""
+        last, asked = self._last, self.rules.pace
+        if time.monotonic() >= last.seen_at + CHECK_SECONDS / 2:
+            last.seen_at, last.seen = time.monotonic(), self.db.read(health.activity)
         if self._table in last.seen.wraparound_vacuums:
-            self.size.pace = BESIDE_VACUUM
+            care = BESIDE_VACUUM
         elif asked == "gentle":
-            self.size.pace = GENTLE
+            care = GENTLE
+        elif asked == "normal" and last.seen.others_work is not False:
+            care = BESIDE_OTHERS
         else:
-            self.size.pace = BESIDE_OTHERS if asked == "normal" and last.seen.others_work else FAST
-        return is_due
+            self._listener, self.size.pace = None, FAST
+            return
+        self._listener = last.listener(care)
+        self.size.pace = Pace(self._listener.wal_bytes, takes_turns=care != BESIDE_OTHERS)
 
 
 class Throttle(Pacer):
@@ -63,6 +97,7 @@ class Throttle(Pacer):
         self._started = self._renewed_at = time.monotonic()
         self._is_first, self._has_booked = True, False
         self._booked = self._changed = 0
+        self._rest = 0.0
 
     def before_batch(self, expected_rows: int) -> None:
         if self._rate and expected_rows and not self._has_booked:
@@ -73,9 +108,11 @@ class Throttle(Pacer):
         self._require_leave()
         self._sleep(max(self._book(expected_rows), self._rest))
         self._is_first, self._rest = False, 0
+        if self._listener and self._listener.turn_is_over:
+            self._await_a_turn(self._listener)
 
-    def after_batch(self, changed: int, seconds: float) -> None:
-        super().after_batch(changed, seconds)
+    def after_batch(self, changed: int, seconds: float, measured: Measured) -> None:
+        super().after_batch(changed, seconds, measured)
         self._changed = changed
 
     def missed_its_turn(self) -> None:
@@ -83,18 +120,39 @@ class Throttle(Pacer):
 
     def finish(self) -> None:
         self._book(0)
-        self._context.stopping.wait(min(self._rest, 1))
+
+    def _await_a_turn(self, listener: Listener) -> None:
+        """All workers of one pace share a timetable, so that their rests add up."""
+        _, seconds = listener.end_turn(self._last.seen.buffer_bytes)
+        self._sleep(self._at_once(call(waits.book_turn, listener.care.timetable, seconds)))
+        if time.monotonic() > self._last.timed_at + _SECONDS_BETWEEN_TINY_COMMITS:
+            self._last.timed_at = time.monotonic()
+            listener.note_tiny_commit(self._renew())
+        self._look()
+
+    def _at_once(self, one: Call[T]) -> T:
+        """In one round trip, and without waiting for the disk."""
+        with self.db.transaction(synchronous_commit="off") as tx:
+            return commit_each(tx, [one])[0]
+
+    def _renew(self) -> float:
+        """Renews the lease, and returns the seconds that this tiny commit took."""
+        self._renewed_at = time.monotonic()
+        with self.db.transaction() as tx:
+            if not leases.renew(tx, self._lease):
+                raise LeaseLost
+            gates.require_open(tx, self._lease.run_id)
+            return meter.commit(tx, []).seconds
 
     def _book(self, rows: int) -> float:
         """Books time at the rate that all workers share. Returns the seconds until it begins."""
         if not self._rate:
             return 0
         correction, self._booked, self._changed = self._changed - self._booked, rows, 0
-        booking = call(
-            waits.book_time, self._lease.run_id, correction / self._rate, rows / self._rate
-        )
-        with self.db.transaction(synchronous_commit="off") as tx:
-            return commit_each(tx, [booking])[0]
+        seconds = correction / self._rate, rows / self._rate
+        wait = self._at_once(call(waits.book_time, self._lease.run_id, *seconds))
+        self._last.rate_binds = wait > 0
+        return wait
 
     def _sleep(self, seconds: float) -> None:
         wake_at, step = time.monotonic() + seconds, min(1, self._lease.seconds / 3)
@@ -102,11 +160,7 @@ class Throttle(Pacer):
             self._context.stopping.wait(min(left, step))
             self._require_leave()
             if time.monotonic() > self._renewed_at + step:
-                self._renewed_at = time.monotonic()
-                with self.db.transaction() as tx:
-                    if not leases.renew(tx, self._lease):
-                        raise LeaseLost
-                    gates.require_open(tx, self._lease.run_id)
+                self._renew()
 
     def _require_leave(self) -> None:
         """Raises `Wait` if there is a reason to hand the range back."""
@@ -115,12 +169,31 @@ class Throttle(Pacer):
             raise Wait("the worker is stopping")
         if self._context.seconds_left() < longest_batch + 2:
             raise Wait("the worker's time is short")
-        if not self._look():
+        self._look()
+        if time.monotonic() < self._last.checked_at + CHECK_SECONDS:
             return
+        self._last.checked_at = time.monotonic()
         if closed := gates.Gates(self.db, self._limits).first_closed(lease.kind, lease.spec):
             raise Wait(closed.why, closed.seconds, True, True, closed.is_scheduled)
         if not self._is_first and self._context.only_run is None and self._other_work_waits():
             raise Wait("other work waits")
+        self._at_once(call(waits.note_work, lease.run_id, self._slowed_by()))
+
+    def _slowed_by(self) -> str | None:
+        if self._rate and self._last.rate_binds:
+            return f"max_rows_per_second is {self._rate:,}"
+        if not self._listener:
+            return None
+        if self._listener.why:
+            return self._listener.why
+        if self._listener.care != BESIDE_OTHERS:
+            return "its pace is gentle"
+        if self._last.seen.others_work:
+            return "other sessions are working"
+        return (
+            "other roles are connected, and without pg_monitor it cannot see whether they are "
+            "working"
+        )
 
     def _other_work_waits(self) -> bool:
         with self.db.transaction() as tx:

@@ -19,8 +19,7 @@ class Pace(NamedTuple):
     # An application's commit waits until all earlier WAL is on disk. So the WAL that one batch
     # writes before it commits sets the delay that the application can meet.
     wal_bytes: int
-    takes_turns: bool = False  # one worker at a time, among all those that take turns
-    rest: float = 0  # seconds of sleep for each second of work
+    takes_turns: bool = False  # one batch at a time, among all those that take turns
 
 
 class BatchSize:

@@ -43,6 +43,13 @@ class GroupedExpiryWalk(ExpiryWalk):
         chunk = inside.chunk(tx, table, after["after"], None, rows, most)
         return replace(chunk, end=_InGroup(group=after["group"], after=chunk.end))
 
+    def chunks(
+        self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, count: int
+    ) -> list[Chunk]:
+        inside = _OneGroupWalk(self.target, self.plan, [after["group"]])
+        found = inside.chunks(tx, table, after["after"], None, rows, count)
+        return [replace(one, end=_InGroup(group=after["group"], after=one.end)) for one in found]
+
     def example(self) -> str:
         return f"{Key(self.target, self.plan.group).names()} = $3 AND {super().example()}"
 

@@ -36,7 +36,29 @@ class KeyWalk(Walk):
         self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, most: int
     ) -> Chunk:
         end = self.nth(tx, table, rows - 1, self.key.between(after, hi)) or hi
-        return Chunk(self.key.between(after, end), end, end == hi)
+        return Chunk(self._condition(table, after, end), end, end == hi)
+
+    def chunks(
+        self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, count: int
+    ) -> list[Chunk]:
+        """A chunk ends at every nth row, and takes in that row's ties.
+
+        So an end counts only if the next one differs, which shows that its ties are few.
+        """
+        key = self.key
+        columns = f"{key.numbered()}, row_number() OVER (ORDER BY {key.order()} ROWS CURRENT ROW) n"
+        ordered = table.select(columns, *self.scope(table), key.between(after, hi))
+        ordered += f" ORDER BY {key.order()} LIMIT {rows * (count + 1)}"
+        query = f"SELECT {key.numbered_as_text('each')} FROM ({ordered}) each"
+        ends = tx.all(Values, f"{query} WHERE n % {rows} = 0 ORDER BY n")
+        usable = itertools.takewhile(lambda two: two[0] != two[1], itertools.pairwise(ends))
+        return [
+            Chunk(self._condition(table, start, end), end, is_last=False)
+            for start, end in itertools.pairwise([after, *(end for end, _ in usable)])
+        ]
+
+    def _condition(self, table: Table, lo: Position, hi: Position) -> str:
+        return " AND ".join([self.key.between(lo, hi), *self.scope(table)])
 
     def example(self) -> str:
         return f"({self.key.names()}) > ($1) AND ({self.key.names()}) <= ($2)"
@@ -121,6 +143,3 @@ class ExpiryWalk(KeyWalk):
             f" {key.numbered_as_text('pgdrain_before')} FROM ({before}) pgdrain_before)"
             f" AS before FROM ({self.nth_row(table, rows, rest)}) pgdrain_beyond",
         )
-
-    def _condition(self, table: Table, lo: Position, hi: Position) -> str:
-        return " AND ".join([self.key.between(lo, hi), *self.scope(table)])

@@ -45,6 +45,14 @@ class PagesWalk(Walk):
             end = min([page + max(rows // self._rows_per_page, 1), 0], hi)
         return Chunk(between_ctids(after, end), end, end == hi)
 
+    def chunks(
+        self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, count: int
+    ) -> list[Chunk]:
+        found = [self.chunk(tx, table, after, hi, rows, rows)]
+        while not found[-1].is_last and len(found) < count:
+            found.append(self.chunk(tx, table, found[-1].end, hi, rows, rows))
+        return found
+
     def example(self) -> str:
         return "ctid >= $1::tid AND ctid < $2::tid"
 

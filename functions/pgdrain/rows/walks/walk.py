@@ -56,6 +56,12 @@ class Walk(ABC):
     ) -> Chunk:
         """About `rows` rows on from a checkpoint, or a whole tie. At most `most` fit a batch."""
 
+    def chunks(
+        self, tx: Transaction, table: Table, after: Position, hi: Position, rows: int, count: int
+    ) -> list[Chunk]:
+        """Up to `count` in a row, of under twice `rows` rows each, if one query can find them."""
+        return []
+
     @abstractmethod
     def example(self) -> str:
         """A chunk's condition with placeholders, for people."""

@@ -46,6 +46,12 @@ class _Rewritten(Exception):
 
 
 class _Reader(Batcher[Batch]):
+    oid = 0  # of the table in hand
+
+    @property
+    def tables(self) -> list[int]:
+        return [self.oid]
+
     def give_up(self, rejected: Rejected) -> Wait | Failure:
         raise rejected.error
 
@@ -68,7 +74,8 @@ class Verifier(Halving[Batch, int]):
         rules = Rules(pace=policy.pace, batch_rows=_MOST_SLOTS)
         size = BatchSize(rules, _FIRST_SLOTS, least=SLOTS_ON_A_PAGE)
         pacer, settings = Pacer(db, rules, size, LastLook()), scope.settings() | _TIMEOUTS
-        super().__init__(_Reader(pacer, system.limits_or_defaults, system, **settings))
+        self._reader = _Reader(pacer, system.limits_or_defaults, system, **settings)
+        super().__init__(self._reader)
         self._batcher.rows_faults = BAD_DATA if policy.expression else ()
         self._policy, self._scope, self._mark, self._stop_at = policy, scope, mark, stop_at
 
@@ -98,6 +105,7 @@ class Verifier(Halving[Batch, int]):
         self._census, done = _census(policy, checked, mark.basis), set(here.done)
         for unit, leaves, is_detached_whole in units:
             for leaf in (leaf for leaf in leaves if leaf.oid not in done):
+                self._reader.oid = leaf.oid
                 while places := self._batcher.run(partial(self._places_left, leaf.oid)):
                     with suppress(_Rewritten):
                         self.through(places)

@@ -27,6 +27,17 @@ class Chunks:
         most = min(4 * size.rows, size.most_changed)
         return self.walk.chunk(tx, table, position, hi, size.rows, most)
 
+    def for_a_trip(self, tx: Transaction, table: Table, position: Position) -> list[Chunk]:
+        """Empty if more rows than fit a batch share the next value."""
+        size, hi, found = self._batcher.size, self._batcher.lease.hi, []
+        has_room = not self.walk.uses_index or 2 * size.rows <= size.most_changed
+        if size.in_a_trip > 1 and has_room:
+            if self.walk.uses_index:
+                tx.set(enable_seqscan="off")
+            found = self.walk.chunks(tx, table, position, hi, size.rows, size.in_a_trip)
+        found = found or [self.after(tx, table, position)]
+        return [] if found[0].tie else found
+
     def weigh(self, table: Table, chunk: Chunk) -> str | None:
         """A query for how many times too large the chunk is, where its size cannot tell."""
         size, shares = self._batcher.size, []

@@ -10,14 +10,15 @@ from statistics import fmean
 import psycopg
 
 from pgdrain.control import batches as server
+from pgdrain.control import meter
+from pgdrain.control.meter import Measured
 from pgdrain.engine.batches.batcher import Rejected
 from pgdrain.engine.batches.range_batcher import stop_for
 from pgdrain.engine.batches.sizing import TRIP_SECONDS
 from pgdrain.engine.endings import LeaseLost
 from pgdrain.monitoring.views import Waiter
-from pgdrain.rows.table import Table
 from pgdrain.rows.walks import Chunk
-from pgdrain.store import Transaction, call, commit_each, run_with_next
+from pgdrain.store import Transaction, call, run_with_next
 from pgdrain.tasks.drain.working.chunks import Chunks, Next
 from pgdrain.tasks.drain.working.table_batcher import Known, TableBatcher
 
@@ -37,19 +38,22 @@ class OnServer:
         started, chunks = time.monotonic(), []
         try:
             with batcher.transaction() as tx:
+                meter.begin(tx, known.relids)
                 if self._chunks.walk.uses_index:  # Without its index, the search would read it all.
                     check = call(server.require_table_version, known.relids, known.version)
                     run_with_next(tx, check)
-                chunks = self._next_chunks(tx, known.table)
-                ran = self._send(tx, known, chunks) if chunks else []
+                chunks = self._chunks.for_a_trip(tx, known.table, batcher.position)
+                ran, measured = self._send(tx, known, chunks) if chunks else ([], Measured())
         except psycopg.Error as error:
             batcher.note_duration(seconds := time.monotonic() - started)
-            batcher.throttle.after_batch(expected if chunks else 0, seconds)
+            batcher.throttle.after_batch(expected if chunks else 0, seconds, Measured())
             self._recover(batcher.rejected(error), known, may_have_moved=len(chunks) > 1)
             return Next.GO_ON
         done = list(takewhile(lambda one: one.outcome is server.Outcome.OK, ran))
         changed = sum(one.tally.total for one in done)
-        batcher.throttle.after_batch(changed, time.monotonic() - started)
+        committing = max(measured.seconds - sum(one.seconds for one in done), 0)
+        measured = Measured(len(done), committing, measured.bytes_read)
+        batcher.throttle.after_batch(changed, time.monotonic() - started, measured)
         if any(one.outcome is server.Outcome.NO_TURN for one in ran):
             batcher.throttle.missed_its_turn()
         if not done:
@@ -57,16 +61,9 @@ class OnServer:
         self._learn(done, last := chunks[len(done) - 1])
         return Next.DONE if last.is_last else Next.GO_ON
 
-    def _next_chunks(self, tx: Transaction, table: Table) -> list[Chunk]:
-        """Empty if more rows than fit a batch share the next value."""
-        chunks = [self._chunks.after(tx, table, self._batcher.position)]
-        # Each chunk of a walk over an index takes a query, so more of them would save nothing.
-        most = 1 if self._chunks.walk.uses_index else self._size.in_a_trip
-        while not chunks[-1].is_last and len(chunks) < most:
-            chunks.append(self._chunks.after(tx, table, chunks[-1].end))
-        return [] if chunks[0].tie else chunks
-
-    def _send(self, tx: Transaction, known: Known, chunks: list[Chunk]) -> list[server.Ran]:
+    def _send(
+        self, tx: Transaction, known: Known, chunks: list[Chunk]
+    ) -> tuple[list[server.Ran], Measured]:
         batcher, lease = self._batcher, self._batcher.lease
         max_lock_wait, most = batcher.limits.max_lock_wait.seconds, self._size.most_changed
         starts = [batcher.position, *(chunk.end for chunk in chunks)]
@@ -92,7 +89,7 @@ class OnServer:
             )
             for n, chunk in enumerate(chunks)
         ]
-        return commit_each(tx, calls)
+        return meter.commit_each(tx, known.relids, calls)
 
     def _learn(self, done: list[server.Ran], last: Chunk) -> None:
         batcher, size, final = self._batcher, self._size, done[-1]

@@ -221,6 +221,10 @@ class TableBatcher(RangeBatcher[TableBatch]):
             self.table_lock.known = None
         super().before_batch(expected_rows)
 
+    @property
+    def tables(self) -> list[int]:
+        return known.relids if (known := self.table_lock.known) else []
+
     def transaction(self, snapshot_after: str | None = None) -> AbstractContextManager[Transaction]:
         known = self.table_lock.known
         return super().transaction(known and known.snapshot_after)

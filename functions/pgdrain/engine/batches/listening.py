@@ -1,0 +1,113 @@
+"""Learns from what batches cost how large they may be, and how much of the time they may run.
+
+The application's commit waits for the commit of a batch that is under way. So a batch's commit
+should take little longer than a tiny one, and batches should leave the disk free most of the time.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from statistics import quantiles
+from typing import NamedTuple
+
+from pgdrain.control.meter import Measured
+
+TURN_SECONDS = 0.1  # of work, after which a worker books its next turn
+_PAGE_BYTES = 8192
+_COLD_BYTES_A_SECOND = 2**20  # Less reading than this is not worth a rest.
+_RARE = 0.05  # Commits that take less of the time than this hardly meet the application's.
+_RESTS_FROM = 2  # times the allowed length of a commit
+_LONGEST_BOOKING_SECONDS = 5
+
+
+class Care(NamedTuple):
+    """What a pace leaves to the application."""
+
+    timetable: str
+    wal_bytes: tuple[int, int, int]  # for a batch: the least, the first and the most
+    # A batch's commit may take this many times as long as a tiny one, or this much longer.
+    times_as_long: float
+    seconds_longer: float
+    disk_share: float  # of the time, in which the disk may be busy with the batches' commits
+    # How many workers may be at work on average. 0.5 is one that rests for half of the time.
+    usual_load: tuple[float, float]  # the least and the most, while commits are quick enough
+    least_load: float
+    turnover_seconds: float  # in which batches may read as much as shared buffers hold
+
+
+@dataclass
+class _Turn:
+    seconds: float = 0
+    changed: int = 0
+    commits: int = 0
+    commit_seconds: float = 0
+    bytes_read: int = 0
+
+
+class Listener:
+    """One worker's, for one pace."""
+
+    def __init__(self, care: Care) -> None:
+        self.care, self.wal_bytes = care, care.wal_bytes[1]
+        self.why: str | None = None  # it rests, if that has a cause beyond the pace itself
+        self._tiny_commits: deque[float] = deque(maxlen=300)
+        self._turn = _Turn()
+
+    def note_tiny_commit(self, seconds: float) -> None:
+        self._tiny_commits.append(seconds)
+
+    def note(self, seconds: float, changed: int, measured: Measured) -> None:
+        turn = self._turn
+        turn.seconds += seconds
+        turn.changed += changed
+        turn.commits += measured.commits
+        turn.commit_seconds += measured.seconds
+        turn.bytes_read += measured.bytes_read
+
+    @property
+    def turn_is_over(self) -> bool:
+        return self._turn.seconds >= TURN_SECONDS
+
+    def end_turn(self, buffer_bytes: int) -> tuple[float, float]:
+        """The seconds that it has worked, and those that its next turn takes with its rest."""
+        turn, self._turn = self._turn, _Turn()
+        loads = [self._usual(turn), *self._for_commits(turn), *self._for_reads(turn, buffer_bytes)]
+        load, why = min(loads, key=lambda one: one[0])
+        load = max(load, self.care.least_load)
+        self.why = why and f"{why}, so it " + _describe(load)
+        return turn.seconds, min(turn.seconds / load, turn.seconds + _LONGEST_BOOKING_SECONDS)
+
+    def _usual(self, turn: _Turn) -> tuple[float, str | None]:
+        least, most = self.care.usual_load
+        load = self.care.disk_share * turn.seconds / max(turn.commit_seconds, 1e-6)
+        return min(max(math.floor(load) if load > 1 else load, least), most), None
+
+    def _for_commits(self, turn: _Turn) -> list[tuple[float, str]]:
+        """Slow commits make the batches smaller. If they are slow even so, the worker rests."""
+        if not (turn.commits and self._tiny_commits):
+            return []
+        care, (least, _, most) = self.care, self.care.wal_bytes
+        # A low figure, because the batches themselves may have slowed the others.
+        tiny = quantiles([*self._tiny_commits] * 2, method="inclusive")[0]
+        allowed = max(tiny * care.times_as_long, tiny + care.seconds_longer)
+        room = allowed / max(commit := turn.commit_seconds / turn.commits, 1e-6)
+        if turn.commit_seconds < _RARE * turn.seconds:
+            room = math.inf
+        was_least = self.wal_bytes == least
+        self.wal_bytes = int(min(max(self.wal_bytes * min(max(room, 0.25), 1.25), least), most))
+        why = f"commits take {commit * 1000:.1f} ms, where {tiny * 1000:.1f} ms is usual"
+        load = _RESTS_FROM * room * min(self._usual(turn)[0], 1)
+        return [(load, why)] if was_least and _RESTS_FROM * room < 1 else []
+
+    def _for_reads(self, turn: _Turn, buffer_bytes: int) -> list[tuple[float, str]]:
+        """Each page that it reads pushes another out of shared buffers."""
+        if (rate := turn.bytes_read / turn.seconds) < _COLD_BYTES_A_SECOND:
+            return []
+        if turn.changed * _PAGE_BYTES < turn.bytes_read:
+            return [(0, "it reads many pages from outside shared buffers and changes few rows")]
+        load = min(buffer_bytes / self.care.turnover_seconds / rate, 1)
+        return [(load, "it reads pages from outside shared buffers")]
+
+
+def _describe(load: float) -> str:
+    return f"rests {1 - load:.0%} of the time" if load < 1 else "uses one worker at a time"
