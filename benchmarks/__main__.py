@@ -55,7 +55,7 @@ def _measures_option(section: str, name: str, known: Iterable[str]) -> Callable[
 )
 @click.option("--pg-batch-rows", type=click.IntRange(100), show_default="a fifth of --rows")
 @click.option("--partitions", type=click.IntRange(20), default=500)
-@click.option("--blocked", type=click.IntRange(1), default=10_000, help="Rows to block.")
+@click.option("--blocked", type=click.IntRange(10), default=10_000, help="Rows to block.")
 @click.option(
     "--json",
     "file",

@@ -1,4 +1,4 @@
-"""The application that works on other tables while a contender deletes: `pgbench -N -c8 -R300`."""
+"""The application that works on other tables while a contender deletes."""
 
 import signal
 import subprocess
@@ -10,13 +10,15 @@ from statistics import median
 
 from benchmarks.lab import Figures, Lab
 
+WRITES, READS = ("-N", "-R300"), ("-S", "-R2000")  # pgbench's options
 _SECONDS_ALONE = 3  # before the contender starts. The first half second is left out.
 
 
 @contextmanager
-def running(lab: Lab, folder: Path, figures: Figures) -> Iterator[None]:
+def running(lab: Lab, kind: tuple[str, ...], folder: Path, figures: Figures) -> Iterator[None]:
     """Adds its latency during the block to `figures`. That counts from when each was due."""
-    options = ["-n", "-N", "-c8", "-R300", "-T3600", "--log", lab.application_dsn()]
+    options = ["-n", "-c8", *kind, "-T3600", "--log", lab.application_dsn()]
+    lab.read_into_buffers("application")
     command = [str(lab.server.program("pgbench")), *options]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as pgbench:
         try:

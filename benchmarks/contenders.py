@@ -19,7 +19,6 @@ from pgdrain_cli.sandbox.postgres import Postgres
 
 POLICY = {"table": "events", "column": "created_at", "keep": "30 days"}
 SCANS = ("seqscan", "indexscan", "bitmapscan")
-_FIRST_RELEASE = "17fbbbc"
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 
@@ -102,7 +101,6 @@ class PgBatch(Contender):
 class Pgdrain(Contender):
     workers: int = 2
     policy: dict[str, Any] = field(default_factory=dict)
-    release: Path | None = None  # where another release's source lies
 
     def prepare(self, task: Task) -> list[str]:
         keys = "".join(
@@ -110,9 +108,6 @@ class Pgdrain(Contender):
         )
         (file := task.folder / "pgdrain.toml").write_text(f"[policies.events]\n{keys}")
         pgdrain = [str(SCRIPTS / "pgdrain")]
-        if self.release:
-            path = f"PYTHONPATH={self.release / 'functions'}:{self.release / 'cli'}"
-            pgdrain = ["/usr/bin/env", path, *pgdrain]
         place = [f"--config={file}", f"--dsn={task.dsn}"]
         subprocess.run([*pgdrain, "apply", *place], check=True, capture_output=True)
         return [
@@ -125,8 +120,8 @@ class Pgdrain(Contender):
         walks = ", ".join(sorted({table["walk"] for table in receipt["tables"]}))
         # Rows that go with their partition are not counted.
         counted = {} if receipt["partitions"] else {"rows_claimed": receipt["rows_deleted"]}
-        own = {"seconds": receipt["own_seconds"]} if "own_seconds" in receipt else {}
-        return {"walk": walks, "rows_blocked": receipt["rows_blocked"]} | counted | own
+        own = {"run_seconds": receipt["seconds"], "rows_blocked": receipt["rows_blocked"]}
+        return {"walk": walks} | counted | own
 
 
 class ThroughHandlers(Pgdrain):
@@ -143,16 +138,6 @@ def _toml(value: object) -> str:
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key} = {_toml(one)}' for key, one in value.items())}}}"
     return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
-def first_release(folder: Path) -> Path:
-    """Unpacks it from git history."""
-    archive = subprocess.check_output(
-        ["git", "archive", _FIRST_RELEASE], cwd=Path(__file__).parents[1]
-    )
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-    return folder
 
 
 def apply_config(dsn: str, folder: Path, text: str) -> Path:

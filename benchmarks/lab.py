@@ -25,6 +25,7 @@ Figures = dict[str, Any]
 CONTENDER = "contender"  # The role that owns the tables. The server logs its statements' times.
 _MEMORY_MB = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
 _WAL_FILES = 192  # of 16 MB
+_NEXT_WAL_FILE = "select pg_logical_emit_message(false, 'bench', ''), pg_switch_wal()"
 # A virtual disk stays slow for some seconds after it reports that a large copy is written.
 _SETTLED_BYTES_A_SECOND = 400e6
 SETTINGS = {
@@ -49,7 +50,7 @@ class Lab:
         self._templates: set[Dataset] = set()
         self._facts: dict[tuple[Dataset, str], tuple[Any, ...]] = {}
         self._numbers, self._has_application = count(), False
-        self._administer(f"create role {CONTENDER} login")
+        self._administer(f"create role {CONTENDER} login in role pg_monitor")
         self._administer(f"alter role {CONTENDER} set log_duration = on")
 
     def connect(self, database: str = "postgres") -> Connection:
@@ -70,11 +71,15 @@ class Lab:
         yield name
         self._administer(f"drop database {name} with (force)")
 
-    def warm(self, database: str) -> None:
+    def read_into_buffers(self, database: str) -> None:
         with self.connect(database) as admin:
             admin.execute("create extension if not exists pg_prewarm")
             admin.execute("""select pg_prewarm(oid) from pg_class where relkind in ('r', 'i')
                              and relnamespace = 'public'::regnamespace""")
+
+    def warm(self, database: str) -> None:
+        self.read_into_buffers(database)
+        with self.connect(database) as admin:
             admin.execute("checkpoint")
             (size,) = one(admin, "select pg_database_size(current_database())")
         os.sync()
@@ -92,8 +97,25 @@ class Lab:
     def make_wal_files(self) -> None:
         """A busy server reuses its WAL files. A new one would first fill each with zeros."""
         for _ in range(_WAL_FILES):
-            self._administer("select pg_logical_emit_message(false, 'bench', ''), pg_switch_wal()")
+            self._administer(_NEXT_WAL_FILE)
         self._administer("checkpoint")
+
+    def use_up_wal_files(self) -> None:
+        ahead = """select count(*) from pg_ls_waldir()
+                   where name > pg_walfile_name(pg_current_wal_insert_lsn())"""
+        with self.connect() as admin:
+            while one(admin, ahead)[0] > 1:
+                admin.execute(_NEXT_WAL_FILE)
+
+    @contextmanager
+    def restarted(self, **settings: str) -> Iterator[None]:
+        """The server has these settings until the block ends."""
+        for name, value in settings.items():
+            self._administer(f"alter system set {name} = '{value}'")
+        self.server.restart()
+        yield
+        self._administer("alter system reset all")
+        self.server.restart()
 
     def describe(self) -> str:
         cpus = Path("/proc/cpuinfo")

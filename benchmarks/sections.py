@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from benchmarks import application
 from benchmarks.contenders import (
     POLICY,
     SCANS,
@@ -21,7 +22,6 @@ from benchmarks.contenders import (
     PlainDelete,
     ThroughHandlers,
     apply_config,
-    first_release,
 )
 from benchmarks.lab import CONTENDER, BenchmarkError, Figures, Lab, one
 from benchmarks.shapes import SHAPES, Table, cutoff_at
@@ -31,8 +31,8 @@ from pgdrain.operations import perform
 from pgdrain.store import Database
 
 PLAIN, PGDRAIN, SNAPSHOT, LOOP = "plain DELETE", "pgdrain", "pgdrain, old snapshot", "LIMIT loop"
-FIRST_RELEASE = "first release"
 _FAST = Pgdrain(policy={"pace": "fast"})
+_NEW_WAL = {"shared_buffers": "2GB", "autovacuum": "on", "wal_recycle": "off"}
 _ROWS_FOR_EACH_BLOCKED = 20
 _RATE_SECONDS = 8
 _DUE = 1000
@@ -51,24 +51,48 @@ class Options:
 
 def pace(lab: Lab, options: Options) -> Figures:
     idle = partial(trial, lab, Table(options.rows), 0.5)
-    run = partial(idle, beside_pgbench=True)
-    loops = {column: LimitLoop(column, options.loop_seconds) for column in ("ctid", "id")}
+    run = partial(idle, beside=application.WRITES)
     trials = {
         PLAIN: partial(run, _best(idle, _plain_deletes(indexed=True))[1]),
-        LOOP: partial(run, _best(idle, loops)[1]),
+        LOOP: partial(run, _best_loop(idle, options)),
     }
     for name in ("fast", "normal", "gentle"):
         trials[f"{PGDRAIN}, {name}"] = partial(run, Pgdrain(policy={"pace": name}))
     return {"rows": options.rows, "contenders": compare("pace", trials, options.repeats)}
 
 
+def buffers(lab: Lab, options: Options) -> Figures:
+    """Beside an application that only reads, with a table of four times the shared buffers."""
+    idle = partial(trial, lab, table := Table(options.rows), 0.5)
+    (size,) = lab.facts(table, "select pg_table_size('events')")
+    with lab.restarted(shared_buffers=f"{max(size // 4, 2**20) // 1024}kB"):
+        run = partial(idle, beside=application.READS)
+        trials = {LOOP: partial(run, _best_loop(idle, options)), PGDRAIN: partial(run, Pgdrain())}
+        return {"contenders": compare("buffers", trials, options.repeats)}
+
+
+def new_wal(lab: Lab, options: Options) -> Figures:
+    """On a server that must fill each WAL file with zeros before it can use it."""
+    found = {}
+    with lab.restarted(**_NEW_WAL):
+        for name in ("ordered-half", "scattered-half"):
+            run = partial(trial, lab, SHAPES[name].table(options.rows), 0.5)
+            lab.use_up_wal_files()
+            trials = {PLAIN: partial(run, _best(run, _plain_deletes(indexed=True))[1])}
+            found[name] = compare(
+                name, trials | {PGDRAIN: partial(run, Pgdrain())}, options.repeats
+            )
+    lab.make_wal_files()
+    return {"shapes": found}
+
+
 def shapes(lab: Lab, options: Options, name: str) -> Figures:
     shape = SHAPES[name]
     run = partial(trial, lab, shape.table(options.rows), shape.expired)
     scan, plain = _best(run, _plain_deletes(shape.indexed))
-    trials = {PLAIN: partial(run, plain), PGDRAIN: partial(run, _FAST)}
+    trials = {PLAIN: partial(run, plain), PGDRAIN: partial(run, Pgdrain())}
     if name == "ordered-half":
-        trials[SNAPSHOT] = partial(run, _FAST, old_snapshot=True)
+        trials[SNAPSHOT] = partial(run, Pgdrain(), old_snapshot=True)
     found = compare(name, trials, options.repeats)
     importing = partial(subprocess.run, [sys.executable, "-c", "import psycopg"], check=True)
     import_ms = median(_ms(importing) for _ in range(5))
@@ -98,6 +122,10 @@ def _plain_deletes(indexed: bool) -> dict[str, Contender]:
     return {scan: PlainDelete(scan) for scan in (SCANS if indexed else SCANS[:1])}
 
 
+def _best_loop(run: Callable[[Contender], Figures], options: Options) -> Contender:
+    return _best(run, {key: LimitLoop(key, options.loop_seconds) for key in ("ctid", "id")})[1]
+
+
 def _best(
     run: Callable[[Contender], Figures], variants: Mapping[str, Contender]
 ) -> tuple[str, Contender]:
@@ -114,31 +142,27 @@ def growth(lab: Lab, options: Options) -> Figures:
         planning = _planning_ms(lab, table, 0.5, {}, times=7)
         return drain | {"idle_pages_read": idle["pages_read"], "planning_ms": planning}
 
-    sizes = {f"{n:,}": partial(measure, Table(n)) for n in (options.rows // 10, options.rows)}
+    sizes = {f"{n:,}": partial(measure, Table(n)) for n in _with_a_tenth(options.rows)}
     return {"sizes": compare("growth", sizes, 1)}
 
 
 def partitions(lab: Lab, options: Options) -> Figures:
-    counts, trials = (options.partitions // 10, options.partitions), {}
-    with TemporaryDirectory() as folder:
-        for who, release in {PGDRAIN: None, FIRST_RELEASE: first_release(Path(folder))}.items():
-            for n in counts:
-                table = Table(100 * n, partitions=n)
-                trials[f"{who}, {n}"] = partial(trial, lab, table, 1, Pgdrain(release=release))
-        return {"counts": counts, "contenders": compare("partitions", trials, options.repeats)}
+    tables = {n: Table(100 * n, partitions=n) for n in _with_a_tenth(options.partitions)}
+    trials = {f"{n:,}": partial(trial, lab, table, 1, Pgdrain()) for n, table in tables.items()}
+    return {"sizes": compare("partitions", trials, options.repeats)}
 
 
 def blocked(lab: Lab, options: Options) -> Figures:
-    table = Table(_ROWS_FOR_EACH_BLOCKED * options.blocked, referred_to=options.blocked)
-    policy = {"max_blocked_rows": options.blocked}
-    with TemporaryDirectory() as folder:
-        releases = {PGDRAIN: None, FIRST_RELEASE: first_release(Path(folder))}
-        trials = {
-            who: partial(trial, lab, table, 1, Pgdrain(policy=policy, release=release))
-            for who, release in releases.items()
-        }
-        found = compare("blocked", trials, options.repeats)
-    return {"blocked": options.blocked, "contenders": found}
+    ours = Pgdrain(policy={"max_blocked_rows": options.blocked})
+    trials = {
+        f"{n:,}": partial(trial, lab, Table(_ROWS_FOR_EACH_BLOCKED * n, referred_to=n), 1, ours)
+        for n in _with_a_tenth(options.blocked)
+    }
+    return {"sizes": compare("blocked", trials, options.repeats)}
+
+
+def _with_a_tenth(size: int) -> tuple[int, int]:
+    return size // 10, size
 
 
 def rate(lab: Lab, options: Options) -> Figures:
@@ -197,6 +221,8 @@ def _ms(action: Callable[[], object]) -> float:
 
 _WHOLE = {
     "pace": pace,
+    "buffers": buffers,
+    "new-wal": new_wal,
     "paths": paths,
     "partitions": partitions,
     "blocked": blocked,

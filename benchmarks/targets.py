@@ -1,6 +1,7 @@
 """Each target, beside what was measured."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from benchmarks.archives import COPY_IN, COPY_OUT, DRAIN, RESTORE, WIDE_MB
 from benchmarks.families import DJANGO, DJANGO_LARGE, EXEMPT, FIXED, SMALL, SQL
 from benchmarks.lab import Figures
 from benchmarks.policies import COLUMN, FEW, MANY
-from benchmarks.sections import FIRST_RELEASE, PGDRAIN, PLAIN, SNAPSHOT
+from benchmarks.sections import LOOP, PGDRAIN, PLAIN, SNAPSHOT
 from benchmarks.shapes import SHAPES
 
 _UNDO = {
@@ -81,8 +82,12 @@ def policy_targets(results: Figures) -> Iterator[Target]:
 
 
 def time_ratio(ours: Figures, other: Figures) -> float:
-    """The median of the rounds' ratios."""
-    pairs = zip(ours["all_seconds"], other["all_seconds"], strict=True)
+    return _median_ratio("seconds", ours, other)
+
+
+def _median_ratio(key: str, ours: Figures, other: Figures) -> float:
+    """Of the rounds' ratios."""
+    pairs = zip(ours[f"all_{key}"], other[f"all_{key}"], strict=True)
     return float(median(one / base for one, base in pairs))
 
 
@@ -94,9 +99,9 @@ def _ratio(measure: str, ours: float, other: float, most: float, unit: str) -> T
     return _at_most(measure, ours / other, most, f" ({ours:,.1f} / {other:,.1f} {unit})")
 
 
-def _time(measure: str, ours: Figures, other: Figures, most: float) -> Target:
-    seconds = f" ({ours['seconds']:.2f} / {other['seconds']:.2f} s)"
-    return _at_most(measure, time_ratio(ours, other), most, seconds)
+def _time(measure: str, ours: Figures, other: Figures, most: float, key: str = "seconds") -> Target:
+    seconds = f" ({ours[key]:.2f} / {other[key]:.2f} s)"
+    return _at_most(measure, _median_ratio(key, ours, other), most, seconds)
 
 
 def _shape(name: str, result: Figures) -> Iterator[Target]:
@@ -114,33 +119,40 @@ def _shape(name: str, result: Figures) -> Iterator[Target]:
 
 def _pace(result: Figures) -> Iterator[Target]:
     found = result["contenders"]
-    for pace, time, p95 in (("normal", 1.4, 3.5), ("gentle", 3, 2)):
-        ours = found[f"{PGDRAIN}, {pace}"]
-        yield _time(f"`{pace}` beside pgbench: time ÷ plain DELETE", ours, found[PLAIN], time)
-        measure = f"`{pace}` beside pgbench: p95 ÷ p95 alone"
-        yield _ratio(measure, ours["p95_ms"], p95_alone(found), p95, "ms")
+    normal, gentle = found[f"{PGDRAIN}, normal"], found[f"{PGDRAIN}, gentle"]
+    yield _time("`normal` beside pgbench: time ÷ the loop's", normal, found[LOOP], 1)
+    yield _p95("`normal` beside pgbench: p95 ÷ p95 beside the loop", normal, found[LOOP], 0.85)
+    yield _time("`gentle` beside pgbench: time ÷ plain DELETE", gentle, found[PLAIN], 12)
+    measure = "`gentle` beside pgbench: p95 ÷ p95 alone"
+    yield _ratio(measure, gentle["p95_ms"], p95_alone(found), 1.6, "ms")
+
+
+def _p95(measure: str, ours: Figures, other: Figures, most: float) -> Target:
+    detail = f" ({ours['p95_ms']:.2f} / {other['p95_ms']:.2f} ms)"
+    return _at_most(measure, _median_ratio("p95_ms", ours, other), most, detail)
+
+
+def _buffers(result: Figures) -> Iterator[Target]:
+    ours, loop = result["contenders"][PGDRAIN], result["contenders"][LOOP]
+    yield _p95("Four times the buffers: readers' p95 ÷ p95 beside the loop", ours, loop, 1)
+
+
+def _new_wal(result: Figures) -> Iterator[Target]:
+    for name, found in result["shapes"].items():
+        measure = f"Time ÷ plain DELETE, with new WAL files: {SHAPES[name].title}"
+        yield _time(measure, found[PGDRAIN], found[PLAIN], 0.9)
 
 
 def _paths(result: Figures) -> Iterator[Target]:
     found = result["contenders"]
     yield _time("With 5 ms to the database ÷ with none", found["5 ms"], found[PGDRAIN], 2)
-    yield _time("Through the handlers ÷ `pgdrain run`", found["handlers"], found[PGDRAIN], 1.3)
+    measure = "A run's length through the handlers ÷ under `pgdrain run`"
+    yield _time(measure, found["handlers"], found[PGDRAIN], 1.3, "run_seconds")
 
 
-def _partitions(result: Figures) -> Iterator[Target]:
-    found, (few, many) = result["contenders"], result["counts"]
-    ours, old = (
-        1000 * (found[f"{who}, {many}"]["seconds"] - found[f"{who}, {few}"]["seconds"])
-        for who in (PGDRAIN, FIRST_RELEASE)
-    )
-    each = ours / (many - few), old / (many - few)
-    yield _ratio("Each further partition ÷ the first release", *each, 0.2, "ms")
-
-
-def _blocked(result: Figures) -> Iterator[Target]:
-    found = result["contenders"]
-    measure = f"{result['blocked']:,} blocked rows ÷ the first release"
-    yield _time(measure, found[PGDRAIN], found[FIRST_RELEASE], 0.05)
+def _tenfold(what: str, result: Figures) -> Iterator[Target]:
+    (few, small), (many, large) = result["sizes"].items()
+    yield _time(f"Time for {many} ÷ {few} {what}", large, small, 10)
 
 
 def _pg_batch(result: Figures) -> Iterator[Target]:
@@ -238,11 +250,13 @@ def _archive_memory(result: Figures, rows: str) -> Iterator[Target]:
         yield Target(measure, "under 250", f"{peak:.0f}", peak < 250)
 
 
-_JUDGES = {
+_JUDGES: dict[str, Callable[[Figures], Iterator[Target]]] = {
     "pace": _pace,
     "paths": _paths,
-    "partitions": _partitions,
-    "blocked": _blocked,
+    "buffers": _buffers,
+    "new-wal": _new_wal,
+    "partitions": partial(_tenfold, "partitions"),
+    "blocked": partial(_tenfold, "blocked rows"),
     "pg-batch": _pg_batch,
     "growth": _growth,
     "rate": _rate,

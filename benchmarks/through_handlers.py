@@ -1,6 +1,6 @@
 """Drains through the real handlers and moto's SQS, with a tick each minute and two warm workers.
 
-It prints the receipt, with the seconds from `start` to the run's end.
+It prints the receipt.
 """
 
 import json
@@ -41,7 +41,7 @@ def drain(dsn: str, cutoff: str) -> dict[str, Any]:
                 ticks += 1
             time.sleep(0.02)
         receipt: dict[str, Any] = perform(db, "status", {"run": "events"})
-        return receipt | {"own_seconds": time.monotonic() - began}
+        return receipt
 
 
 if __name__ == "__main__":

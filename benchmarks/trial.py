@@ -28,7 +28,7 @@ def trial(
     expired: float,
     contender: Contender,
     *,
-    beside_pgbench: bool = False,
+    beside: tuple[str, ...] = (),  # pgbench, with these options
     delay: float = 0,
     old_snapshot: bool = False,
 ) -> Figures:
@@ -47,7 +47,7 @@ def trial(
         log.seek(0, os.SEEK_END)
         (pages,), (wal,) = one(admin, _PAGES), one(admin, WAL)
         figures: Figures = {}
-        with application.running(lab, task.folder, figures) if beside_pgbench else nullcontext():
+        with application.running(lab, beside, task.folder, figures) if beside else nullcontext():
             figures |= timed(command, contender, task.folder, may_leave_rows=table.referred_to > 0)
         figures["wal_mb"] = (one(admin, WAL)[0] - wal) / 2**20
         if not old_snapshot:
@@ -74,10 +74,12 @@ def compare(
 
 
 def medians(taken: list[Figures]) -> Figures:
-    figures: Figures = {"all_seconds": [each["seconds"] for each in taken]}
+    figures: Figures = {}
     for key, first in taken[0].items():
         values = [each[key] for each in taken]
         figures[key] = max(values) if isinstance(first, str | bool) else median(values)
+        if key in ("seconds", "run_seconds", "p95_ms"):  # Their ratios go round by round.
+            figures[f"all_{key}"] = values
     return figures
 
 

@@ -11,8 +11,12 @@ def launch() -> None:
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
     gc.freeze()
+    gc.set_threshold(50_000)  # Each command has imports of its own still to come.
     gc.enable()
-    main()
+    try:
+        main()
+    finally:
+        gc.freeze()  # Otherwise Python looks through every object again as it exits.
 
 
 if __name__ == "__main__":

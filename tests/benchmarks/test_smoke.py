@@ -31,6 +31,17 @@ def test_every_contender_removes_the_expired_rows_and_is_reported(lab, monkeypat
         assert f"| {name} " in page
 
 
+@pytest.mark.slow
+def test_a_section_that_restarts_the_server_leaves_its_settings_as_they_were(lab, monkeypatch):
+    monkeypatch.setattr(application, "_SECONDS_ALONE", 1)
+    monkeypatch.setattr(lab, "warm", lambda database: None)
+    options = sections.Options(2000, [], 1, 120, pg_batch_rows=0, partitions=0, blocked=0)
+    result = sections.buffers(lab, options) | {"machine": "this", "repeats": 1}
+    assert "Four times the buffers" in report.markdown({"buffers": result})
+    with lab.connect() as admin:
+        assert admin.execute("show shared_buffers").fetchone() == ("128MB",)
+
+
 @pytest.mark.parametrize(("share", "fault"), [(0.4, "200 expired rows"), (0.6, "Live rows")])
 def test_a_contender_that_removes_the_wrong_rows_is_caught(lab, share, fault):
     class Wrong(PlainDelete):

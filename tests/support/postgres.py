@@ -1,13 +1,11 @@
-"""The sandbox's Postgres, with what only tests do to one: stop it, and give it a replica."""
+"""The sandbox's Postgres, with what only tests need: its data in memory, and a replica."""
 
 import shutil
-import signal
 from pathlib import Path
 from unittest import mock
 
 from pgdrain_cli.sandbox import host, postgres
 
-_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 _MEMORY, _ENOUGH_BYTES = Path("/dev/shm"), 8 * 2**30
 
 
@@ -23,14 +21,6 @@ class Postgres(postgres.Postgres):
     def has_icu(self):
         """Whether collations such as "en-x-icu" exist. conda-forge builds 14 to 16 without."""
         return self.version >= 17
-
-    def stop(self, mode="fast"):
-        self.process.send_signal(_SIGNALS[mode])
-        self.process.wait()
-
-    def restart(self, mode="fast"):
-        self.stop(mode)
-        self.start()
 
     def replica(self):
         """A streaming standby of this server, open for reads. Enter it with `with`."""

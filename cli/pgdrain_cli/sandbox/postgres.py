@@ -14,6 +14,7 @@ from pgdrain_cli.sandbox.programs import programs
 VERSION_VARIABLE = "PGDRAIN_TEST_POSTGRES"
 DEFAULT_VERSION = 17
 
+_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 _ENVIRONMENT = {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"}
 _SETTINGS = {
     "listen_addresses": LOOPBACK,
@@ -76,6 +77,14 @@ class Postgres:
         # SIGQUIT ends it without a checkpoint, yet frees its shared memory.
         self.process = self._guardian.spawn(command, _ENVIRONMENT, signal.SIGQUIT)
         self.process.wait_until(self._ready)
+
+    def stop(self, mode: str = "fast") -> None:
+        self.process.send_signal(_SIGNALS[mode])
+        self.process.wait()
+
+    def restart(self, mode: str = "fast") -> None:
+        self.stop(mode)
+        self.start()
 
     def _create(self) -> None:
         self._run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")

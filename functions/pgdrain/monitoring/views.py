@@ -9,7 +9,7 @@ import psycopg
 from pgdrain.store import Transaction, brief, query
 
 REPLICA_LAG, SLOT_WAL, _HOLDERS = "replica lag", "WAL held by slots", "lock holders"
-ARCHIVER = "WAL waiting to be archived"
+ARCHIVER, _VACUUMS = "WAL waiting to be archived", "anti-wraparound vacuums"
 # Table locks that never stop a DELETE.
 _HARMLESS = ["AccessShareLock", "RowShareLock", "RowExclusiveLock", "ShareUpdateExclusiveLock"]
 
@@ -88,8 +88,10 @@ def longest_waiter(tx: Transaction) -> list[Waiter]:
 def others_work(tx: Transaction) -> list[bool | None]: ...
 @query
 def buffer_bytes(tx: Transaction) -> int: ...
-@view("anti-wraparound vacuums")
-def wraparound_vacuums(tx: Transaction) -> list[tuple[int, str]]: ...
+@view(_VACUUMS)
+def any_vacuum(tx: Transaction) -> list[bool]: ...
+@view(_VACUUMS)
+def forced_vacuums(tx: Transaction) -> list[tuple[int, str]]: ...
 @view(_HOLDERS)
 def table_locks(tx: Transaction) -> list[tuple[int, str]]: ...
 @view(_HOLDERS)
@@ -112,6 +114,11 @@ def last_restart(tx: Transaction) -> list[datetime | None]: ...
 def last_failover(tx: Transaction) -> list[datetime | None]: ...
 
 
+def wraparound_vacuums(tx: Transaction) -> list[tuple[int, str]]:
+    """The tables that they are on. Workers ask often, so the cheap question comes first."""
+    return forced_vacuums(tx) if any_vacuum(tx) else []
+
+
 def lock_holder(tx: Transaction, tables: list[int], readers_too: bool) -> str:
     """Who is most likely in the way of a lock on one of these tables, or on their parents."""
     if not (found := lock_holders(tx, tables, [] if readers_too else _HARMLESS)):
@@ -124,7 +131,7 @@ def lock_holder(tx: Transaction, tables: list[int], readers_too: bool) -> str:
 
 def unknown_signals(tx: Transaction) -> dict[str, str]:
     """Tries the signals that are otherwise read only when they are needed, for `status`."""
-    for read in (longest_waiter, table_locks, others_work, wraparound_vacuums):
+    for read in (longest_waiter, table_locks, others_work, any_vacuum, forced_vacuums):
         read(tx)
     last_restart(tx)
     last_failover(tx)

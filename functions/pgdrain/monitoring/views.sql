@@ -39,15 +39,16 @@ select * from pgdrain.longest_waiter()
 
 -- name: others_work
 -- Without pg_monitor, another role's session shows no state. The answer may then be null.
+-- Monitoring never rests, so neither queries on the statistics nor RDS's own sessions count.
 select case when bool_or(works) then true when count(*) = count(works) then false end as works
 from (select case when query = '<insufficient privilege>'
                   then case when application_name = 'pgdrain' then false end
                   else backend_type = 'client backend' and query not like '/* pgdrain */%%'
-                       and query <> ''
+                       and query <> '' and query !~ '\mpg_(stat_|statio_|locks\M)'
                        and (state in ('active', 'fastpath function call')
                             or state_change > clock_timestamp() - interval '1 second') end as works
       from pg_stat_activity
-      where datid is not null and usesysid is not null and pid <> pg_backend_pid()) sessions
+      where datname <> 'rdsadmin' and usesysid is not null and pid <> pg_backend_pid()) sessions
 
 -- name: buffer_bytes
 select pg_size_bytes(current_setting('shared_buffers')) as bytes
@@ -73,14 +74,16 @@ from pg_size_bytes(current_setting('wal_segment_size')) size, pg_stat_archiver,
 where name ~ '^[0-9A-F]{24}$' and at > pg_postmaster_start_time()
 order by at desc limit 1
 
--- name: wraparound_vacuums
+-- name: any_vacuum
+select true from pg_stat_get_progress_info('VACUUM') limit 1
+
+-- name: forced_vacuums
 -- A vacuum counts if its table is old enough to force one, so this needs no privilege. A vacuum of
--- a TOAST table counts for its owner. pg_locks is read only while some vacuum runs.
+-- a TOAST table counts for its owner.
 select coalesce(t.oid, c.oid)::bigint as oid, coalesce(t.oid, c.oid)::regclass::text as name
 from pg_locks l join pg_class c on c.oid = l.relation and c.relkind in ('r', 't')
 left join pg_class t on c.relkind = 't' and t.reltoastrelid = c.oid
-where exists (select from pg_stat_progress_vacuum where datname = current_database())
-  and l.pid in (select pid from pg_stat_progress_vacuum where datname = current_database())
+where l.pid in (select pid from pg_stat_progress_vacuum where datname = current_database())
   and l.mode = 'ShareUpdateExclusiveLock' and l.granted
   and (age(c.relfrozenxid) >= least(
            current_setting('autovacuum_freeze_max_age')::int,

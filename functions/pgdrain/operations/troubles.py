@@ -146,8 +146,9 @@ def _of_late_runs(
         elif age.id in slow:
             problem = f"At this pace it will miss its deadline of {age.deadline}."
             problem += f" It is slowed because {why}." if (why := slow[age.id].slowed_by) else ""
-            advice = "Raise `pace`, `max_rows_per_second` or `deadline` in the config, then"
-            yield _trouble(slow[age.id].subject, problem, step(Code.SLOW_DRAIN, advice, "apply"))
+            advice = "Raise its `pace`, its rate or its `deadline` for a new run. To end this one"
+            cure = step(Code.SLOW_DRAIN, advice, "cancel", age.id)
+            yield _trouble(slow[age.id].subject, problem, cure)
 
 
 def _is_forgotten(run: Summary) -> bool:

@@ -125,3 +125,7 @@ with recursive chain (oid, parent) as (
     select k.oid, k.conparentid from pg_constraint k join chain on k.oid = chain.parent
 )
 select oid::bigint from chain where parent = 0
+
+-- name: may_have_triggers
+select from pg_class
+where oid = %(oid)s::oid and (relhastriggers or relhassubclass or relispartition or relkind = 'p')

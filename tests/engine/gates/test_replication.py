@@ -85,3 +85,33 @@ def test_a_worker_stops_in_mid_range_when_a_slot_holds_too_much_wal(own_server):
     assert_it_waits(pipeline, "the replication slot forgotten holds")
     project.admin.execute("select pg_drop_replication_slot('forgotten')")
     assert_it_goes_on(pipeline)
+
+
+def test_a_drain_waits_while_the_archiver_is_behind(own_server):
+    pipeline, project = own_server, own_server.project
+
+    def assert_backlog(size):
+        wait_until(lambda: health(project)["archiver_backlog_bytes"] == size)
+
+    faults.start(project, database={"max_archiver_backlog": "40 MB"})
+    assert health(project)["archiver_backlog_bytes"] == 0
+    project.admin.execute("alter system set archive_mode = on")
+    project.admin.close()
+    project.postgres.restart()
+    assert "Unknown: WAL waiting to be archived. Grant" in project.pgdrain("status").stdout
+
+    project.admin.execute("alter system set archive_command = 'exit 1'")
+    project.admin.execute("select pg_reload_conf()")
+    for _ in range(3):
+        project.admin.execute("select pg_logical_emit_message(true, 'x', 'x'), pg_switch_wal()")
+    assert_backlog(3 * 2**24)
+    project.admin.execute("grant pg_monitor to app")
+    assert_backlog(3 * 2**24)
+    assert_it_waits(pipeline, "48 MB of WAL is waiting to be archived")
+
+    project.admin.execute("revoke pg_monitor from app")
+    project.admin.execute("alter system set archive_command = 'exit 0'")
+    project.admin.close()
+    project.postgres.restart()
+    assert_backlog(0)
+    assert_it_goes_on(pipeline)

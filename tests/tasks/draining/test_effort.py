@@ -55,3 +55,19 @@ def test_a_walk_whose_index_is_dropped_goes_on_by_pages(project, walk, change):
     assert (receipt["state"], receipt["rows_deleted"]) == ("complete", 10_000)
     assert [table["walk"] for table in receipt["tables"]] == [walk, "pages"]
     assert rows_read(project, 10_000) - before < 5 * 20_000
+
+
+def test_planning_a_batch_does_not_search_the_index_past_the_deleted_rows(project):
+    project.table(expired=50_000, live=50_000)
+    project.sql("create index on t (at); analyze t")
+    project.policy(walk="pages", batch_rows=500)
+    project.do("start", name="p")
+    pages = """select idx_blks_hit + idx_blks_read from pg_statio_user_indexes
+               where indexrelname = 't_at_idx'"""
+    rows_read(project, 0)
+    before = project.value(pages)
+
+    assert project.run(workers=1)["rows_deleted"] == 50_000
+
+    rows_read(project, 50_000)
+    assert project.value(pages) - before < 1000

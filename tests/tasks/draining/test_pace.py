@@ -2,7 +2,9 @@
 
 import pytest
 
-from pgdrain.engine.batches import pace
+from pgdrain.engine.batches import listening, pace
+from pgdrain.engine.context import WorkerContext
+from pgdrain.engine.worker import Worker
 from tests.support import faults
 from tests.support.waiting import wait_until
 
@@ -42,7 +44,7 @@ def application(project):
 @pytest.fixture
 def tiny_wal_beside_others(monkeypatch):
     """So that the two paces differ by far more than any machine's timing could make them."""
-    monkeypatch.setattr(pace, "BESIDE_OTHERS", pace.Pace(20_000))
+    monkeypatch.setattr(pace, "BESIDE_OTHERS", pace.BESIDE_OTHERS._replace(wal_bytes=(20_000,) * 3))
 
 
 @pytest.mark.parametrize(("asked", "is_small"), [("normal", True), ("fast", False)])
@@ -52,17 +54,105 @@ def test_beside_an_application_only_fast_takes_large_batches(
     assert (largest_batch(project, pace=asked) < 2000) == is_small
 
 
-def test_with_nothing_else_at_work_normal_takes_large_batches(own_server, tiny_wal_beside_others):
+def test_normal_takes_large_batches_until_something_else_works(own_server, tiny_wal_beside_others):
     project = own_server.project
     project.admin.execute("grant pg_monitor to app")
     project.table(expired=ROWS, live=0)
     note_batches(project)
-    project.policy()
+    snag = faults.Snag(project, row=ROWS // 2)
+    project.policy(database=faults.PATIENT, batch_rows=5000)
     project.do("start", name="p", approve=True)
-    project.admin.close()
+    faults.sessions(project)  # Monitoring does not count as work.
 
-    assert project.run(workers=1)["rows_deleted"] == ROWS
-    assert project.value("select max(deleted) from batches") > 2000
+    with faults.meanwhile(project.run, workers=1) as run:
+        held = "wait_event = 'PgSleep'"
+        wait_until(lambda: faults.sessions(project, held))
+        project.connect().pgconn.send_query(b"select pg_sleep(600)")
+        wait_until(
+            lambda: faults.sessions(project, f"{held} and xact_start < now() - '1 s'::interval")
+        )
+        began = project.value("select now()")
+        snag.release()
+
+    assert run.result()["rows_deleted"] == ROWS
+    largest = "select max(deleted) from batches group by began > %s order by min(began)"
+    (before,), (after,) = project.rows(largest, began)
+    assert before > 2000 > after
+
+
+def test_gentle_workers_rest_together(project, monkeypatch):
+    monkeypatch.setattr(listening, "TURN_SECONDS", 0.001)
+    project.table(expired=3000, live=0)
+    note_batches(project, nap=0.03)
+    project.policy(pace="gentle", batch_rows=100)
+
+    assert project.run(workers=3)["rows_deleted"] == 3000
+    assert project.value("select sum(ended - began) * 1.7 < max(ended) - min(began) from batches")
+
+
+@pytest.mark.parametrize(
+    ("keys", "why"),
+    [
+        ({}, "other sessions are working"),
+        ({"pace": "gentle"}, "its pace is gentle"),
+        ({"pace": "fast"}, None),
+    ],
+)
+def test_status_says_what_slows_a_run(project, keys, why):
+    project.connect().pgconn.send_query(b"select pg_sleep(600)")
+    wait_until(lambda: faults.sessions(project, "wait_event = 'PgSleep'"))
+    faults.start(project, **keys)
+
+    assert Worker(project.db, WorkerContext()).work_on_next()
+
+    assert project.receipt()["slowed_by"] == why
+    project.travel("1 minute")
+    assert project.receipt()["slowed_by"] is None
+
+
+def test_a_role_that_cannot_see_the_others_is_told_the_cure(project):
+    faults.start(project)
+    assert Worker(project.db, WorkerContext()).work_on_next()
+    assert "without pg_monitor" in project.receipt()["slowed_by"]
+
+
+def test_a_run_that_is_too_slow_for_its_deadline_says_so_early(project):
+    project.table(expired=100_000, live=100_000)
+    project.policy(max_rows_per_second=500, deadline="25 seconds")
+    process = project.spawn("run", "p")
+    said = iter(process.stderr)
+
+    assert "Slowed because max_rows_per_second is 500.\n" in said
+    assert "At this pace, it will miss its deadline.\n" in said
+
+    (trouble,) = project.do("status")["needs_a_person"]
+    assert (trouble["code"], project.receipt()["state"]) == ("slow_drain", "running")
+    assert "It is slowed because max_rows_per_second is 500." in trouble["problem"]
+
+
+def test_time_that_a_run_has_waited_is_not_held_against_its_pace(project):
+    faults.start(project)
+    for wait in ("10 hours", "3 seconds", "3 seconds"):
+        project.travel(wait)
+        assert Worker(project.db, WorkerContext()).work_on_next()
+
+    assert project.receipt()["seconds_left"] < 3600
+    assert not project.receipt()["will_miss_deadline"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"archive": "archive"}], ids=["plain", "archived"])
+def test_pages_read_from_outside_the_buffers_are_counted(own_server, monkeypatch, keys):
+    project, read, note = own_server.project, [], listening.Listener.note
+    monkeypatch.setattr(listening.Listener, "note", lambda *a: (read.append(a[3]), note(*a)))
+    project.table(expired=ROWS, live=0)
+    project.policy(**keys)
+    project.do("start", name="p", approve=True)
+    size = project.value("select pg_relation_size('t')")
+    project.admin.close()
+    project.postgres.restart()
+
+    assert project.admin and project.run(workers=1)["rows_deleted"] == ROWS
+    assert sum(one.bytes_read for one in read) == pytest.approx(size, rel=0.05)
 
 
 @pytest.mark.parametrize(("asked", "overlap"), [("gentle", False), ("fast", True)])
@@ -102,7 +192,7 @@ def test_wide_rows_among_narrow_ones_are_sized_by_their_bytes(project, monkeypat
 
 
 def test_a_drain_gives_way_to_an_anti_wraparound_vacuum_and_says_so(own_server, monkeypatch):
-    monkeypatch.setattr(pace, "BESIDE_VACUUM", pace.BESIDE_VACUUM._replace(wal_bytes=20_000))
+    monkeypatch.setattr(pace, "BESIDE_VACUUM", pace.BESIDE_VACUUM._replace(wal_bytes=(20_000,) * 3))
     project = own_server.project
     project.table(expired=5000, live=50_000)
     project.sql("""

@@ -3,7 +3,7 @@
 import pytest
 
 from pgdrain.engine import worker
-from pgdrain.engine.batches import pace
+from pgdrain.engine.batches import pace, sizing
 from pgdrain.hosts.standalone import serving
 from pgdrain.store import Transaction
 from pgdrain.tasks.drain.planning import planner
@@ -41,6 +41,25 @@ def test_a_batch_takes_few_round_trips(project, messages, walk):
 
     assert receipt["rows_deleted"] == 200_000
     assert trips < 200 * (2 if walk == "pages" else 4)
+
+
+@pytest.mark.parametrize(("walk", "ties"), [("key", 1), ("expiry", 7), ("expiry", 900)])
+def test_small_batches_over_an_index_share_one_search(project, messages, monkeypatch, walk, ties):
+    monkeypatch.setattr(pace, "FAST", pace.Pace(40_000))
+    monkeypatch.setattr(sizing, "TRIP_SECONDS", 10)
+    project.sql(f"""
+        create table t (id int primary key, at timestamptz);
+        insert into t select g,
+            case when mod(g, 10) = 0 then now()
+                 else '2020-01-01Z'::timestamptz + g / {ties} * interval '1 s' end
+        from generate_series(1, 60000) g;
+        create index on t (at)""")
+
+    receipt, _ = drain(project, messages, walk=walk)
+
+    assert (receipt["rows_deleted"], project.value("select count(*) from t")) == (54_000, 6000)
+    most = max(str(one).count("pgdrain.batch(") for one in messages)
+    assert most > 2 or ties == 900
 
 
 def test_a_small_partition_takes_few_round_trips(project, messages):

@@ -16,7 +16,7 @@ TURN_SECONDS = 0.1  # of work, after which a worker books its next turn
 _PAGE_BYTES = 8192
 _COLD_BYTES_A_SECOND = 2**20  # Less reading than this is not worth a rest.
 _RARE = 0.05  # Commits that take less of the time than this hardly meet the application's.
-_RESTS_FROM = 2  # times the allowed length of a commit
+_RESTS_FROM = 3  # times the allowed length of a commit
 _LONGEST_BOOKING_SECONDS = 5
 
 
@@ -94,7 +94,7 @@ class Listener:
         if turn.commit_seconds < _RARE * turn.seconds:
             room = math.inf
         was_least = self.wal_bytes == least
-        self.wal_bytes = int(min(max(self.wal_bytes * min(max(room, 0.25), 1.25), least), most))
+        self.wal_bytes = int(min(max(self.wal_bytes * min(max(room**0.5, 0.5), 1.25), least), most))
         why = f"commits take {commit * 1000:.1f} ms, where {tiny * 1000:.1f} ms is usual"
         load = _RESTS_FROM * room * min(self._usual(turn)[0], 1)
         return [(load, why)] if was_least and _RESTS_FROM * room < 1 else []

@@ -78,9 +78,9 @@ class KeyWalk(Walk):
         self, tx: Transaction, table: Table, sample: Sample, most: int, last: Values | None = None
     ) -> list[Values]:
         """Keys that the table really holds, in order, at about equal steps of work."""
-        if most == 1:
+        costs = {page.page: cost for page in sample.pages if (cost := self.cost(page))}
+        if most == 1 or not costs:
             return []
-        costs = {page.page: self.cost(page) for page in sample.pages}
         below = [self.key.compare("<", last)] if last else []
         hidden = [f"({one}) IS TRUE" for one in [*self.scope(table), *below]]
         # The columns get names of our own: a user's may be called "page" or "key".

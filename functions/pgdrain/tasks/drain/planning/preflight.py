@@ -164,7 +164,7 @@ def _own_triggers(
 
 
 def _checked_family(tx: Transaction, target: Target) -> Family:
-    family = loading.load(tx, target)
+    family = loading.load(tx, target, has_triggers=relations.may_have_triggers(tx, target.oid))
     checks.check_family(family, target)
     for link in family.links:
         if link.on and family.is_as_written(link):
