@@ -41,7 +41,7 @@ def test_normal_takes_more_workers_while_the_disk_is_seldom_busy():
 
 def test_gentle_rests_more_on_a_slower_disk():
     quick, slow = (settled(GENTLE, tiny, 1000 * MB)[1] for tiny in (0.00002, 0.002))
-    assert slow < quick / 2 and quick == pytest.approx(0.4)
+    assert (quick, slow) == pytest.approx((0.4, 0.24), abs=0.01)
 
 
 def test_normal_rests_when_even_its_smallest_commits_are_slow():

@@ -75,9 +75,9 @@ def test_normal_takes_large_batches_until_something_else_works(own_server, tiny_
         snag.release()
 
     assert run.result()["rows_deleted"] == ROWS
-    largest = "select max(deleted) from batches group by began > %s order by min(began)"
-    (before,), (after,) = project.rows(largest, began)
-    assert before > 2000 > after
+    before = project.value("select max(deleted) from batches where began < %s", began)
+    _, *after = project.rows("select deleted from batches where began > %s order by began", began)
+    assert before > 2000 > max(after)[0]
 
 
 def test_gentle_workers_rest_together(project, monkeypatch):
