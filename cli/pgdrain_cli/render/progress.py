@@ -11,6 +11,7 @@ from pgdrain_cli.render.receipts import TOO_SLOW, pace
 from pgdrain_cli.render.text import printable
 
 Show = Callable[[Summary], None]
+_SHORT_SECONDS = 10  # Nobody wonders what slows a run that is shorter.
 
 
 @contextmanager
@@ -22,7 +23,8 @@ def progress_bar(name: str) -> Iterator[Show]:
     def news(run: Summary) -> Iterator[str]:
         was_there = at_first.setdefault("error", run.last_error) == run.last_error
         waiting = run.waiting_on and f"Waiting because {run.waiting_on}."
-        slowed = run.slowed_by and f"Slowed because {run.slowed_by}."
+        matters = run.seconds > _SHORT_SECONDS or run.will_miss_deadline
+        slowed = f"Slowed because {run.slowed_by}." if run.slowed_by and matters else None
         late = TOO_SLOW if run.will_miss_deadline else None
         error = None if was_there else run.last_error
         failed = error and f"An attempt failed: {error}"
