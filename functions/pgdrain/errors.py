@@ -107,6 +107,7 @@ class Code(StrEnum):
     BLOCKED_ROWS = auto()
     NO_CHECKPOINT = auto()
     SLOW_DRAIN = auto()
+    WAIT_WHILE = auto()
     BEHIND = auto()
     TICK_FAULT = auto()
     SCHEDULE_OVERDUE = auto()

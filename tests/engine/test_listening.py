@@ -6,6 +6,8 @@ from pgdrain.control import waits
 from pgdrain.control.meter import Measured
 from pgdrain.engine.batches.listening import Listener
 from pgdrain.engine.batches.pace import BESIDE_OTHERS, GENTLE
+from pgdrain.engine.batches.sizing import BatchSize, Pace
+from pgdrain.engine.rules import Rules
 
 MB, BUFFERS = 2**20, 2**32
 WORK_FOR_A_BYTE = 3e-9
@@ -35,8 +37,10 @@ def test_normal_keeps_a_commit_to_three_tiny_ones_and_does_not_rest(tiny, rate):
     assert (commit, load, listener.why) == (pytest.approx(3 * tiny, rel=0.05), 1, None)
 
 
-def test_normal_takes_more_workers_while_the_disk_is_seldom_busy():
-    assert settled(BESIDE_OTHERS, 0.0002, 10_000 * MB)[1] > 2
+def test_one_runs_slow_statements_do_not_take_the_turns_of_others():
+    listener = Listener(BESIDE_OTHERS)
+    listener.note(2, 1, Measured(1, 0.001))
+    assert listener.end_turn(BUFFERS) == (0.2, 0.2)
 
 
 def test_gentle_rests_more_on_a_slower_disk():
@@ -60,6 +64,14 @@ def test_reading_much_and_deleting_little_goes_at_the_least_load():
     listener, load, _ = settled(BESIDE_OTHERS, 0.001, 1000 * MB, read=20 * MB, rows=1)
     assert load == pytest.approx(0.25)
     assert "changes few rows, so it rests 75% of the time" in listener.why
+
+
+def test_a_slow_statement_is_not_charged_with_the_wal_that_others_write_meanwhile():
+    size = BatchSize(Rules(), wal_bytes=200)
+    size.pace = Pace(256 * 2**10)
+    for _ in range(30):
+        size.adapt(0.3 + size.rows * 1e-6, size.rows, size.rows * 200 + 0.3 * 8 * MB)
+    assert size.rows > 1000
 
 
 def test_turns_queue_up_on_their_own_timetable_unless_a_wrong_clock_booked_it(project):

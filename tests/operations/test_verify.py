@@ -430,3 +430,17 @@ def test_a_where_that_raises_leaves_the_other_policies_verified(project):
 
     assert "no verdict" in first["refusal"]
     assert (first["holds"], second["holds"]) == (False, True)
+
+
+def test_a_role_whose_transactions_are_deferrable_does_not_wait_for_the_application(project):
+    project.table(expired=10, live=10)
+    project.policy()
+    application = project.connect()
+    application.execute("set transaction isolation level serializable")
+    application.execute("insert into t values (0, now())")
+    options = "-c default_transaction_isolation=serializable -c default_transaction_read_only=on"
+    options += " -c default_transaction_deferrable=on -c statement_timeout=5s"
+
+    done = project.pgdrain("verify", "--json", env={"PGOPTIONS": options})
+
+    assert json.loads(done.stdout)["policies"][0]["rows_overdue"] == 10

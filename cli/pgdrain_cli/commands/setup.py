@@ -27,9 +27,11 @@ def plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     if policy is not None and policy not in config.policies:
         hint = nearest(policy, config.policies) or " Leave the name out to plan them all."
         raise NotFound(f"{call.config_path} has no policy {policy}.{hint}")
-    every = config.to_apply()["policies"]
+    every, limits = (config.to_apply()[section] for section in ("policies", "database"))
     chosen = {name: keys for name, keys in every.items() if policy in (None, name)}
-    found = call.perform("plan", Plans, policies=chosen, cutoff=cutoff, others=every)
+    found = call.perform(
+        "plan", Plans, policies=chosen, cutoff=cutoff, others=every, database=limits
+    )
     result = plans.Planned(found.policies, changes_in(call, config, policy))
     refused = any(one.refusal for one in result.policies)
     call.show(result, plans.plans, Refused.exit_code if refused else 0)

@@ -124,6 +124,8 @@ def applied(result: Applied) -> Iterator[str]:
     changes = {w: names for w in ("added", "changed", "removed") if (names := getattr(result, w))}
     if result.cancelled_runs:
         changes["cancelled"] = [f"run {run_id}" for run_id in result.cancelled_runs]
+    if result.database:
+        changes["database"] = result.database
     if result.migrations:
         changes["schema"] = [f"migrated to version {result.migrations[-1]}"]
     yield "Applied." if changes else "Applied. No policy or job changed."

@@ -44,7 +44,7 @@ class WorkerContext:
 class LastLook:
     """What a worker has learnt of the server, and when. It keeps that from range to range."""
 
-    checked_at: float = -math.inf  # the gates
+    check_at: float = -math.inf  # when to ask the gates again
     timed_at: float = -math.inf  # a tiny commit
     seen_at: float = -math.inf
     seen: Activity = field(default_factory=lambda: Activity(None, [], 0))

@@ -207,7 +207,8 @@ def _past_deadline(spec: Json, waiting_on: str | None) -> Notice:
     deadline = spec.get("deadline") if isinstance(spec, dict) else None
     said = "It passed its deadline" + (f" of {deadline}" if deadline else "")
     said += f", waiting because {waiting_on}" if waiting_on else ""
-    return Notice(Code.DEADLINE, f"{said}. Raise `deadline` or run it again.")
+    cure = "Mend that, or raise `deadline`, and" if waiting_on else "Raise `deadline` or"
+    return Notice(Code.DEADLINE, f"{said}. {cure} run it again.")
 
 
 def _follow_up(tx: Transaction, lanes: list[str] | None) -> None:

@@ -1,6 +1,7 @@
 """Claims a range, has it worked on, and records how that ended."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -38,7 +39,7 @@ class Worker:
         self._counters_of = cache(context.new_counters or (lambda name: self.counters))
         self.has_worked = False  # A stale message, or the daily one, leaves this as it is.
         self._db, self._context = db, context
-        self._task, self._listener = cache(task_of), LastLook().listener
+        self._task, self._last_look = cache(task_of), LastLook()
         self._unreleased: Lease | None = None  # held when the connection was lost
         self._logged_waits: dict[tuple[int, str], float] = {}
 
@@ -125,10 +126,9 @@ class Worker:
         claim_next: Callable[[], Lease | None] | None = None,
     ) -> bool:
         """Says whether the last range ended in quarantine."""
-        last_look = LastLook(listener=self._listener)
-        ending, quarantined = self.work_on_one(held, message_id, last_look)
+        ending, quarantined = self.work_on_one(held, message_id)
         while not ending and claim_next and (following := claim_next()):
-            ending, quarantined = self.work_on_one(following, None, last_look)
+            ending, quarantined = self.work_on_one(following, follows=True)
         if quarantined or not ending:
             settling.conclude(self._db, held.run_id)
         if held.in_batches and held.kind in TASKS:
@@ -154,10 +154,15 @@ class Worker:
         return was_any_done
 
     def work_on_one(
-        self, held: Lease, message_id: str | None = None, last_look: LastLook | None = None
+        self, held: Lease, message_id: str | None = None, *, follows: bool = False
     ) -> tuple[endings.Ending | Refused | None, bool]:
-        """Says what kept the range from being done, and whether it is quarantined."""
-        last_look = last_look or LastLook()
+        """Says what kept the range from being done, and whether it is quarantined.
+
+        One that `follows` another of its run needs no new look at the gates and the server.
+        """
+        last_look = self._last_look
+        if not follows:
+            last_look.check_at = last_look.seen_at = -math.inf
         about = {"run_id": held.run_id, "range_id": held.range_id, held.kind: held.name}
         counters, limits = self._counters_of(held.name), self._limits or Limits()
         turn = Turn(self._db, held, self._context, self._settings, limits, counters, last_look)

@@ -17,6 +17,7 @@ class Health:
     slot_wal_bytes: int | None
     archiver_backlog_bytes: int | None
     trouble: str | None
+    wait_while_error: str | None  # with its cure
     unknown: dict[str, str]  # why each figure above is None
     gone_replicas: list[str]  # Aurora still lists them
 
@@ -35,7 +36,7 @@ def check(db: Database, limits: Limits) -> Health:
     lags = [(r.seconds or 0.0, r.name, "lags by") for r in replicas if not r.is_gone]
     lags += [(r.silent_seconds or 0, r.name, "has not answered for") for r in _frozen(db, replicas)]
     lag, slowest, how = max(lags, default=(0.0, "", ""))
-    trouble = None
+    trouble, answer = None, wait_while.ask(db, limits)
     if lag > limits.max_replica_lag.seconds:
         trouble = (
             f"the replica {slowest} {how} {lag:.0f} s (max_replica_lag is {limits.max_replica_lag})"
@@ -47,16 +48,17 @@ def check(db: Database, limits: Limits) -> Health:
         )
     elif backlog and backlog > limits.max_archiver_backlog.bytes:
         trouble = (
-            f"{backlog / 2**20:,.0f} MB of WAL is waiting to be archived "
+            f"{backlog / 2**20:,.0f} MB of WAL is waiting for the server's archive_command "
             f"(max_archiver_backlog is {limits.max_archiver_backlog})"
         )
-    elif limits.wait_while:
-        trouble = wait_while.trouble(db, limits)
+    elif answer.must_wait:
+        trouble = answer.error or "wait_while is true"
     return Health(
         replica_lag_seconds=None if views.REPLICA_LAG in unknown else lag,
         slot_wal_bytes=None if views.SLOT_WAL in unknown else slot.bytes if slot else 0,
         archiver_backlog_bytes=backlog,
         trouble=trouble,
+        wait_while_error=answer.error and f"{answer.error}. {answer.cure}",
         unknown=unknown,
         gone_replicas=[replica.name for replica in replicas if replica.is_gone],
     )

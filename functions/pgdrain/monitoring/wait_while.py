@@ -1,60 +1,82 @@
 """Asks the user's own query whether drains must wait."""
 
+import re
+from typing import NamedTuple
+
 import psycopg
 from psycopg.postgres import types
 
 from pgdrain.config import Limits
-from pgdrain.errors import Code, Refused
-from pgdrain.store import Database, brief
+from pgdrain.errors import Code, MissingPrivilege, Notice, Refused
+from pgdrain.store import Database, Transaction, brief, query, quoted
 
 # The SQLSTATEs that only a change to the query, the schema or the grants can cure.
-_MISTAKES = ("0A", "25", "3F", "42")
-_EXAMPLE = 'as in "select exists (select from maintenance)"'
+_MISTAKES = ("08P01", "0A", "25", "3F", "42")
+_FORM = 'Make it one query that only reads and gives true or false, as "select exists (…)" does.'
+# Without pg_monitor, these columns are NULL for other roles, and a query on them is quietly false.
+_VIEWS = r"(?i)\bpg_stat_(activity|replication)\b"
+_HIDDEN = r"(?i)\b(state|query|backend_type|wait_event\w*|\w+_(start|change|lag|lsn))\b"
 
 
-class _NoAnswer(Exception):
-    def __init__(self, why: str, *, is_a_mistake: bool) -> None:
-        self.why, self.is_a_mistake = why, is_a_mistake
+class Answer(NamedTuple):
+    must_wait: bool = True  # Only a plain false lets drains work.
+    error: str | None = None  # why there is no answer. It reads on from "waiting because".
+    cure: str = _FORM
+    may_pass: bool = False  # The error may go by itself.
 
 
-def trouble(db: Database, limits: Limits) -> str | None:
-    """Reads on from "waiting because". Only a plain false lets drains work."""
-    try:
-        return "wait_while is true" if _ask(db, limits) else None
-    except _NoAnswer as error:
-        return f"wait_while {error.why}".rstrip(".")
+@query
+def sees_all_sessions(tx: Transaction) -> bool: ...
+@query
+def release_locks(tx: Transaction) -> None: ...
 
 
-def require_usable(db: Database, limits: Limits) -> None:
-    try:
-        if limits.wait_while:
-            _ask(db, limits)
-    except _NoAnswer as error:
-        if error.is_a_mistake:
-            raise Refused(
-                f"Nothing was applied: [database] wait_while {error.why} Make it one query that "
-                f"only reads and gives one boolean, {_EXAMPLE}.",
-                code=Code.PREFLIGHT_FAILED,
-            ) from None
+def check(db: Database, limits: Limits) -> list[Notice]:
+    """Refuses a query that cannot work, and warns of one that fails just now."""
+    if not (text := limits.wait_while):
+        return []
+    answer = ask(db, limits)
+    if answer.error and not answer.may_pass:
+        raise Refused(f"[database] {answer.error}. {answer.cure}", code=Code.WAIT_WHILE)
+    with db.transaction(read_only=True) as tx:
+        if re.search(_VIEWS, text) and re.search(_HIDDEN, text) and not sees_all_sessions(tx):
+            raise MissingPrivilege(
+                "[database] wait_while asks what other sessions are doing, and Postgres hides that "
+                "from this role. As a superuser, run:",
+                sql=f"GRANT pg_monitor TO {quoted(tx.role)};",
+            )
+
+    said = f"Drains will wait, because {answer.error}. {answer.cure}"
+    return [Notice(Code.WAIT_WHILE, said)] if answer.error else []
 
 
-def _ask(db: Database, limits: Limits) -> bool:
+def ask(db: Database, limits: Limits) -> Answer:
+    if not limits.wait_while:
+        return Answer(must_wait=False)
     timeout = str(round(limits.statement_timeout.seconds * 1000))
     with db.transaction(read_only=True, search_path=None, statement_timeout=timeout) as tx:
-        tx.roll_back_at_the_end()  # That undoes any setting that the query changes.
         try:
-            # A cursor takes nothing but a query, and leaves the rows after the second unread.
-            tx.alone(f"DECLARE wait_while NO SCROLL CURSOR FOR {limits.wait_while}")
-            result = tx.alone("FETCH 2 FROM wait_while")
+            with tx.savepoint(undo=True):  # That undoes any setting that the query changes.
+                # A cursor takes nothing but a query, and leaves the rows after the second unread.
+                tx.alone(f"DECLARE wait_while NO SCROLL CURSOR FOR {limits.wait_while}")
+                result = tx.alone("FETCH 2 FROM wait_while")
         except psycopg.Error as error:
-            if tx.is_lost:
-                raise
-            is_a_mistake = (error.sqlstate or "").startswith(_MISTAKES)
-            raise _NoAnswer(f"fails: {brief(error)}", is_a_mistake=is_a_mistake) from None
-        if [column.type_code for column in result.description or []] != [types["bool"].oid]:
-            raise _NoAnswer("does not give a boolean.", is_a_mistake=True)
-        answers = [answer for (answer,) in result]
+            return _failed(error, tx.role)
+        finally:
+            release_locks(tx)  # The query may have probed an advisory lock by taking it.
+    if [column.type_code for column in result.description or []] != [types["bool"].oid]:
+        return Answer(error="wait_while does not give one column of the type boolean")
+    answers = [answer for (answer,) in result]
     if answers not in ([True], [False]):
         gives = "no row" if not answers else "several rows" if answers[1:] else "NULL"
-        raise _NoAnswer(f"gives {gives} instead of true or false.", is_a_mistake=False)
-    return bool(answers[0])
+        return Answer(error=f"wait_while gives {gives} instead of true or false")
+    return Answer(must_wait=answers[0])
+
+
+def _failed(error: psycopg.Error, role: str) -> Answer:
+    said = f"wait_while fails: {brief(error).rstrip('.')}"
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return Answer(error=said, cure=f"Grant that to the role {role}.")
+    if (error.sqlstate or "").startswith(_MISTAKES):
+        return Answer(error=said)
+    return Answer(error=said, cure="Mend the query or what it reads.", may_pass=True)

@@ -37,6 +37,7 @@ class Applied(Struct):
     added: list[str]
     changed: list[str]
     removed: list[str]
+    database: list[str]  # the keys of that section which have changed
     migrations: list[int]
     cancelled_runs: list[int]
     warnings: list[str]
@@ -50,7 +51,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
     to_check = {n for n, p in config.policies.items() if p.enabled and known.get(n) != p}
     warnings = _preflight(db, config.policies, to_check, path)
     if check_unchanged or not db.once(_has_had_wait_while, config.database.wait_while):
-        wait_while.require_usable(db, config.database)
+        warnings += wait_while.check(db, config.database)
     _settle(db)
     with db.transaction(lock_timeout="'30s'", statement_timeout="'10min'") as tx:
         migrated = publications.migrate(tx, config.database.allow_publications)
@@ -65,6 +66,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         warnings += [_soon_removed(*one) for one in records.follow_the_config(tx)]
         _register_schedules(tx, config.definitions, {row.name: row for row in stored})
         schedules.retry_invalid(tx, [one.name for one in found if one.new])
+        limits = changes.of_limits(tx, config.database)
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)
     # A deploy leaves the archives to the workers.
     (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
@@ -72,6 +74,7 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         added=[one.name for one in found if not one.old],
         changed=[one.name for one in found if one.old and one.new],
         removed=[one.name for one in found if not one.new],
+        database=list(limits),
         migrations=migrated,
         cancelled_runs=cancelled,
         warnings=list(map(str, warnings)),

@@ -93,7 +93,7 @@ def changes(db: Database, only: str | None = None, **sections: Any) -> Changes:
             added=[one.name for one in found if not one.old],
             changed={one.name: _keys(one, path) for one in found if one.old and one.new},
             removed=[one.name for one in found if not one.new],
-            database=_of_limits(tx, config.database) if is_set_up and only is None else {},
+            database=of_limits(tx, config.database) if is_set_up and only is None else {},
             cancels=runs.unfinished_by_name(tx, ended) if ended else [],
         )
 
@@ -107,7 +107,7 @@ def _keys(one: Difference, path: str) -> dict[str, Change]:
     return found
 
 
-def _of_limits(tx: Transaction, new: Limits) -> dict[str, Change]:
+def of_limits(tx: Transaction, new: Limits) -> dict[str, Change]:
     try:
         return _compared(stored_limits(settings.get(tx).limits), new)
     except Unreadable:

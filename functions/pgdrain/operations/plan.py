@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from pgdrain.config import Policy
-from pgdrain.config.stored import read_stored
+from pgdrain.config.stored import read_stored, stored_limits
 from pgdrain.errors import Notice, Refused
+from pgdrain.monitoring import wait_while
 from pgdrain.operations.lookup import choose_cutoff, session_search_path
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database
@@ -31,8 +32,10 @@ def plan(
     policies: dict[str, dict[str, Any]],
     cutoff: str | None = None,
     others: dict[str, dict[str, Any]] | None = None,
+    database: dict[str, Any] | None = None,
 ) -> Plans:
     """`others` are the config's other policies, which these must not defeat."""
+    wait_while.check(db, stored_limits(database or {}))
     path, config = session_search_path(db), {}
     for name, spec in ((others or {}) | policies).items():
         with suppress(Refused):

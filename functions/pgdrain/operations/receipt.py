@@ -17,6 +17,7 @@ from pgdrain.store import Database, Transaction
 MOST_LISTED = 1000
 QUIET = timedelta(minutes=10)  # With no tick or checkpoint for this long, a run is unattended.
 _RECENT = timedelta(seconds=10)
+_LEAST_SECONDS = 2  # of work, from which its length is known well enough
 _SECONDS_TO_JUDGE = 60  # of work, before a run's pace is held against its deadline
 _IN_LINE = "an earlier run is not over"
 R = TypeVar("R", bound=Summary)
@@ -133,6 +134,9 @@ def _add_pace(run: runs.Run, found: Summary) -> None:
     until = run.finished_at or run.stopped_at or run.now
     seconds = (until - run.created_at - run.stopped_for).total_seconds()
     is_idle = run.is_over or run.stopped_at or found.unattended or found.waiting_on
+    worked = run.worked_for.total_seconds()
+    if worked > _LEAST_SECONDS and not run.is_over:
+        seconds = worked  # Time that it spent waiting says nothing about its pace.
     found.progress = round(progress, 4)
     found.rows_per_second = round(rows / seconds) if seconds > 0 else None
     if is_idle:
@@ -140,10 +144,17 @@ def _add_pace(run: runs.Run, found: Summary) -> None:
     if run.worked_at and run.now - run.worked_at < _RECENT:
         found.slowed_by = found.slowed_by or run.slowed_by
     if progress > 0:
-        # Time that it spent waiting says nothing about its pace.
-        worked = run.worked_for.total_seconds()
-        found.seconds_left = round((worked if worked > 2 else seconds) * (1 - progress) / progress)
+        found.seconds_left = round(seconds * (1 - progress) / progress)
         # The estimate of rows may be too high, so the ranges must tell the same.
         best, allowed = max(progress, by_ranges), (run.deadline_at - run.now).total_seconds()
-        is_settled = worked >= max(min(_SECONDS_TO_JUDGE, allowed / 10), 2)
+        is_settled = worked > max(min(_SECONDS_TO_JUDGE, allowed / 10), _LEAST_SECONDS)
         found.will_miss_deadline = is_settled and worked * (1 - best) / best > allowed
+    if found.will_miss_deadline and not found.next_step:
+        advice = f"{how_to_hurry(found)}, or give it up with"
+        found.next_step = step(Code.SLOW_DRAIN, advice, "cancel", run.id)
+
+
+def how_to_hurry(run: Summary) -> str:
+    if not run.slowed_by:
+        return "Give it more workers"
+    return "Raise `deadline`, `pace` or `max_rows_per_second` and start it anew"

@@ -65,7 +65,10 @@ def status(db: Database, run: str | None = None) -> Receipt | Overview:
             runs=[one for one in unfinished if not one.finished_at],
             database=database,
             metrics=snapshot.values,
-            needs_a_person=troubles.find(tx, system, snapshot, applied, unfinished),
+            needs_a_person=[
+                *troubles.of_the_gates(database),
+                *troubles.find(tx, system, snapshot, applied, unfinished),
+            ],
         )
 
 

@@ -22,8 +22,9 @@ from pgdrain.engine.scheduler import slots
 from pgdrain.engine.scheduler.tick import CLOCKS
 from pgdrain.engine.task import task_of
 from pgdrain.errors import Code, Refused, count
+from pgdrain.monitoring.health import Health
 from pgdrain.operations.changes import readable
-from pgdrain.operations.receipt import QUIET, is_ticking, summary
+from pgdrain.operations.receipt import QUIET, how_to_hurry, is_ticking, summary
 from pgdrain.signals import STUCK_SECONDS
 from pgdrain.snapshot import Snapshot
 from pgdrain.store import Transaction
@@ -65,6 +66,12 @@ def find(
         *_of_schedules(tx, snapshot),
         *islice(_of_policies_behind(tx, system, snapshot, applied), MOST_LISTED),
     ]
+
+
+def of_the_gates(database: Health) -> Iterator[Trouble]:
+    if error := database.wait_while_error:
+        cure = step(Code.WAIT_WHILE, "If that changes the config, then run", "apply")
+        yield _trouble("every drain", f"It waits because {error}", cure)
 
 
 def _trouble(subject: str, problem: str, next_step: Step) -> Trouble:
@@ -138,17 +145,20 @@ def _of_late_runs(
             problem = f"Nothing ticks or works on it, after {run.seconds // 60:,.0f} minutes."
             yield _trouble(run.subject, problem, keep_ticking(Code.RUN_UNATTENDED))
         elif age.deadline_seconds and age.oldest_range > _SLOW_SHARE * age.deadline_seconds:
-            yield _trouble(
-                summary(tx, age.id).subject,
-                f"It has used over {_SLOW_SHARE:.0%} of its deadline of {age.deadline}.",
-                step(Code.SLOW_DRAIN, "Give it more workers, or give it up with", "cancel", age.id),
-            )
-        elif age.id in slow:
+            run = summary(tx, age.id)
+            problem = f"It has used over {_SLOW_SHARE:.0%} of its deadline of {age.deadline}."
+            advice = "Mend that" if run.waiting_on else how_to_hurry(run)
+            cure = step(Code.SLOW_DRAIN, f"{advice}, or give it up with", "cancel", age.id)
+            yield _trouble(run.subject, problem + _hindrance(run), cure)
+        elif (late := slow.get(age.id)) and late.next_step:
             problem = f"At this pace it will miss its deadline of {age.deadline}."
-            problem += f" It is slowed because {why}." if (why := slow[age.id].slowed_by) else ""
-            advice = "Raise its `pace`, its rate or its `deadline` for a new run. To end this one"
-            cure = step(Code.SLOW_DRAIN, advice, "cancel", age.id)
-            yield _trouble(slow[age.id].subject, problem, cure)
+            yield _trouble(late.subject, problem + _hindrance(late), late.next_step)
+
+
+def _hindrance(run: Summary) -> str:
+    if run.waiting_on:
+        return f" It waits because {run.waiting_on}."
+    return f" It is slowed because {run.slowed_by}." if run.slowed_by else ""
 
 
 def _is_forgotten(run: Summary) -> bool:

@@ -14,6 +14,8 @@ from pgdrain.store import rows
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
+# Under the session's own defaults, a query might wait for a snapshot, or fail after a commit.
+_BEGIN_UNHINDERED = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0"
 _MARK = "/* pgdrain */ "  # By this, monitoring/views.sql tells pgdrain's sessions from the others.
 
 
@@ -157,7 +159,8 @@ class Transaction:
         self._reconnect = None  # If the connection is lost, some may have committed.
         opening = "; ".join(filter(None, [self._opening, set_local(self._changed)]))
         each = f"\n; COMMIT; {opening}; ".join(selects)
-        self._send([*filter(None, [around, each, "COMMIT", around])])
+        after = around and f"{_BEGIN_UNHINDERED}; {around}; COMMIT"
+        self._send([*filter(None, [around, each, "COMMIT", after])])
         while True:
             if self._cursor.pgresult and self._cursor.pgresult.nfields:
                 yield self._cursor

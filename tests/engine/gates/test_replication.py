@@ -107,7 +107,7 @@ def test_a_drain_waits_while_the_archiver_is_behind(own_server):
     assert_backlog(3 * 2**24)
     project.admin.execute("grant pg_monitor to app")
     assert_backlog(3 * 2**24)
-    assert_it_waits(pipeline, "48 MB of WAL is waiting to be archived")
+    assert_it_waits(pipeline, "48 MB of WAL is waiting for the server's archive_command")
 
     project.admin.execute("revoke pg_monitor from app")
     project.admin.execute("alter system set archive_command = 'exit 0'")

@@ -128,6 +128,7 @@ def test_a_run_that_is_too_slow_for_its_deadline_says_so_early(project):
     (trouble,) = project.do("status")["needs_a_person"]
     assert (trouble["code"], project.receipt()["state"]) == ("slow_drain", "running")
     assert "It is slowed because max_rows_per_second is 500." in trouble["problem"]
+    assert project.receipt()["next_step"] == trouble["next_step"]
 
 
 def test_time_that_a_run_has_waited_is_not_held_against_its_pace(project):

@@ -17,7 +17,6 @@ _PAGE_BYTES = 8192
 _COLD_BYTES_A_SECOND = 2**20  # Less reading than this is not worth a rest.
 _RARE = 0.05  # Commits that take less of the time than this hardly meet the application's.
 _RESTS_FROM = 3  # times the allowed length of a commit
-_LONGEST_BOOKING_SECONDS = 5
 
 
 class Care(NamedTuple):
@@ -28,10 +27,12 @@ class Care(NamedTuple):
     # A batch's commit may take this many times as long as a tiny one, or this much longer.
     times_as_long: float
     seconds_longer: float
-    disk_share: float  # of the time, in which the disk may be busy with the batches' commits
-    # How many workers may be at work on average. 0.5 is one that rests for half of the time.
-    usual_load: tuple[float, float]  # the least and the most, while commits are quick enough
+    # A load is the share of the time in which any of the pace's workers is at work.
+    most_load: float
     least_load: float
+    disk_share: float  # of the time, in which the disk may be busy with the batches' commits
+    # A turn counts as no longer than this, so that one run's slow statements hold up no other run.
+    longest_turn: float
     turnover_seconds: float  # in which batches may read as much as shared buffers hold
 
 
@@ -71,18 +72,16 @@ class Listener:
     def end_turn(self, buffer_bytes: int) -> tuple[float, float]:
         """The seconds that it has worked, and those that its next turn takes with its rest."""
         turn, self._turn = self._turn, _Turn()
-        loads = [self._usual(turn), *self._for_commits(turn), *self._for_reads(turn, buffer_bytes)]
-        load, why = min(loads, key=lambda one: one[0])
-        load = max(load, self.care.least_load)
-        self.why = why and f"{why}, so it " + _describe(load)
-        return turn.seconds, min(turn.seconds / load, turn.seconds + _LONGEST_BOOKING_SECONDS)
+        care = self.care
+        usual = min(care.disk_share * turn.seconds / max(turn.commit_seconds, 1e-6), care.most_load)
+        lower = [*self._for_commits(turn, usual), *self._for_reads(turn, buffer_bytes)]
+        load, why = min([(usual, ""), *lower])
+        load = max(load, care.least_load)
+        self.why = f"{why}, so it rests {1 - load:.0%} of the time" if why else None
+        worked = min(turn.seconds, care.longest_turn)
+        return worked, worked / load
 
-    def _usual(self, turn: _Turn) -> tuple[float, str | None]:
-        least, most = self.care.usual_load
-        load = self.care.disk_share * turn.seconds / max(turn.commit_seconds, 1e-6)
-        return min(max(math.floor(load) if load > 1 else load, least), most), None
-
-    def _for_commits(self, turn: _Turn) -> list[tuple[float, str]]:
+    def _for_commits(self, turn: _Turn, usual: float) -> list[tuple[float, str]]:
         """Slow commits make the batches smaller. If they are slow even so, the worker rests."""
         if not (turn.commits and self._tiny_commits):
             return []
@@ -96,7 +95,7 @@ class Listener:
         was_least = self.wal_bytes == least
         self.wal_bytes = int(min(max(self.wal_bytes * min(max(room**0.5, 0.5), 1.25), least), most))
         why = f"commits take {commit * 1000:.1f} ms, where {tiny * 1000:.1f} ms is usual"
-        load = _RESTS_FROM * room * min(self._usual(turn)[0], 1)
+        load = _RESTS_FROM * room * usual
         return [(load, why)] if was_least and _RESTS_FROM * room < 1 else []
 
     def _for_reads(self, turn: _Turn, buffer_bytes: int) -> list[tuple[float, str]]:
@@ -105,9 +104,5 @@ class Listener:
             return []
         if turn.changed * _PAGE_BYTES < turn.bytes_read:
             return [(0, "it reads many pages from outside shared buffers and changes few rows")]
-        load = min(buffer_bytes / self.care.turnover_seconds / rate, 1)
+        load = buffer_bytes / self.care.turnover_seconds / rate
         return [(load, "it reads pages from outside shared buffers")]
-
-
-def _describe(load: float) -> str:
-    return f"rests {1 - load:.0%} of the time" if load < 1 else "uses one worker at a time"

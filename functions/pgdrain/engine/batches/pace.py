@@ -22,9 +22,10 @@ BESIDE_OTHERS = Care(
     wal_bytes=(256 * 2**10, 384 * 2**10, 2 * 2**20),
     times_as_long=3,
     seconds_longer=0.0008,
-    disk_share=0.3,
-    usual_load=(1, math.inf),
+    most_load=1,
     least_load=0.25,
+    disk_share=1,
+    longest_turn=0.2,
     turnover_seconds=30,
 )
 GENTLE = Care(
@@ -32,12 +33,13 @@ GENTLE = Care(
     wal_bytes=(64 * 2**10, 64 * 2**10, 512 * 2**10),
     times_as_long=1.25,
     seconds_longer=0.0001,
-    disk_share=0.15,
-    usual_load=(0, 0.4),
+    most_load=0.4,
     least_load=0.1,
+    disk_share=0.15,
+    longest_turn=2,
     turnover_seconds=300,
 )
-BESIDE_VACUUM = GENTLE._replace(usual_load=(0, 0.25))
+BESIDE_VACUUM = GENTLE._replace(most_load=0.25)
 TURN_SECONDS = 60  # After this long, a range gives way to others that wait.
 _SECONDS_WITHOUT_A_TURN = 0.02
 _SECONDS_BETWEEN_TINY_COMMITS = 0.2
@@ -170,14 +172,17 @@ class Throttle(Pacer):
         if self._context.seconds_left() < longest_batch + 2:
             raise Wait("the worker's time is short")
         self._look()
-        if time.monotonic() < self._last.checked_at + CHECK_SECONDS:
+        if (began := time.monotonic()) < self._last.check_at:
             return
-        self._last.checked_at = time.monotonic()
         if closed := gates.Gates(self.db, self._limits).first_closed(lease.kind, lease.spec):
             raise Wait(closed.why, closed.seconds, True, True, closed.is_scheduled)
         if not self._is_first and self._context.only_run is None and self._other_work_waits():
             raise Wait("other work waits")
-        self._at_once(call(waits.note_work, lease.run_id, self._slowed_by()))
+        if lease.is_planned:  # The time that planning takes says nothing of the run's pace.
+            self._at_once(call(waits.note_work, lease.run_id, self._slowed_by()))
+        # `wait_while` may be slow, and checks must leave most of the time for the work.
+        now = time.monotonic()
+        self._last.check_at = now + CHECK_SECONDS * min(max(5 * (now - began), 1), 4)
 
     def _slowed_by(self) -> str | None:
         if self._rate and self._last.rate_binds:

@@ -13,6 +13,10 @@ _FASTEST_GROWTH = 4
 # A batch grows while it reads live rows, and may then meet expired ones. This bounds by how many
 # times it can then exceed the pace's WAL.
 _MOST_EXCESS = 8
+# The server reports only its whole WAL. A slow statement would be charged with all that others
+# wrote meanwhile, and no smaller batch would lower that. WAL at this rate is flushed as it comes.
+_OTHERS_WAL_A_SECOND = 64 * 2**20
+_SHORT_SECONDS = 0.005
 
 
 class Pace(NamedTuple):
@@ -60,8 +64,11 @@ class BatchSize:
             # If even this few are slow, the cost may be per statement, as with a statement trigger.
             # Allow longer batches, so that more rows share that cost.
             self._target = max(self._seconds, 2 * seconds)
+        least = changed * self._wal_if_changed
         if wal_bytes is None or not changed:
-            wal_bytes = changed * self._wal_if_changed
+            wal_bytes = least
+        elif seconds > _SHORT_SECONDS:
+            wal_bytes = max(wal_bytes - (seconds - _SHORT_SECONDS) * _OTHERS_WAL_A_SECOND, least)
         if was_full or wal_bytes > self.pace.wal_bytes:
             self._wal_for_each_read = wal_bytes / rows
         target = self._target + self.fixed_seconds
