@@ -11,7 +11,6 @@ def launch() -> None:
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
     gc.freeze()
-    gc.set_threshold(50_000)  # Each command has imports of its own still to come.
     gc.enable()
     try:
         main()

@@ -12,7 +12,7 @@ from pgdrain.control import leases
 from pgdrain.control.leases import Lease
 from pgdrain.control.tally import Tally
 from pgdrain.engine import deliveries, settling
-from pgdrain.engine.batches.pace import TURN_SECONDS
+from pgdrain.engine.batches.throttle import RANGE_SECONDS
 from pgdrain.engine.scheduler.tick import tick
 from pgdrain.rows import sample
 from pgdrain.rows.walks.walk import DELETE_COST
@@ -134,14 +134,14 @@ class Simulation:
             starts = self.now + INVOCATION_SECONDS
             ends = starts + seconds * self._chance.uniform(0.5, 1.5)
             self._turns.append(Turn(held, sent_at, starts, ends, first))
-            self._at(min(ends, starts + TURN_SECONDS), self._look_up, self._turns[-1])
+            self._at(min(ends, starts + RANGE_SECONDS), self._look_up, self._turns[-1])
 
     def _look_up(self, turn):
         with self._db.transaction() as tx:
             turn.checkpoint(tx, self.now)
             if self.now < turn.ends:
                 if not leases.others_wait(tx, turn.held.run_id):
-                    self._at(min(turn.ends, self.now + TURN_SECONDS), self._look_up, turn)
+                    self._at(min(turn.ends, self.now + RANGE_SECONDS), self._look_up, turn)
                     return
                 leases.release(tx, turn.held, seconds=0)
         self._turns.remove(turn)

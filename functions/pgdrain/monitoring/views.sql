@@ -44,7 +44,7 @@ select case when bool_or(works) then true when count(*) = count(works) then fals
 from (select case when query = '<insufficient privilege>'
                   then case when application_name = 'pgdrain' then false end
                   else backend_type = 'client backend' and query not like '/* pgdrain */%%'
-                       and query <> '' and query !~ '\mpg_(stat_|statio_|locks\M)'
+                       and query <> '' and query !~ '\mpg_(stat_|statio_|current_wal_|locks\M)'
                        and (state in ('active', 'fastpath function call')
                             or state_change > clock_timestamp() - interval '1 second') end as works
       from pg_stat_activity

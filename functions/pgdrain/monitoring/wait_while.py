@@ -45,7 +45,6 @@ def check(db: Database, limits: Limits) -> list[Notice]:
                 "from this role. As a superuser, run:",
                 sql=f"GRANT pg_monitor TO {quoted(tx.role)};",
             )
-
     said = f"Drains will wait, because {answer.error}. {answer.cure}"
     return [Notice(Code.WAIT_WHILE, said)] if answer.error else []
 

@@ -65,16 +65,20 @@ class Table:
         return bool(self.triggers or self.family.links or self.moves)
 
     @property
+    def moves_to_triggers(self) -> bool:
+        """Whether a table of `move_to` has a trigger or a rule."""
+        return any(one.has_triggers for one in self.moves.values())
+
+    @property
     def needs_a_look(self) -> bool:
         """Whether the worker must see what a batch's triggers have done, before it commits."""
-        reacts = self.may_keep_rows or any(one.has_triggers for one in self.moves.values())
+        reacts = self.may_keep_rows or self.moves_to_triggers
         return reacts or self.holds.may_be_written or bool(self.family.refillable)
 
     @property
     def may_write_anywhere(self) -> bool:
         """Whether a batch sets off a trigger or rule that could reach a held row."""
-        reacts = any(one.has_triggers for one in self.moves.values())
-        return self.holds.may_be_written or (reacts and bool(self.holds.own))
+        return self.holds.may_be_written or (self.moves_to_triggers and bool(self.holds.own))
 
     @cached_property
     def exempt(self) -> str | None:

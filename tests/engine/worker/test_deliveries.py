@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from pgdrain.engine.batches.pace import Throttle
+from pgdrain.engine.batches.throttle import Throttle
 
 pytestmark = pytest.mark.slow
 

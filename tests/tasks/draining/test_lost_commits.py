@@ -2,7 +2,7 @@
 
 import pytest
 
-from pgdrain.engine.batches.pace import Throttle
+from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.worker import Worker
 from tests.support.postgres import Postgres

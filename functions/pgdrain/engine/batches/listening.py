@@ -7,7 +7,6 @@ should take little longer than a tiny one, and batches should leave the disk fre
 import math
 from collections import deque
 from dataclasses import dataclass
-from statistics import quantiles
 from typing import NamedTuple
 
 from pgdrain.control.meter import Measured
@@ -37,7 +36,9 @@ class Care(NamedTuple):
 
 
 @dataclass
-class _Turn:
+class _Spent:
+    """In the turn so far."""
+
     seconds: float = 0
     changed: int = 0
     commits: int = 0
@@ -50,9 +51,9 @@ class Listener:
 
     def __init__(self, care: Care) -> None:
         self.care, self.wal_bytes = care, care.wal_bytes[1]
-        self.why: str | None = None  # it rests, if that has a cause beyond the pace itself
+        self.why: str | None = None  # Set if it rests more than the pace always does.
         self._tiny_commits: deque[float] = deque(maxlen=300)
-        self._turn = _Turn()
+        self._turn = _Spent()
 
     def note_tiny_commit(self, seconds: float) -> None:
         self._tiny_commits.append(seconds)
@@ -71,7 +72,7 @@ class Listener:
 
     def end_turn(self, buffer_bytes: int) -> tuple[float, float]:
         """The seconds that it has worked, and those that its next turn takes with its rest."""
-        turn, self._turn = self._turn, _Turn()
+        turn, self._turn = self._turn, _Spent()
         care = self.care
         usual = min(care.disk_share * turn.seconds / max(turn.commit_seconds, 1e-6), care.most_load)
         lower = [*self._for_commits(turn, usual), *self._for_reads(turn, buffer_bytes)]
@@ -81,24 +82,25 @@ class Listener:
         worked = min(turn.seconds, care.longest_turn)
         return worked, worked / load
 
-    def _for_commits(self, turn: _Turn, usual: float) -> list[tuple[float, str]]:
+    def _for_commits(self, turn: _Spent, usual: float) -> list[tuple[float, str]]:
         """Slow commits make the batches smaller. If they are slow even so, the worker rests."""
         if not (turn.commits and self._tiny_commits):
             return []
         care, (least, _, most) = self.care, self.care.wal_bytes
         # A low figure, because the batches themselves may have slowed the others.
-        tiny = quantiles([*self._tiny_commits] * 2, method="inclusive")[0]
+        tiny = sorted(self._tiny_commits)[len(self._tiny_commits) // 4]
         allowed = max(tiny * care.times_as_long, tiny + care.seconds_longer)
         room = allowed / max(commit := turn.commit_seconds / turn.commits, 1e-6)
         if turn.commit_seconds < _RARE * turn.seconds:
             room = math.inf
         was_least = self.wal_bytes == least
-        self.wal_bytes = int(min(max(self.wal_bytes * min(max(room**0.5, 0.5), 1.25), least), most))
+        step = min(max(math.sqrt(room), 0.5), 1.25)  # One slow commit must not count for much.
+        self.wal_bytes = int(min(max(self.wal_bytes * step, least), most))
         why = f"commits take {commit * 1000:.1f} ms, where {tiny * 1000:.1f} ms is usual"
         load = _RESTS_FROM * room * usual
         return [(load, why)] if was_least and _RESTS_FROM * room < 1 else []
 
-    def _for_reads(self, turn: _Turn, buffer_bytes: int) -> list[tuple[float, str]]:
+    def _for_reads(self, turn: _Spent, buffer_bytes: int) -> list[tuple[float, str]]:
         """Each page that it reads pushes another out of shared buffers."""
         if (rate := turn.bytes_read / turn.seconds) < _COLD_BYTES_A_SECOND:
             return []

@@ -7,8 +7,8 @@ from datetime import datetime
 from pgdrain.control import batches, blocked_rows, leases, waits
 from pgdrain.control.batches import Begun, Outcome
 from pgdrain.engine.batches.batcher import Again, B, Batcher
-from pgdrain.engine.batches.pace import Throttle
 from pgdrain.engine.batches.sizing import BatchSize
+from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import Ending, Failure, LeaseLost, Wait
 from pgdrain.engine.gates import MAY_NOT_WORK

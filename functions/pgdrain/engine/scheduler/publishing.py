@@ -12,7 +12,7 @@ from pgdrain.store import Database
 Send = Callable[[Sequence[Outgoing]], list[Outgoing]]  # Returns those that the queue took.
 
 # How many messages to queue for each worker. While others wait, a worker holds a range for at most
-# TURN_SECONDS, so these also bound the time that a message spends in the queue.
+# RANGE_SECONDS, so these also bound the time that a message spends in the queue.
 _FIRST_WINDOW, _LEAST_WINDOW = 16, 4
 _GROWTH = 16  # If the workers emptied the queue, they are faster than it, by an unknown factor.
 _RECENT_TICKS = 1.5  # Claims this recent set the pace. Over one tick, in case this tick is late.

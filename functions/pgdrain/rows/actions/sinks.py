@@ -110,7 +110,7 @@ class MoveTo(Sink):
     @contextmanager
     def watching(self, tx: Transaction, table: Table) -> Iterator[None]:
         """The statement itself cannot see what a trigger does after the INSERT."""
-        if not any(one.has_triggers for one in table.moves.values()):
+        if not table.moves_to_triggers:
             yield
             return
         oids = [oid for one in table.moves.values() for oid in one.tree]

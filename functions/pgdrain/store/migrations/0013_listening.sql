@@ -12,7 +12,7 @@ declare
     present bigint;
     begins bigint;
 begin
-    perform pg_catalog.pg_advisory_xact_lock(1885824114, 2);
+    perform pg_catalog.pg_advisory_xact_lock(1885824114, 4);
     present := extract(epoch from pg_catalog.clock_timestamp()) * 1e6;
     begins := pg_catalog.nextval(timetable);
     if begins not between present and present + 300e6 then

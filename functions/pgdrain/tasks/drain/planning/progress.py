@@ -12,8 +12,8 @@ from pgdrain.config import Policy
 from pgdrain.config.stored import stored_plan
 from pgdrain.control import leases
 from pgdrain.engine import gates
-from pgdrain.engine.batches.pace import Throttle
 from pgdrain.engine.batches.sizing import BatchSize
+from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import LeaseLost, Wait
 from pgdrain.engine.rules import Rules
