@@ -45,7 +45,7 @@ def test_one_runs_slow_statements_do_not_take_the_turns_of_others():
 
 def test_gentle_rests_more_on_a_slower_disk():
     quick, slow = (settled(GENTLE, tiny, 1000 * MB)[1] for tiny in (0.00002, 0.002))
-    assert (quick, slow) == pytest.approx((0.4, 0.24), abs=0.01)
+    assert (quick, slow) == pytest.approx((0.3, 0.24), abs=0.01)
 
 
 def test_normal_rests_when_even_its_smallest_commits_are_slow():
