@@ -49,9 +49,9 @@ def test_gentle_rests_more_on_a_slower_disk():
 
 
 def test_normal_rests_when_even_its_smallest_commits_are_slow():
-    listener, load, _ = settled(BESIDE_OTHERS, 0.0005, 30 * MB)
-    assert (listener.wal_bytes, load) == (BESIDE_OTHERS.wal_bytes[0], pytest.approx(0.51, abs=0.01))
-    assert listener.why == "commits take 8.8 ms, where 0.5 ms is usual, so it rests 49% of the time"
+    listener, load, _ = settled(BESIDE_OTHERS, 0.0005, 31.25 * MB)
+    assert (listener.wal_bytes, load) == (BESIDE_OTHERS.wal_bytes[0], pytest.approx(0.69, abs=0.01))
+    assert listener.why == "commits take 6.5 ms, where 0.5 ms is usual, so it rests 31% of the time"
 
 
 def test_reads_from_outside_the_buffers_are_held_to_their_share():
