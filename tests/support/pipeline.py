@@ -1,6 +1,7 @@
 """The real handlers, between real Postgres and moto's SQS."""
 
 import json
+import time
 
 from pgdrain.errors import PgdrainError
 from pgdrain.handlers import control, trigger, worker
@@ -49,10 +50,12 @@ class Pipeline:
 
     def drain(self, run="p", most_ticks=30):
         """Ticks and works until the run stops. Returns its receipt."""
-        for _ in range(most_ticks):
+        # Ticks can be so quick that all of them fit into one short wait of the run.
+        give_up_at = time.monotonic() + 10
+        while (most_ticks := most_ticks - 1) >= 0 or time.monotonic() < give_up_at:
             if (receipt := self.turn(run))["state"] not in ("running", "draining"):
                 return receipt
-        raise AssertionError(f"still going after {most_ticks} ticks: {receipt}")
+        raise AssertionError(f"still going after every tick: {receipt}")
 
     def depth(self, url=None):
         """Messages in the queue, visible or not."""
