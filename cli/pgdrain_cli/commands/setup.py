@@ -32,7 +32,7 @@ def plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     found = call.perform(
         "plan", Plans, policies=chosen, cutoff=cutoff, others=every, database=limits
     )
-    result = plans.Planned(found.policies, changes_in(call, config, policy))
+    result = plans.Planned(found.policies, found.notices, changes_in(call, config, policy))
     refused = any(one.refusal for one in result.policies)
     call.show(result, plans.plans, Refused.exit_code if refused else 0)
 

@@ -36,6 +36,7 @@ def plans(result: Planned) -> Iterator[str]:
         else:
             yield f"Policy {plan.policy}" + ("" if plan.enabled else " (disabled)")
             yield from _plan(plan)
+    yield from notices("warning", result.notices)
     if changes := result.changes:
         lines = list(listed(changes))
         heading = "The file differs from what is applied:" if lines else "This is what is applied."

@@ -25,6 +25,7 @@ class Refusal(Struct, tag_field="outcome", tag="refused"):
 
 class Plans(Struct):
     policies: list[Description | Refusal]
+    notices: list[Notice]  # about `[database]`
 
 
 def plan(
@@ -35,7 +36,7 @@ def plan(
     database: dict[str, Any] | None = None,
 ) -> Plans:
     """`others` are the config's other policies, which these must not defeat."""
-    wait_while.check(db, stored_limits(database or {}))
+    notices = wait_while.check(db, stored_limits(database or {}))
     path, config = session_search_path(db), {}
     for name, spec in ((others or {}) | policies).items():
         with suppress(Refused):
@@ -50,7 +51,7 @@ def plan(
             plans.append(found)
         except Refused as refusal:
             plans.append(Refusal(name, str(refusal), [refusal.notice]))
-    return Plans(plans)
+    return Plans(plans, notices)
 
 
 def _require_no_clash(

@@ -45,6 +45,8 @@ def test_a_query_that_hangs_counts_as_failing(project):
     applied = project.apply(database=limits, jobs={"j": {"sql": "select 1"}})
     assert "Drains will wait" in applied["warnings"][0]
     assert applied["database"] == ["wait_while", "statement_timeout"]
+    planned = project.do("plan", policies={}, database=limits)
+    assert "Drains will wait" in planned["notices"][0]["text"]
     assert "statement timeout" in project.do("status")["database"]["trouble"]
     assert project.run("j")["state"] == "complete"
 

@@ -150,8 +150,10 @@ def test_claiming_a_job_reads_few_rows_however_many_are_due(jobs):
     jobs.project.tick()
 
     with jobs.project.db.transaction() as tx:
-        read = "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables"
+        # The check of the schema's version reads every migration, however many jobs are due.
+        read = """select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables
+                  where relname <> 'migrations'"""
         (before,) = tx.connection.execute(read).fetchone()
         assert leases.next_job(tx, seconds_left=3600)
         (after,) = tx.connection.execute(read).fetchone()
-    assert 0 < after - before < 20
+    assert 0 < after - before < 15
