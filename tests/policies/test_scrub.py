@@ -88,7 +88,7 @@ def test_it_needs_update_on_its_columns_only(project, is_partitioned):
         ("", ["ip", "IP"], "listed twice"),
         ("", ["addr"], "has no column addr"),
         ("", [], "is empty"),
-        ("", [{"column": "ip"}], "`column` and `value`"),
+        ("", [{"column": "ip"}], "`value` or `expression`"),
         ("", [{"column": "ip", "value": "nowhere"}], "Give a value of the type inet"),
         ("", [{"column": "at", "value": "Now()"}], "Give a fixed time"),
         ("alter table t add v varchar(3)", [{"column": "v", "value": "four"}], "too long"),

@@ -53,8 +53,7 @@ def _plan(plan: Description) -> Iterator[str]:
         yield from field("keeps", f"the newest {count(newest, 'row')} of {groups}, however old")
     verb = "scrubs" if plan.scrub else "deletes"
     yield from field(verb, f"about {count(plan.estimated_rows, 'row')}{share}")
-    values = ((one["column"], one["value"]) for one in plan.scrub)
-    yield from fields("sets", (f"{c} to {'NULL' if v is None else repr(v)}" for c, v in values))
+    yield from fields("sets", map(new_value, plan.scrub))
     yield from fields("schemas", _schemas(plan))
     yield from fields("examples", map(_example, plan.examples))
     yield from drawn("family", _family(plan))
@@ -83,6 +82,11 @@ def _plan(plan: Description) -> Iterator[str]:
     if plan.sql:
         yield "  The SQL that it runs:"
         yield from (f"    {line}" for line in some(plan.sql.split("\n"), 40))
+
+
+def new_value(entry: dict[str, str | None]) -> str:
+    value = "NULL" if entry.get("value") is None else repr(entry["value"])
+    return f"{entry['column']} to {entry.get('expression', value)}"
 
 
 def _schemas(plan: Description) -> Iterator[str]:

@@ -56,11 +56,18 @@ class Child(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     parent: Text | None = None
 
 
-class Constant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """An entry of `scrub` whose column gets a value instead of NULL."""
+class NewValue(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """An entry of `scrub` whose column gets a constant or a computed value, instead of NULL."""
 
     column: Text
-    value: str | bool | int | float
+    value: str | bool | int | float | None = None
+    expression: Text | None = None
+
+    def faults(self) -> Iterator[tuple[str, str]]:
+        if (self.value is None) == (self.expression is None):
+            yield "scrub", f"the entry for {self.column} needs `value` or `expression`. Give one."
+        if isinstance(self.value, float) and not math.isfinite(self.value):
+            yield "scrub", 'holds inf or nan. Put it in quotes, as in value = "NaN".'
 
 
 class Policy(Scheduled, frozen=True, kw_only=True):
@@ -77,7 +84,7 @@ class Policy(Scheduled, frozen=True, kw_only=True):
     where: str | None = None
     keep_last: Annotated[int, Meta(ge=1, le=100_000)] | None = None
     per: tuple[Text, ...] = ()
-    scrub: tuple[Text | Constant, ...] | None = None
+    scrub: tuple[Text | NewValue, ...] | None = None
     children: tuple[Text | Child, ...] = ()
     unlink: tuple[Text, ...] = ()
     allow_shared: tuple[Text, ...] = ()
@@ -134,9 +141,9 @@ class Policy(Scheduled, frozen=True, kw_only=True):
             entries, most = getattr(self, key), MAX_PER if key == "per" else MAX_RELATED
             if isinstance(entries, tuple) and len(entries) > most:
                 yield key, f"has {len(entries):,} entries, and the limit is {most}."
-        values = [one.value for one in self.scrub or () if isinstance(one, Constant)]
-        if any(isinstance(value, float) and not math.isfinite(value) for value in values):
-            yield "scrub", 'holds inf or nan. Put it in quotes, as in value = "NaN".'
+        yield from (
+            f for one in self.scrub or () if isinstance(one, NewValue) for f in one.faults()
+        )
         if self.max_behind is not None and not self.max_behind.seconds:
             yield "max_behind", 'is zero, so it would always be behind. Write one like "3 days".'
 

@@ -27,7 +27,7 @@ _LISTS = {
     "allow_shared": 'a list of tables that are in `children`, such as ["follows"]',
     "unlink": 'a list of columns with their tables, such as ["customers.last_order_id"]',
     "scrub": 'a list of columns, such as ["ip", { column = "name", value = "unknown" }]. An entry '
-    "in braces has `column` and `value`, and a date or JSON goes in quotes there",
+    "in braces has `column`, and `value` or `expression`. A date or JSON goes in quotes there",
     "per": 'a list of columns, such as ["page_id"]',
     "schemas": 'a pattern in quotes, such as "tenant_*", or a list of them',
 }

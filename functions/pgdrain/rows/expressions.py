@@ -50,6 +50,16 @@ def clock_warnings(key: str, text: str) -> list[Notice]:
     return [Notice(Code.WHERE_READS_CLOCK, said)] if _CLOCK.search(text) else []
 
 
+def moves_with_time(text: str) -> bool:
+    return bool(_CLOCK.search(text) or re.search(r"(?i)'pgdrain\.(slot|cutoff)'", text))
+
+
+def is_volatile(tx: Transaction, table: str, text: str) -> bool:
+    """Postgres merges a WITH query into the main one, unless it calls a volatile function."""
+    query = f"WITH once AS (SELECT {enclosed(text)} FROM ONLY {table}) SELECT FROM once"
+    return bool(tx.explain(query)["Node Type"] == "CTE Scan")
+
+
 def in_words(error: psycopg.Error, wanted: str = _ONE_CONDITION) -> str:
     return f"{brief(error)} {_cure(error, wanted)}"
 

@@ -28,12 +28,23 @@ class Unlinked(msgspec.Struct, frozen=True):
     column: str
 
 
-class Scrubbed(msgspec.Struct, frozen=True):
+class Scrubbed(msgspec.Struct, frozen=True, omit_defaults=True):
     """An entry of `scrub`."""
 
     column: str
     type: str  # as it is declared, with any length
     value: str | None
+    expression: str | None = None  # in place of `value`. It is cast to the type, without a length.
+    reads: tuple[str, ...] = ()  # the columns that `expression` may name
+
+    @property
+    def is_null(self) -> bool:
+        return self.value is None and self.expression is None
+
+    @property
+    def new(self) -> str:
+        """Its new value, as SQL."""
+        return f"{self.expression or literal(self.value)}::{self.type}"
 
 
 class Grouping(msgspec.Struct, frozen=True):

@@ -1,31 +1,30 @@
 """Overwrites some columns, and leaves the rows. filters/unscrubbed.py skips those done."""
 
-from collections.abc import Iterable
-
 from pgdrain.rows.actions.base import Action
+from pgdrain.rows.overwriting import assignments
 from pgdrain.rows.table import Table
-from pgdrain.rows.target import Scrubbed
-from pgdrain.store import listed, literal, quoted, typed
+from pgdrain.store import listed, quoted
 
 
 class Scrub(Action):
-    privileges = ("SELECT",)  # and UPDATE on its columns, which planning/scrubbing.py checks
+    privileges = ("SELECT",)  # and UPDATE on its columns, which rows/scrubbing.py checks
     deletes = False
 
     def statement(self, table: Table, condition: str) -> str:
-        return update(table.target.scrub, *table.expired_rows(condition))
+        """It lacks the check of computed values, because `plan` needs no control schema."""
+        return _update(table, *table.expired_rows(condition), is_checked=False)
 
     def bounded(self, table: Table, condition: str, most: int, is_a_trial: bool = False) -> str:
         """For a sink, it first reads the old values. Its batch sees one snapshot throughout."""
         if is_a_trial or not self.returns_rows:
-            return self.statement(table, condition)
+            return _update(table, *table.expired_rows(condition))
         (shape,), scrub = table.old_forms, table.target.scrub
         old = [table.target.qualified(one.name) for one in shape.columns]
-        new = [f"{typed(c.value, c.type)} AS {quoted(shape.afters[c.column].name)}" for c in scrub]
+        new = [f"{c.new} AS {quoted(shape.afters[c.column].name)}" for c in scrub]
         read = table.select(listed(["ctid", *old, *new]), table.expired(condition))
         those = table.rows("ctid = ANY (ARRAY(SELECT ctid FROM pgdrain_old))")
         return (
-            f"WITH pgdrain_old AS MATERIALIZED ({read}), pgdrain_new AS ({update(scrub, *those)})"
+            f"WITH pgdrain_old AS MATERIALIZED ({read}), pgdrain_new AS ({_update(table, *those)})"
             f" SELECT {listed(quoted(one.name) for one in shape.fields)} FROM pgdrain_old"
         )
 
@@ -33,10 +32,10 @@ class Scrub(Action):
         """LOCK would need a grant on the whole table."""
         if table.bounds is not None:
             return self.explain(table)
-        return "EXPLAIN " + update(table.target.scrub, f"ONLY {table.name}", "false")
+        source = f"ONLY {table.name} AS {quoted(table.target.name)}"
+        return "EXPLAIN " + _update(table, source, "false", is_checked=False)
 
 
-def update(columns: Iterable[Scrubbed], source: str, condition: str) -> str:
-    """A value has no cast here, because a cast would silently cut one that is too long."""
-    changes = (f"{quoted(one.column)} = {literal(one.value)}" for one in columns)
-    return f"UPDATE {source} SET {', '.join(changes)} WHERE {condition}"
+def _update(table: Table, source: str, condition: str, is_checked: bool = True) -> str:
+    alias = quoted(table.target.name) if is_checked else None
+    return f"UPDATE {source} SET {assignments(table.target.scrub, alias)} WHERE {condition}"

@@ -5,8 +5,9 @@ from typing import Self
 
 from pgdrain.config import Policy
 from pgdrain.rows.filters.base import Filter
-from pgdrain.rows.target import Scrubbed, Target
-from pgdrain.store import typed
+from pgdrain.rows.overwriting import is_undone
+from pgdrain.rows.target import Target
+from pgdrain.store import quoted
 
 
 @dataclass(frozen=True)
@@ -18,12 +19,4 @@ class Unscrubbed(Filter):
         return cls() if policy.scrub else None
 
     def condition(self, target: Target) -> str:
-        return " OR ".join(differs(target.qualified(one.column), one) for one in target.scrub)
-
-
-def differs(column: str, scrubbed: Scrubbed) -> str:
-    if scrubbed.value is None:  # IS NOT NULL would miss a composite value that has a NULL in it.
-        return f"{column} IS DISTINCT FROM NULL"
-    # As text, because json has no = at all, and that of some types holds for different values.
-    value = typed(scrubbed.value, scrubbed.type)
-    return f'{column}::text COLLATE "C" IS DISTINCT FROM {value}::text'
+        return is_undone(target.scrub, quoted(target.name))

@@ -181,11 +181,16 @@ class _Pair:
         if not (where and found and overwrite.read_by(found, self.checked.family)):
             return False
         values: dict[str, str | None] = dict.fromkeys(overwrite.columns)
-        values |= {one.column: one.value for one in self.checked.target.scrub}
+        scrub = self.checked.target.scrub
+        values |= {one.column: one.value for one in scrub}
+        new = f"{literal(json.dumps(values))}::jsonb"
+        for one in (one for one in scrub if one.expression):
+            value = f"(SELECT {one.new} FROM (SELECT (pgdrain_row).*) {quoted(row.name)})"
+            new += f" || pg_catalog.jsonb_build_object({literal(one.column)}, {value})"
         query = (
             f"SELECT FROM (SELECT pgdrain_row FROM {quoted(row.schema, row.name)} pgdrain_row"
             " LIMIT 1000) pgdrain_some, pg_catalog.jsonb_populate_record(pgdrain_row,"
-            f" {literal(json.dumps(values))}) {quoted(row.name)} WHERE {enclosed(where)} LIMIT 1"
+            f" {new}) {quoted(row.name)} WHERE {enclosed(where)} LIMIT 1"
         )
         with suppress(*sample.SLOW_OR_FAULTY, psycopg.IntegrityError), tx.limited(_SECONDS):
             return not tx.run(query)

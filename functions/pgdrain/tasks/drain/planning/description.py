@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from pgdrain.config.models import Policy, matches
 from pgdrain.errors import Busy, Code, Notice, Refused
-from pgdrain.rows import schemas
+from pgdrain.rows import schemas, scrubbing
 from pgdrain.rows.actions.remove_partition import RemovePartition
 from pgdrain.rows.schemas import Schemas, Scope
 from pgdrain.store import Database
@@ -124,7 +124,7 @@ def describe(
         keep=str(policy.keep),
         keep_last=policy.keep_last,
         per=[one.column for one in target.newest.per] if target.newest else [],
-        scrub=[{"column": one.column, "value": one.value} for one in target.scrub],
+        scrub=list(map(scrubbing.shown, target.scrub)),
         schemas=lines if policy.schemas else None,
         enabled=policy.enabled,
         archive=policy.archive,

@@ -110,8 +110,8 @@ def require_steady_rows(
     grouping = {one.column for one in target.newest.per} if target.newest else set()
     for one in done:
         # A scrubbed row is done with, so it matters only if it can displace the newest of a group.
-        is_constant = any(each.value for each in target.scrub if each.column in one.columns)
-        is_moved = target.newest and (is_constant or one.is_by_a_trigger)
+        has_value = any(not each.is_null for each in target.scrub if each.column in one.columns)
+        is_moved = target.newest and (has_value or one.is_by_a_trigger)
         timing = {target.column} if is_moved or not target.scrub else set()
         if target.newest and (said := one.among(own, grouping | timing)):
             raise Refused(

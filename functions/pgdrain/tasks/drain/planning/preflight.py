@@ -8,9 +8,9 @@ import msgspec
 from pgdrain.config import Policy
 from pgdrain.config.models import EACH_SCHEMA
 from pgdrain.errors import BadChildren, Code, MissingPrivilege, Notice, Refused
-from pgdrain.rows import expressions, partitions
+from pgdrain.rows import expressions, partitions, scrubbing
 from pgdrain.rows.actions import action_of
-from pgdrain.rows.family import Effect, Family, checks, loading
+from pgdrain.rows.family import Effect, Family, checks, loading, naming
 from pgdrain.rows.holds import bearing
 from pgdrain.rows.reads import Row
 from pgdrain.rows.schemas import Scope
@@ -23,8 +23,6 @@ from pgdrain.tasks.drain.planning import (
     newest,
     overwrites,
     references,
-    related,
-    scrubbing,
     tenancy,
     times,
     traps,
@@ -70,12 +68,12 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
         floor=bound.floor,
         allow_self_cascade=policy.allow_self_cascade,
         moves_rows=False,
-        children=related.children(tx, policy, table, oids),
-        unlink=related.unlinked(tx, policy),
+        children=naming.children(tx, policy, table, oids),
+        unlink=naming.unlinked(tx, policy),
         sink=sink.key if (sink := sink_of(policy)) else None,
         move_to=_destination(policy, table.schema),
         expression=policy.expression,
-        scrub=scrubbing.columns(tx, policy, table, oids),
+        scrub=scrubbing.columns(tx, policy.scrub or (), table, oids),
         expires_placeholders=policy.placeholder_times == "expire",
         time_columns=times.columns_named(tx, policy, table),
         is_one_of_many=bool(policy.schemas),
@@ -98,7 +96,7 @@ def check(tx: Transaction, policy: Policy, scope: Scope) -> Checked:
     overwrites.require_steady_rows(tx, policy, target, family, own, overwritten)
     tree = partitions.sort(tx, policy, target, members)
     warnings += _storage_and_replication(tx, policy, tree, family)
-    warnings += scrubbing.check(tx, target, oids)
+    warnings += scrubbing.check(tx, table, target.scrub, oids)
     warnings += [*reach.warnings, *_own_triggers(tx, policy, target, oids)]
     read = expressions.tables_read(tx, target, policy.expression)
     where_reads = expressions.tables_read(tx, target, policy.where)
@@ -168,7 +166,7 @@ def _checked_family(tx: Transaction, target: Target) -> Family:
     checks.check_family(family, target)
     for link in family.links:
         if link.on and family.is_as_written(link):
-            related.check_join(tx, family, link, link.on)
+            naming.check_join(tx, family, link, link.on)
     return family
 
 

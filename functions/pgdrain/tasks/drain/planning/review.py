@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from pgdrain.config import Policy
 from pgdrain.errors import Code, Notice, first_few
 from pgdrain.rows import indexes
-from pgdrain.rows.filters.unscrubbed import differs
+from pgdrain.rows.overwriting import is_undone
 from pgdrain.rows.selection import filter_keys
 from pgdrain.rows.target import Target
-from pgdrain.store import quoted
 from pgdrain.tasks.drain.config_warnings import config_warnings
 from pgdrain.tasks.drain.planning.analysis import Analysis, estimate
 from pgdrain.tasks.drain.planning.planner import Plan
@@ -84,10 +83,9 @@ def _table_warnings(policy: Policy, plan: Plan) -> Iterator[Notice]:
 
 def _undone(target: Target) -> str:
     """A partial index with this condition spares a scrub the rows that earlier runs have done."""
-    if any(one.value is not None and not _IS_TEXT.match(one.type) for one in target.scrub):
+    if any(c.expression or not (c.is_null or _IS_TEXT.match(c.type)) for c in target.scrub):
         return ""  # Casting another type to text may depend on a setting, which no index allows.
-    each = (differs(quoted(one.column), one) for one in target.scrub)
-    return " OR ".join(each)
+    return is_undone(target.scrub)
 
 
 def _listed(analyses: list[Analysis]) -> str:

@@ -197,7 +197,7 @@ class TableBatcher(RangeBatcher[TableBatch]):
         size = before.size if before else _first_size(lease, policy, plan)
         scope = Scope(lease.search_path, lease.cutoff or lease.slot, lease.slot, lease.schema)
         super().__init__(turn, size, plan.oid, **scope.settings())
-        self.rows_faults += BAD_DATA if policy.expression else ()
+        self.rows_faults += BAD_DATA if policy.expression or policy.scrub else ()
         sink = kind(lease.run_id) if (kind := sink_of(policy)) else None
         self.action = action_of(policy, sink)
         if plan.goes_whole:
