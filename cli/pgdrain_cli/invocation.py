@@ -90,12 +90,12 @@ by_option = click.option(
 
 
 def complete_name(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    """The config's policies and jobs, for the shell."""
+    """The config's policies, jobs and subjects, for the shell."""
     try:
         read = config.load(context.params.get("config_path") or _DEFAULT_CONFIG)
     except Refused:
         return []
-    return [name for name in [*read.policies, *read.jobs] if name.startswith(typed)]
+    return [name for name in [*read.policies, *read.jobs, *read.subjects] if name.startswith(typed)]
 
 
 def with_examples(text: str | None) -> str:
@@ -147,6 +147,13 @@ class Command(click.Command):
 class Group(click.Group):
     command_class = Command
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, *args: Any, default: str | None = None, **options: Any) -> None:
+        """`default` is the subcommand that may be left out."""
         super().__init__(*args, **options)
-        self.help = with_examples(self.help)
+        self.help, self._default = with_examples(self.help), default
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_left_out = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(
+            ctx, [self._default, *args] if self._default and is_left_out else args
+        )

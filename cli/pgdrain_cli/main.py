@@ -20,6 +20,7 @@ _MODULES = {
     "work": "run start",
     "control": "pause resume cancel approve replay",
     "archive": "restore archive",
+    "erase": "erase export erasures",
 }
 _ALONE = ("init", "check", "worker", "status", "verify", "history", "exempt", "schedule", "demo")
 _COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}

@@ -1,6 +1,6 @@
-"""Reads the values of `exempt --file`, as people, spreadsheets and psql save them.
+"""Reads the values of `--file`, as people, spreadsheets and psql save them.
 
-A value that is misread is not held, so a line that can be read in two ways is refused.
+A misread value is not held or not erased, so a line that can be read in two ways is refused.
 """
 
 import re
@@ -49,13 +49,29 @@ class _Line(NamedTuple):
         return BadArgument(f"--file: line {self.number} of {self.file}, {shown!r}, {fault}. {cure}")
 
 
-def read(files: Sequence[str], column: str, *, verbatim: bool = False) -> list[str]:
-    """Values wait on disk until all are counted, so too many of them cannot fill the memory."""
+file_option = click.option(
+    "--file",
+    "files",
+    multiple=True,
+    metavar="FILE",
+    help="Also take the values of this UTF-8 file: a list, one column of CSV, or psql's output. "
+    "A hyphen means standard input.",
+)
+verbatim_option = click.option(
+    "--verbatim", is_flag=True, help="Take each line of a --file exactly as it stands."
+)
+
+
+def read(files: Sequence[str], *headers: str, verbatim: bool = False) -> list[str]:
+    """`headers` are the names that a first line may have in place of a value.
+
+    Values wait on disk until all are counted, so too many of them cannot fill the memory.
+    """
     total = 0
     with SpooledTemporaryFile(_IN_MEMORY_BYTES) as counted:
         for name in files:
             before, lines = total, _lines(name)
-            found = ((line, line.text) for line in lines) if verbatim else _values(lines, column)
+            found = ((line, line.text) for line in lines) if verbatim else _values(lines, headers)
             for line, value in found:
                 if (total := total + 1) > MOST_VALUES:
                     raise line.refusal(_TOO_MANY, _MARK_THE_ROWS)
@@ -92,11 +108,11 @@ def _too_long(line: _Line) -> BadArgument:
     return line.refusal(f"has over {MOST_BYTES:,} bytes", "Put one value on each line.")
 
 
-def _values(lines: Iterable[_Line], column: str) -> Iterator[tuple[_Line, str]]:
+def _values(lines: Iterable[_Line], headers: Sequence[str]) -> Iterator[tuple[_Line, str]]:
     rows = (line for line in lines if not line.text.isspace())
     top = list(islice(rows, 2))
     is_psql = len(top) == 2 and _RULE.fullmatch(top[1].text.strip())
-    found = _printed(rows) if is_psql else _cells(chain(top, rows), column)
+    found = _printed(rows) if is_psql else _cells(chain(top, rows), headers)
     for count, (line, value) in enumerate(found):
         if footer := _FOOTER.fullmatch(value):
             if int(footer[1]) != count:
@@ -124,11 +140,12 @@ def _printed(lines: Iterable[_Line]) -> Iterator[tuple[_Line, str]]:
         yield line, value
 
 
-def _cells(lines: Iterable[_Line], column: str) -> Iterator[tuple[_Line, str]]:
+def _cells(lines: Iterable[_Line], headers: Sequence[str]) -> Iterator[tuple[_Line, str]]:
     """The values below the header, if there is one."""
     cells = ((line, value) for line in lines if (value := _cell(line)))
     if not (first := next(cells, None)):
         return
+    column = next((one for one in headers if _as_a_name(one) == _as_a_name(first[1])), headers[0])
     header, last = _as_a_name(column), first[0]
     if not (has_header := _as_a_name(first[1]) == header):
         yield first

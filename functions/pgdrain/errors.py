@@ -64,6 +64,10 @@ class Code(StrEnum):
     PUBLICATION = auto()
     PREFLIGHT_FAILED = auto()
 
+    # Refusals of a subject
+    KEY_NOT_COVERED = auto()
+    BAD_SUBJECT = auto()
+
     # Errors of a command
     BAD_CONFIG = auto()
     BAD_SCHEDULE = auto()
@@ -114,6 +118,8 @@ class Code(StrEnum):
     SCHEDULE_SKIPPED = auto()
     SCHEDULE_INVALID = auto()
     SCHEDULE_FAR_AHEAD = auto()
+    ERASURE_STUCK = auto()
+    ERASURE_OVERDUE = auto()
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,9 @@ class Notice:
     def __str__(self) -> str:
         return f"{self.text} {self.sql}" if self.sql else self.text
 
-    def about(self, policy: str) -> "Notice":
+    def about(self, policy: str, section: str = "policies") -> "Notice":
         """For a list that covers several policies."""
-        return replace(self, text=f"[policies.{policy}] {self.text}", policy=policy)
+        return replace(self, text=f"[{section}.{policy}] {self.text}", policy=policy)
 
 
 def first_few(names: Sequence[str], most: int = 3) -> str:

@@ -11,6 +11,7 @@ from pgdrain.engine.faults import Fault
 from pgdrain.signals import Metric
 from pgdrain.store import Transaction, query
 from pgdrain.tasks.drain import behind
+from pgdrain.tasks.erase.requests import records
 
 
 class Ages(NamedTuple):
@@ -56,7 +57,7 @@ def read(tx: Transaction) -> Snapshot:
     pauses = [run.stopped_seconds or 0 for run in runs if run.state is RunState.PAUSED]
     if system.paused_at:
         pauses.append((system.now - system.paused_at).total_seconds())
-    unfinished = archives.unfinished(tx)
+    unfinished, erasures = archives.unfinished(tx), records.trouble(tx)
     lags = behind.retention_lags(tx)
     max_behind = behind.limits(lags)
     late = behind.beyond(tx, lags, max_behind)
@@ -74,6 +75,8 @@ def read(tx: Transaction) -> Snapshot:
         Metric.BLOCKED_ROWS: sum(run.blocked for run in runs),
         Metric.ARCHIVES_FAILING: len(unfinished),
         Metric.POLICIES_BEHIND: len(late),
+        Metric.ERASURES_OVERDUE: erasures.overdue,
+        Metric.ERASURES_STUCK: erasures.stuck,
     }
     seconds = {lag.name: lag.seconds for lag in lags}
     return Snapshot(

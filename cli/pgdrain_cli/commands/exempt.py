@@ -18,17 +18,6 @@ def _login() -> str:
     return name
 
 
-_file = click.option(
-    "--file",
-    "files",
-    multiple=True,
-    metavar="FILE",
-    help="Also take the values of this UTF-8 file: a list, one column of CSV, or psql's output. "
-    "A hyphen means standard input.",
-)
-_verbatim = click.option(
-    "--verbatim", is_flag=True, help="Take each line of a --file exactly as it stands."
-)
 _by = click.option(
     "--by", metavar="NAME", default=_login, help="Who decided it. [default: your login]"
 )
@@ -49,8 +38,8 @@ def exempt() -> None:
 @click.option("--reason", required=True, metavar="TEXT", help="Why, for the record.")
 @click.option("--until", metavar="ISO", help="When it ends by itself. [default: never]")
 @click.option("--only", is_flag=True, help="Hold these rows and their listed family alone.")
-@_file
-@_verbatim
+@value_files.file_option
+@value_files.verbatim_option
 @_by
 def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) -> None:
     """Keep the rows whose column has one of these values, and all that refers to them.
@@ -73,8 +62,8 @@ def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) 
 @click.option("--stale", is_flag=True, help="Those that lost their table, column or a key.")
 @click.option("--placed-for", metavar="TEXT", help="Only those that were added with this reason.")
 @click.option("--reason", metavar="TEXT", help="Why it ends, for the record.")
-@_file
-@_verbatim
+@value_files.file_option
+@value_files.verbatim_option
 @_by
 def remove(
     call: Invocation, everything: bool, files: tuple[str, ...], verbatim: bool, **asked: Any

@@ -1,15 +1,14 @@
 """What `history` prints."""
 
-import csv
-import unicodedata
 from collections.abc import Iterator
-from datetime import datetime
 from typing import TextIO
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from pgdrain.control.history import Entry
-from pgdrain_cli.render.text import moment, printable, table
+from pgdrain_cli.render import sheets
+from pgdrain_cli.render.text import moment, one_line, table
 
 
 class History(Struct):
@@ -35,27 +34,10 @@ def _cells(run: Entry) -> list[str]:
         moment(run.started_at),
         run.state,
         f"{rows:,}" if run.table or run.cutoff else "-",
-        _one_line(run.started_by or ("schedule" if run.schedule else "unknown")),
-        _one_line(run.approved_by or ("unknown" if run.approved_at else "-")),
+        one_line(run.started_by or ("schedule" if run.schedule else "unknown")),
+        one_line(run.approved_by or ("unknown" if run.approved_at else "-")),
     ]
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
 def write_csv(runs: list[Entry], file: TextIO) -> None:
-    """Every cell is quoted, so that a spreadsheet that splits at semicolons finds no new one."""
-    writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
-    writer.writerow(Entry.__struct_fields__)
-    writer.writerows(
-        [_as_text(getattr(run, name)) for name in Entry.__struct_fields__] for run in runs
-    )
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe makes it text."""
-    if not isinstance(value, str):
-        return value.isoformat() if isinstance(value, datetime) else value
-    text = printable(_one_line(value))
-    return f"'{text}" if unicodedata.normalize("NFKC", text[:1]) in tuple("=+-@") else text
+    sheets.write(Entry.__struct_fields__, map(astuple, runs), file)

@@ -6,6 +6,7 @@ from pgdrain.errors import count
 from pgdrain.operations.apply import Applied
 from pgdrain.operations.changes import Changes
 from pgdrain.operations.plan import Plans, Refusal
+from pgdrain.operations.subjects import Branch, SubjectPlan
 from pgdrain.tasks.drain.planning.description import Description
 from pgdrain.tasks.drain.planning.survey import Example
 from pgdrain_cli.render.changes import listed
@@ -26,7 +27,7 @@ class Planned(Plans):
 
 
 def plans(result: Planned) -> Iterator[str]:
-    if not result.policies:
+    if not (result.policies or result.subjects):
         yield "The config has no policies."
     for place, plan in enumerate(result.policies):
         yield from [""] if place else []
@@ -36,6 +37,9 @@ def plans(result: Planned) -> Iterator[str]:
         else:
             yield f"Policy {plan.policy}" + ("" if plan.enabled else " (disabled)")
             yield from _plan(plan)
+    for place, subject in enumerate(result.subjects, len(result.policies)):
+        yield from [""] if place else []
+        yield from _subject(subject)
     yield from notices("warning", result.notices)
     if changes := result.changes:
         lines = list(listed(changes))
@@ -82,6 +86,29 @@ def _plan(plan: Description) -> Iterator[str]:
     if plan.sql:
         yield "  The SQL that it runs:"
         yield from (f"    {line}" for line in some(plan.sql.split("\n"), 40))
+
+
+def _subject(plan: SubjectPlan) -> Iterator[str]:
+    yield f"Subject {plan.subject}" + (": refused" if plan.refusal else "")
+    if plan.refusal:
+        yield from notices("because", plan.notices)
+    else:
+        yield from field("table", f"{plan.table}, by {', '.join(plan.key)}")
+        yield from fields("stays", (f"with {new_value(one)}" for one in plan.sets))
+        yield from drawn("reaches", [str(plan.table), *map(_branch, plan.tree)] * bool(plan.tree))
+        yield from field("copies", ", ".join(some(plan.copies)))
+        yield from field("grace", plan.grace if plan.grace[0] != "0" else None)
+        yield from field("ledger", plan.ledger)
+        yield from notices("warning", plan.notices)
+    if likely := [f"{one.table}.{one.column}" for one in plan.not_reached]:
+        said = "These columns have no foreign key. Join each with an `on`, or `ignore` its table:"
+        yield from fields("check", [said, *some(likely, 30)])
+
+
+def _branch(one: Branch) -> str:
+    does = {"deleted": "deletes", "unlinked": "unlinks", "scrubbed": "scrubs "}[one.effect]
+    columns = ", ".join(str(entry["column"]) for entry in one.sets)
+    return f"{'   ' * (one.depth - 1)}+- {one.table} ({one.columns or 'joined'}): {does}{columns}"
 
 
 def new_value(entry: dict[str, str | None]) -> str:

@@ -21,6 +21,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def wrapped(text: str, first: str = "", rest: str | None = None) -> list[str]:
     """Only the first line is prose. Any others stay whole, so that they can be copied."""
     text, *whole = text.split("\n")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pgdrain.config.models import MAX_RELATED
+from pgdrain.config.entries import MAX_RELATED
 from pgdrain.rows.family import columns_to_unlink
 from pgdrain.tasks.drain.planning import blockers
 from pgdrain_cli.suggestions import evidence, times, words

@@ -39,8 +39,8 @@ def header(shape: Shape) -> bytes:
     return zlib.compress(f"{line.getvalue()[:-2]}\n".encode(), 0, wbits=_GZIP)
 
 
-def fetch(location: str, file: File, copy: IO[bytes]) -> list[Member]:
-    """Copies a file, checks it against the manifest, and finds its members."""
+def download(location: str, file: File, copy: IO[bytes]) -> None:
+    """Copies a file, and checks its bytes against the manifest."""
     digest = hashlib.sha256()
     for piece in stores.at(location).read(file.path):
         digest.update(piece)
@@ -48,7 +48,12 @@ def fetch(location: str, file: File, copy: IO[bytes]) -> list[Member]:
         if copy.tell() > file.bytes:
             break
     if (copy.tell(), digest.hexdigest()) != (file.bytes, file.sha256):
-        raise _damaged(location, file, "its size or its SHA-256 is not the manifest's")
+        raise damaged(location, file, "its size or its SHA-256 is not the manifest's")
+
+
+def fetch(location: str, file: File, copy: IO[bytes]) -> list[Member]:
+    """The same. It also checks the number of rows, and finds the members."""
+    download(location, file, copy)
     try:
         # Counting every newline is much quicker, and is right unless a value has one.
         for lines_in in (_newlines, _lines):
@@ -56,13 +61,13 @@ def fetch(location: str, file: File, copy: IO[bytes]) -> list[Member]:
             if (rows := sum(one.rows for one in members) - 1) == file.rows:
                 return members
     except (zlib.error, EOFError):
-        raise _damaged(location, file, "it is not whole gzip") from None
-    raise _damaged(location, file, f"it has {rows:,} rows, and not {file.rows:,}")
+        raise damaged(location, file, "it is not whole gzip") from None
+    raise damaged(location, file, f"it has {rows:,} rows, and not {file.rows:,}")
 
 
 def text_of(copy: IO[bytes], members: list[Member]) -> Iterator[bytes]:
     for member in members:
-        yield from _inflate(copy, member.start)
+        yield from inflate(copy, member.start)
 
 
 def _members(copy: IO[bytes], size: int, lines_in: _Counting) -> Iterator[Member]:
@@ -70,7 +75,7 @@ def _members(copy: IO[bytes], size: int, lines_in: _Counting) -> Iterator[Member
     while start < size:
         csv_bytes = lines = 0
         is_quoted = False
-        for piece in _inflate(copy, start):
+        for piece in inflate(copy, start):
             more, is_quoted = lines_in(piece, is_quoted)
             csv_bytes, lines = csv_bytes + len(piece), lines + more
         yield Member(start, start := copy.tell(), csv_bytes, lines)
@@ -86,7 +91,7 @@ def _lines(piece: bytes, is_quoted: bool) -> tuple[int, bool]:
     return b"".join(parts[is_quoted::2]).count(b"\n"), is_quoted == bool(len(parts) % 2)
 
 
-def _inflate(copy: IO[bytes], start: int) -> Iterator[bytes]:
+def inflate(copy: IO[bytes], start: int) -> Iterator[bytes]:
     """One member, in pieces of bounded size. It leaves the file at the member's end."""
     copy.seek(start)
     inflater = zlib.decompressobj(_GZIP)
@@ -98,5 +103,5 @@ def _inflate(copy: IO[bytes], start: int) -> Iterator[bytes]:
     copy.seek(-len(inflater.unused_data), io.SEEK_CUR)
 
 
-def _damaged(location: str, file: File, why: str) -> Damaged:
+def damaged(location: str, file: File, why: str) -> Damaged:
     return Damaged(f"{location}/{file.path} is damaged: {why}. Put a good copy in its place.")

@@ -41,6 +41,15 @@ class Fit:
     retyped: list[str] = field(default_factory=list)
     skipped: set[str] = field(default_factory=set)
 
+    def doubts(self, shape: Shape, needed: set[str]) -> list[str]:
+        """Why the archive may not have the right values for these columns of today's table."""
+        has = {one.name: old for old, one in self.columns.items()}
+        archived = {has.get(name) for name in needed}
+        found = [m.text for m in self.mismatches if m.column in archived and not m.is_certain]
+        if any(one.name not in self.columns for one in shape.columns):
+            found += [f"{name} may have taken another's place." for name in needed - has.keys()]
+        return found
+
 
 def by_name(shape: Shape, live: list[FoundColumn]) -> Fit:
     """For a table that was made for these rows."""

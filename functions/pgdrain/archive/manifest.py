@@ -2,6 +2,7 @@
 
 import io
 import re
+import secrets
 import zlib
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -25,6 +26,9 @@ RUNNING = "running"
 _LONGEST_NAME = 255  # in bytes, of a folder on disk
 MOST_BYTES = 512 * 2**20
 FULL_BYTES = MOST_BYTES // 4  # A run stops here, which leaves room for what it has spooled.
+_OURS = re.compile(
+    r"manifest\.json|[^/]+/[0-9]+(\.[0-9a-f]{12})?\.csv\.gz|([^/]+/)?\.[0-9a-f]{8}\.partial"
+)
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -38,6 +42,11 @@ class File(msgspec.Struct, frozen=True):
     rows: Count
     bytes: Count
     sha256: str
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether an erasure has put it in the place of the file that its run wrote."""
+        return not self.path.endswith(f"/{self.segment}.csv.gz")
 
 
 class Table(Shape, frozen=True):
@@ -99,6 +108,16 @@ def path_of(shape: Shape, segment: int) -> str:
     if len(whole := folder.encode()) > _LONGEST_NAME:
         folder = f"{whole[:200].decode(errors='ignore')}.{sha256([whole])[:16]}"
     return f"{folder}/{segment}.csv.gz"
+
+
+def next_path(file: File) -> str:
+    """For the file that takes this one's place. No name is used twice."""
+    return f"{file.path.partition('/')[0]}/{file.segment}.{secrets.token_hex(6)}.csv.gz"
+
+
+def own_files(location: str) -> list[str]:
+    """The paths in a run's folder that pgdrain may have written, with the manifest last."""
+    return sorted(filter(_OURS.fullmatch, stores.at(location).files()), key=NAME.__eq__)
 
 
 def encoded(manifest: Manifest) -> bytes:

@@ -14,6 +14,7 @@ class Record(NamedTuple):
     policy: str | None
     location: str | None
     is_own: bool  # This database may remove it.
+    has_owner: bool  # Releases before control schema 10 recorded none.
     expires_at: datetime | None
     has_expired: bool
     is_held: bool  # It has expired, and stays for an exempt row.

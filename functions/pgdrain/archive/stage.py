@@ -62,6 +62,16 @@ class Stage:
                 return
         self._fill_with_care()
 
+    def doubts(self, needed: set[str]) -> list[str]:
+        """Why these columns may not have the right values."""
+        misfits = [f"A value of {name} no longer fits." for name in self.misfit_columns & needed]
+        return self.fit.doubts(self.shape, needed) + misfits
+
+    @property
+    def columns(self) -> list[str]:
+        """Its own name for each of the file's columns."""
+        return list(self._columns)
+
     def only(self, lines: Collection[int], alias: str = "staged") -> str:
         """A condition for these lines."""
         if not lines:

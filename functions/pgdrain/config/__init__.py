@@ -3,6 +3,7 @@
 from pgdrain.config.aws import Aws
 from pgdrain.config.models import Config, JobSpec, Limits, Policy, from_json, to_json
 from pgdrain.config.reader import load, parse
+from pgdrain.config.subjects import Subject
 from pgdrain.config.units import Duration, Size
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Limits",
     "Policy",
     "Size",
+    "Subject",
     "from_json",
     "load",
     "parse",

@@ -1,7 +1,6 @@
 """Policies, jobs and the database's limits, and the JSON in which the control tables keep them."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,20 +10,19 @@ import msgspec
 from msgspec import Meta
 
 from pgdrain.config.aws import Aws
+from pgdrain.config.entries import Child, Count, NewValue, Text, scrub_faults, table_of, too_many
 from pgdrain.config.section import Section
+from pgdrain.config.subjects import Subject
 from pgdrain.config.units import Duration, Size
 from pgdrain.cron import Cron
 from pgdrain.errors import Refused
 
 MAX_PAYLOAD_BYTES = 65_536  # The constraint payload_is_at_most_64_kib says the same.
 MAX_PAYLOAD_DEPTH = 32
-MAX_RELATED = 100  # entries in each of `children`, `unlink`, `scrub` and `schemas`
 MAX_PER = 4  # The SQL doubles in length with each of these columns that can be NULL.
 
 EACH_SCHEMA = "{schema}"  # In `move_to`, this stands for the schema of the policy's table.
 
-Text = Annotated[str, Meta(min_length=1)]
-Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 S = TypeVar("S", bound=msgspec.Struct)
 
 
@@ -46,28 +44,6 @@ class Scheduled(Section, frozen=True, kw_only=True):
                 yield "schedule", str(refusal)
         if not self.deadline.seconds:
             yield "deadline", 'is zero, so every run would fail. The default is "20 hours".'
-
-
-class Child(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """An entry of `children` that is joined by a condition instead of a foreign key."""
-
-    table: Text
-    on: Text
-    parent: Text | None = None
-
-
-class NewValue(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """An entry of `scrub` whose column gets a constant or a computed value, instead of NULL."""
-
-    column: Text
-    value: str | bool | int | float | None = None
-    expression: Text | None = None
-
-    def faults(self) -> Iterator[tuple[str, str]]:
-        if (self.value is None) == (self.expression is None):
-            yield "scrub", f"the entry for {self.column} needs `value` or `expression`. Give one."
-        if isinstance(self.value, float) and not math.isfinite(self.value):
-            yield "scrub", 'holds inf or nan. Put it in quotes, as in value = "NaN".'
 
 
 class Policy(Scheduled, frozen=True, kw_only=True):
@@ -113,7 +89,12 @@ class Policy(Scheduled, frozen=True, kw_only=True):
 
     @property
     def child_tables(self) -> list[str]:
-        return [one if isinstance(one, str) else one.table for one in self.children]
+        return list(map(table_of, self.children))
+
+    @property
+    def joined(self) -> list[Child]:
+        """Every entry that has an `on`."""
+        return [one for one in self.children if isinstance(one, Child)]
 
     @property
     def keeps_rows(self) -> bool:
@@ -137,13 +118,10 @@ class Policy(Scheduled, frozen=True, kw_only=True):
             value = getattr(self, key)
             if value == () or (isinstance(value, str) and not value.strip()):
                 yield key, f"is empty. {cure}"
-        for key in ("children", "unlink", "allow_shared", "scrub", "schemas", "per"):
-            entries, most = getattr(self, key), MAX_PER if key == "per" else MAX_RELATED
-            if isinstance(entries, tuple) and len(entries) > most:
-                yield key, f"has {len(entries):,} entries, and the limit is {most}."
-        yield from (
-            f for one in self.scrub or () if isinstance(one, NewValue) for f in one.faults()
-        )
+        for key in ("children", "unlink", "allow_shared", "scrub", "schemas"):
+            yield from too_many(key, getattr(self, key))
+        yield from too_many("per", self.per, MAX_PER)
+        yield from scrub_faults(self.scrub or ())
         if self.max_behind is not None and not self.max_behind.seconds:
             yield "max_behind", 'is zero, so it would always be behind. Write one like "3 days".'
 
@@ -259,6 +237,7 @@ class Config(msgspec.Struct, frozen=True):
     database: Limits = Limits()
     aws: Aws = Aws()
     folder: Path | None = None  # Where the file lies; handlers are looked up from there.
+    subjects: dict[str, Subject] = msgspec.field(default_factory=dict)
 
     @property
     def definitions(self) -> dict[str, Scheduled]:
@@ -266,11 +245,12 @@ class Config(msgspec.Struct, frozen=True):
 
     def to_apply(self) -> dict[str, Any]:
         """The sections that the database stores, as JSON."""
+        subjects = {name: to_json(subject) for name, subject in self.subjects.items()}
         return {
             "policies": {name: to_json(policy) for name, policy in self.policies.items()},
             "jobs": {name: to_json(job) for name, job in self.jobs.items()},
             "database": to_json(self.database),
-        }
+        } | ({"subjects": subjects} if subjects else {})
 
 
 def matches(pattern: str, schema: str) -> bool:
@@ -280,7 +260,7 @@ def matches(pattern: str, schema: str) -> bool:
 def to_json(section: Section) -> dict[str, Any]:
     """A policy leaves out the keys that it does not use, so that SQL can ask whether it has one."""
     plain: dict[str, Any] = json.loads(msgspec.json.encode(section, enc_hook=str))
-    if isinstance(section, Policy):
+    if isinstance(section, Policy | Subject):
         return {key: value for key, value in plain.items() if value not in (None, [])}
     return plain
 

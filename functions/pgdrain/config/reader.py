@@ -12,13 +12,14 @@ from pgdrain.config import cures
 from pgdrain.config.aws import Aws
 from pgdrain.config.models import Config, JobSpec, Limits, Policy, Scheduled
 from pgdrain.config.section import Section
+from pgdrain.config.subjects import Subject
 from pgdrain.config.values import read_value
 from pgdrain.errors import BadConfig, Code, Notice, Refused
 
 MAX_BYTES = 262_144
 MAX_ENTRIES = 500
 MAX_KEY_PARTS = 40
-_SECTIONS = ("policies", "jobs", "database", "aws")
+_SECTIONS = ("policies", "jobs", "subjects", "database", "aws")
 S = TypeVar("S", bound=Section)
 
 
@@ -48,21 +49,22 @@ def parse(
     """Checks a config that is already a dict, as TOML or JSON gives it."""
     faults: list[str] = []
     sections = dict(_known(document, _SECTIONS, "", "section", faults))
-    entries = {kind: _table(sections.get(kind, {}), f"[{kind}]", faults) for kind in _SECTIONS[:2]}
+    entries = {kind: _table(sections.get(kind, {}), f"[{kind}]", faults) for kind in _SECTIONS[:3]}
     if (count := sum(map(len, entries.values()))) > MAX_ENTRIES:
         raise BadConfig(
-            f"{source} has {count} policies and jobs, and the limit is {MAX_ENTRIES}. "
+            f"{source} has {count} policies, jobs and subjects, and the limit is {MAX_ENTRIES}. "
             "For many schedules of one job, insert rows into pgdrain.cron_schedules."
         )
     faults += _name_faults(entries)
     policies = _entries(Policy, "policies", entries["policies"], faults)
     jobs = _entries(JobSpec, "jobs", entries["jobs"], faults)
+    subjects = _entries(Subject, "subjects", entries["subjects"], faults)
     database = _section(Limits, "[database]", sections.get("database", {}), faults)
     aws = _section(Aws, "[aws]", sections.get("aws", {}), faults)
     if faults or database is None or aws is None:
         causes = [Notice(Code.BAD_CONFIG, fault) for fault in faults]
         raise BadConfig("\n  ".join([f"{source} cannot be used:", *faults]), causes=causes)
-    return Config(policies, jobs, database, aws, folder)
+    return Config(policies, jobs, database, aws, folder, subjects)
 
 
 def _document(text: str) -> dict[str, Any]:
@@ -91,7 +93,7 @@ def _name_faults(entries: dict[str, dict[str, Any]]) -> Iterator[str]:
                     "not a number, which would read as a run's id. Rename it."
                 )
             if name.lower() in seen:
-                yield f"[{kind}.{name}]: another policy or job has this name. Rename one."
+                yield f"[{kind}.{name}]: another policy, job or subject has this name. Rename one."
             seen.add(name.lower())
 
 
@@ -123,7 +125,7 @@ def _section(kind: type[S], place: str, raw: Any, faults: list[str]) -> S | None
             faults.append(f"{place} {key}: {error}")
     is_whole = all(key in values for key, field in fields.items() if field.required)
     section = kind(**values) if is_whole else None
-    # If a required key is missing, which only a policy can cause, still check the schedule.
+    # If a required key is missing, still check the schedule.
     shared = {key: value for key, value in values.items() if key in Scheduled.__struct_fields__}
     found, unread = (section or Scheduled(**shared)).faults(), given.keys() - values.keys()
     # A value that could not be read looks missing, which must not be blamed on another key too.

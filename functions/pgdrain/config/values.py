@@ -8,6 +8,7 @@ import msgspec
 from msgspec import inspect
 
 from pgdrain.config import location
+from pgdrain.config.subjects import TableScrub
 from pgdrain.config.units import Duration, Unit
 from pgdrain.cron import zone
 from pgdrain.cron.window import Window
@@ -17,6 +18,7 @@ _CANONICAL: dict[str, Callable[[str], str]] = {
     # `Scheduled.faults` checks it. A small L would look like a 1.
     "schedule": lambda text: re.sub(r"\bl\b", "L", " ".join(text.lower().split())),
     "archive": location.canonical,
+    "ledger": location.canonical,
     "window": lambda text: str(Window(text)),
     "timezone": lambda name: zone(name).key,
     "column_timezone": lambda name: zone(name).key,
@@ -28,16 +30,21 @@ _LISTS = {
     "unlink": 'a list of columns with their tables, such as ["customers.last_order_id"]',
     "scrub": 'a list of columns, such as ["ip", { column = "name", value = "unknown" }]. An entry '
     "in braces has `column`, and `value` or `expression`. A date or JSON goes in quotes there",
+    "ignore": 'a list of tables, such as ["invoices"]',
     "per": 'a list of columns, such as ["page_id"]',
     "schemas": 'a pattern in quotes, such as "tenant_*", or a list of them',
 }
+_TABLES_TO_SCRUB = (
+    'a list of tables with their columns, such as [{ table = "invoices", columns = ["address", '
+    '{ column = "name", value = "erased" }] }]. An entry may also have `on` and `parent`'
+)
 
 
 def read_value(key: str, raw: Any, annotation: Any) -> Any:
     kind = inspect.type_info(annotation)
     if isinstance(kind, inspect.UnionType):  # `X | None`, or a key that is in _LISTS.
         kind = next(one for one in kind.types if not isinstance(one, inspect.NoneType))
-    if any("\0" in text for text in _texts(raw)):
+    if key != "payload" and any("\0" in text for text in _texts(raw)):
         raise BadConfig("holds a NUL character, which Postgres cannot store. Remove it.")
     if isinstance(raw, str):
         if key in _CANONICAL:
@@ -48,15 +55,16 @@ def read_value(key: str, raw: Any, annotation: Any) -> Any:
         return msgspec.convert(raw, annotation, dec_hook=_unit)
     except msgspec.ValidationError:
         shown = msgspec.json.encode(raw).decode()
-        expected = _LISTS.get(key) or _expected(kind)
+        is_of_a_subject = annotation == tuple[TableScrub, ...]
+        expected = _TABLES_TO_SCRUB if is_of_a_subject else _LISTS.get(key) or _expected(kind)
         raise BadConfig(f"{shown[:80]} will not do. Write {expected}.") from None
 
 
 def _texts(raw: Any) -> Iterator[str]:
-    """The value itself, or what a list of texts or of small tables holds."""
-    for item in raw if isinstance(raw, list) else [raw]:
-        is_in_a_list = isinstance(item, dict) and item is not raw
-        yield from (one for one in (item.values() if is_in_a_list else [item]) if type(one) is str)
+    inside = [raw]
+    for item in inside:  # The list grows meanwhile.
+        inside += item.values() if isinstance(item, dict) else item if type(item) is list else ()
+    return (item for item in inside if type(item) is str)
 
 
 def _unit(kind: type[Unit], raw: Any) -> Unit:

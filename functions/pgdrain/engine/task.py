@@ -23,6 +23,7 @@ TASKS = {
     "job": "pgdrain.tasks.job.task:JobRun",
     "restore": "pgdrain.tasks.restore.task:Restoring",
     "expiry": "pgdrain.tasks.expiry.task:Expiring",
+    "erasure": "pgdrain.tasks.erase.task:Erasing",
 }
 S = TypeVar("S", bound=Section)
 

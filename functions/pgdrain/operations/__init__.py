@@ -20,6 +20,12 @@ OPERATIONS = {
     "archive.check": "archive_check:check",
     "archive.list": "archive_list:list_all",
     "archive.adopt": "archive_list:adopt",
+    "erase": "erasures:erase",
+    "erase.preview": "exports:preview",
+    "export": "exports:export",
+    "erasures.list": "erasures:list_all",
+    "erasures.cancel": "erasures:cancel",
+    "erasures.replay": "erasures:replay",
     "exempt.add": "exemptions:add",
     "exempt.remove": "exemptions:remove",
     "exempt.list": "exemptions:list_all",
@@ -27,7 +33,14 @@ OPERATIONS = {
     "schedule.set_active": "schedules:set_active",
     "schedule.backfill": "schedules:backfill",
 }
-_RECORD_WHO = ("start", "approve", "schedule.backfill")
+_RECORD_WHO = (
+    "start",
+    "approve",
+    "schedule.backfill",
+    "erase",
+    "erasures.cancel",
+    "erasures.replay",
+)
 
 
 def perform(db: Database, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:

@@ -11,17 +11,18 @@ from pgdrain.config.models import (
     KEYS_THAT_KEEP_THE_LAG,
     Config,
     JobSpec,
-    Policy,
     Scheduled,
     to_json,
 )
+from pgdrain.config.section import Section
 from pgdrain.control import definitions, ranges, runs, schedules, settings
+from pgdrain.control import subjects as applied_subjects
 from pgdrain.cron import Cron
 from pgdrain.engine import settling, states
 from pgdrain.engine.faults import Faults
 from pgdrain.errors import Code, Notice, Refused, count
 from pgdrain.monitoring import wait_while
-from pgdrain.operations import changes, exemptions, publications
+from pgdrain.operations import changes, exemptions, publications, subjects
 from pgdrain.operations.control import wind_up
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.operations.plan import scope_now
@@ -48,8 +49,12 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
     """A deploy passes `check_unchanged=False`, so that a rollback cannot be refused."""
     path = session_search_path(db)
     known = {} if check_unchanged else db.once(_accepted_before, config)
-    to_check = {n for n, p in config.policies.items() if p.enabled and known.get(n) != p}
-    warnings = _preflight(db, config.policies, to_check, path)
+    to_check = {
+        name
+        for name, one in {**config.policies, **config.subjects}.items()
+        if known.get(name) != one
+    }
+    warnings = _preflight(db, config, to_check, path)
     if check_unchanged or not db.once(_has_had_wait_while, config.database.wait_while):
         warnings += wait_while.check(db, config.database)
     _settle(db)
@@ -58,10 +63,13 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         warnings += publications.warnings(tx, config.database.allow_publications)
         stored = definitions.lock_all(tx)
         before = {row.name: row.spec for row in stored if is_a_policy(row)}
-        if before != config.to_apply()["policies"]:
+        before |= {row.name: row.spec for row in applied_subjects.listing(tx)}
+        if before != _checked_sections(config):
             settings.note_replaced(tx, before)
         found = changes.differences(tx, stored, config.definitions, path)
         cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
+        of_subjects = subjects.differences(tx, config.subjects, path)
+        cancelled += subjects.store(tx, of_subjects, path)
         warnings += exemptions.bring_up_to_date(tx)
         warnings += [_soon_removed(*one) for one in records.follow_the_config(tx)]
         _register_schedules(tx, config.definitions, {row.name: row for row in stored})
@@ -70,10 +78,12 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)
     # A deploy leaves the archives to the workers.
     (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
+    each = [(one.name, bool(one.old), bool(one.new)) for one in found]
+    each += [(one.name, one.was_applied, bool(one.new)) for one in of_subjects]
     return Applied(
-        added=[one.name for one in found if not one.old],
-        changed=[one.name for one in found if one.old and one.new],
-        removed=[one.name for one in found if not one.new],
+        added=[name for name, was, _ in each if not was],
+        changed=[name for name, was, stays in each if was and stays],
+        removed=[name for name, _, stays in each if not stays],
         database=list(limits),
         migrations=migrated,
         cancelled_runs=cancelled,
@@ -98,24 +108,27 @@ def _settle(db: Database) -> None:
             settling.settle(db, faults=Faults())
 
 
-def _accepted_before(tx: Transaction, config: Config) -> dict[str, Scheduled]:
+def _checked_sections(config: Config) -> dict[str, Any]:
+    return {name: to_json(one) for name, one in {**config.policies, **config.subjects}.items()}
+
+
+def _accepted_before(tx: Transaction, config: Config) -> dict[str, Section]:
     if not schema.find_ledger(tx).has_ledger:
         return {}
-    if settings.was_replaced(tx, config.to_apply()["policies"]):
-        return dict(config.policies)  # A rollback. Each run still has its own preflight.
-    return {row.name: spec for row in definitions.listing(tx) if (spec := changes.readable(row))}
+    if settings.was_replaced(tx, _checked_sections(config)):
+        return {**config.policies, **config.subjects}  # A rollback. Each run still checks its own.
+    known = {row.name: spec for row in definitions.listing(tx) if (spec := changes.readable(row))}
+    return {**known, **{name: one for name, (one, _) in applied_subjects.readable(tx).items()}}
 
 
 def _has_had_wait_while(tx: Transaction, query: str | None) -> bool:
     return schema.find_ledger(tx).has_ledger and settings.has_had_wait_while(tx, query)
 
 
-def _preflight(
-    db: Database, policies: dict[str, Policy], to_check: set[str], path: str
-) -> list[Notice]:
+def _preflight(db: Database, config: Config, to_check: set[str], path: str) -> list[Notice]:
     """A policy that is not in `to_check` is refused only if it would defeat one that is."""
-    refusals, warnings = [], []
-    checked = {name: policies[name] for name in sorted(to_check)}
+    refusals, warnings, policies = list[Notice](), list[Notice](), config.policies
+    checked = {n: policies[n] for n in sorted(to_check & policies.keys()) if policies[n].enabled}
     for name, policy in policies.items():
         if not (policy.enabled and checked):
             continue
@@ -129,6 +142,11 @@ def _preflight(
                 clashes.require_none(db, policy, scope, others, _SECONDS_FOR_SCHEMAS)
         except Refused as refusal:
             refusals.append(refusal.notice.about(name))
+    for name in sorted(to_check & config.subjects.keys()):
+        plan = subjects.describe(db, name, config.subjects[name], path)
+        (refusals if plan.refusal else warnings).extend(
+            n.about(name, "subjects") for n in plan.notices
+        )
     if refusals:
         said = "\n  ".join(["Nothing was applied:", *map(str, refusals)])
         raise Refused(said, code=refusals[0].code, causes=refusals)

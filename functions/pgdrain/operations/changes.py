@@ -11,8 +11,10 @@ from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored, stored_limits
 from pgdrain.control import definitions, runs, settings
 from pgdrain.engine.task import task_of
+from pgdrain.operations import subjects
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.store import Database, Transaction, schema
+from pgdrain.tasks.erase.task import name_for
 
 
 class Difference(NamedTuple):
@@ -89,10 +91,18 @@ def changes(db: Database, only: str | None = None, **sections: Any) -> Changes:
         applied = [one for one in listed if only in (None, one.name)]
         found = differences(tx, applied, wanted, path)
         ended = [one.name for one in found if one.old and one.why_runs_end]
+        chosen = {name: one for name, one in config.subjects.items() if only in (None, name)}
+        new = [subjects.Difference(name, False, None, one) for name, one in chosen.items()]
+        more = subjects.differences(tx, chosen, path) if is_set_up else new
+        more = [one for one in more if only in (None, one.name)]
+        ended += [name_for(one.name) for one in more if one.was_applied]
         return Changes(
-            added=[one.name for one in found if not one.old],
-            changed={one.name: _keys(one, path) for one in found if one.old and one.new},
-            removed=[one.name for one in found if not one.new],
+            added=[one.name for one in found if not one.old]
+            + [one.name for one in more if not one.was_applied],
+            changed={one.name: _keys(one, path) for one in found if one.old and one.new}
+            | {one.name: _compared(one.old, one.new) for one in more if one.old and one.new},
+            removed=[one.name for one in found if not one.new]
+            + [one.name for one in more if not one.new],
             database=of_limits(tx, config.database) if is_set_up and only is None else {},
             cancels=runs.unfinished_by_name(tx, ended) if ended else [],
         )

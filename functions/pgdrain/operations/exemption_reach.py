@@ -1,6 +1,5 @@
 """What a new exemption covers, so that a mistyped value or the wrong table is seen at once."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile
 
-import msgspec
 import psycopg
 from msgspec import Struct
 
@@ -21,21 +19,12 @@ from pgdrain.rows.family import Link
 from pgdrain.rows.holds import bearing, exemptions
 from pgdrain.rows.holds.reach import HELD, Reach
 from pgdrain.rows.schemas import Schemas, Scope
-from pgdrain.store import Database, Transaction, literal, query, quoted
+from pgdrain.store import Database, literal, quoted
 from pgdrain.tables.catalog import FoundTable
+from pgdrain.tables.likely import LikelyColumn, likely_columns
 from pgdrain.tasks.drain.planning import preflight
 
 _SECONDS = 2  # for the rows, again for those below them, and again for the policies
-
-
-class Column(msgspec.Struct, frozen=True):
-    table: str
-    column: str
-
-
-@query
-def unkeyed_columns(tx: Transaction, reached: list[int], names: list[str]) -> list[Column]:
-    """Those with such a name, in the schemas of the reached tables."""
 
 
 class Branch(Struct):
@@ -56,7 +45,7 @@ class Added(Struct):
     rows: int | None = None  # These two are None if the rows cannot be counted quickly.
     unmatched: list[str] | None = None
     tree: list[Branch] = []
-    not_reached: list[Column] = []
+    not_reached: list[LikelyColumn] = []
     policies: list[str] | None = None  # None if not all could be checked
     other_policies: list[str] = []
     not_checked: list[str] = []
@@ -87,14 +76,13 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
         counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
         with suppress(psycopg.Error), tx.limited(_SECONDS):
             rows = dict(tx.all(tuple[int, int], f"{reach.closure(members)} {counting}"))
-        likely = [name for one in members.values() for name in _names_for(one.name)]
-        likely += [one.column for some in reach.held.values() for one in some]
+        likely = [one.column for some in reach.held.values() for one in some]
         links = [link for link in reach.ways.links if link.parent in reach.held]
         likely += [pair.child for link in links for pair in link.pairs]
         known = {(one.label, one.column) for some in reach.held.values() for one in some}
         for link in reach.ways.links:
             known |= {(members[link.child].label, name) for name in reach.ways.columns_of(link)}
-        found = unkeyed_columns(tx, list(members), likely)
+        found = likely_columns(tx, {oid: one.name for oid, one in members.items()}, likely)
     result.not_reached = [one for one in found if (one.table, one.column) not in known]
     for link, depth in _outline(reach):
         way, count = (
@@ -117,12 +105,6 @@ def _outline(reach: Reach) -> Iterator[tuple[Link, int]]:
         link, depth = stack.pop()
         yield link, depth
         stack += [(one, depth + 1) for one in reversed(below[link.child])]
-
-
-def _names_for(table: str) -> list[str]:
-    """What a column that refers to the table may be called."""
-    stems = {table, table.removesuffix("s"), table.removesuffix("es"), re.sub("ies$", "y", table)}
-    return [f"{stem}_id" for stem in stems]
 
 
 def add_policies(db: Database, result: Added, column_id: int, schema: str) -> None:

@@ -5,11 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from pgdrain.config import Policy
+from pgdrain.config import Policy, Subject
 from pgdrain.config.stored import read_stored, stored_limits
 from pgdrain.errors import Notice, Refused
 from pgdrain.monitoring import wait_while
 from pgdrain.operations.lookup import choose_cutoff, session_search_path
+from pgdrain.operations.subjects import SubjectPlan
+from pgdrain.operations.subjects import describe as describe_subject
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database
 from pgdrain.tables import catalog
@@ -25,6 +27,7 @@ class Refusal(Struct, tag_field="outcome", tag="refused"):
 
 class Plans(Struct):
     policies: list[Description | Refusal]
+    subjects: list[SubjectPlan]
     notices: list[Notice]  # about `[database]`
 
 
@@ -34,6 +37,7 @@ def plan(
     cutoff: str | None = None,
     others: dict[str, dict[str, Any]] | None = None,
     database: dict[str, Any] | None = None,
+    subjects: dict[str, dict[str, Any]] | None = None,
 ) -> Plans:
     """`others` are the config's other policies, which these must not defeat."""
     notices = wait_while.check(db, stored_limits(database or {}))
@@ -51,7 +55,10 @@ def plan(
             plans.append(found)
         except Refused as refusal:
             plans.append(Refusal(name, str(refusal), [refusal.notice]))
-    return Plans(plans, notices)
+    each = (
+        (name, read_stored(Subject, spec, "subject")) for name, spec in (subjects or {}).items()
+    )
+    return Plans(plans, [describe_subject(db, name, one, path) for name, one in each], notices)
 
 
 def _require_no_clash(

@@ -25,6 +25,7 @@ from pgdrain.operations.sources import Source
 from pgdrain.store import Database, quoted, schema
 from pgdrain.tables import names
 from pgdrain.tasks.drain.task import is_a_policy
+from pgdrain.tasks.erase.requests import records as erasure_records
 from pgdrain.tasks.restore import destination, joins, partitions, preparing, restores
 from pgdrain.tasks.restore.destination import CannotRestore
 from pgdrain.tasks.restore.plan import Key, Restore, Target, bounds_of, renamed, segments_of
@@ -285,6 +286,11 @@ def _run_for(db: Database, planned: _Planned, path: str, began: datetime, by: st
             restores.change_spec(tx, run_id, stored)
             states.replay(tx, run_id, None)
             return run_id
+        if request := erasure_records.in_the_way(tx, list(spec.sources)):
+            raise CannotRestore(
+                f"The erasure of request {request} is not done, and this restore could bring its "
+                "rows back. Let it finish first. `pgdrain erasures` shows how far it is."
+            )
         rows = 0 if spec.keys else planned.manifests[0].own_rows
         placed = restores.exemptions_since(tx, _reason(spec), began) if spec.keys else []
         asked = {restores.as_one(key) for key in spec.keys}

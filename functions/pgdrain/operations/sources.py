@@ -1,11 +1,10 @@
 """Finds the archives that a person means by a run, a policy's name or a location."""
 
-from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from pgdrain.archive import archives, manifest, owners, records, stores, writer
-from pgdrain.archive.manifest import Damaged, Manifest
+from pgdrain.archive import archives, manifest, owners, records, rewrites, stores, writer
+from pgdrain.archive.manifest import Damaged, File, Manifest
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Policy, location
 from pgdrain.config.stored import Unreadable, stored_policy
@@ -131,8 +130,9 @@ def _of_run(db: Database, run_id: int) -> Source:
     recorded = db.once(writer.manifest_of, run_id, archive.location, None)
     if not is_over:  # Its manifest lists the files only at its end.
         return Source(archive.location, recorded)
+    rewrites.catch_up(db, archive.location)
     found = manifest.read(archive.location)
-    if _contents(found) != _contents(recorded):
+    if not _is_as_recorded(found, recorded):
         raise Damaged(
             f"{archive.location}/{manifest.NAME} is not the manifest that this database wrote for "
             f"run {run_id}: it lists {_summary(found)}, and the database has a record of "
@@ -141,8 +141,19 @@ def _of_run(db: Database, run_id: int) -> Source:
     return Source(archive.location, found)
 
 
-def _contents(one: Manifest) -> object:
-    return one.id, one.policy, one.run_id, Counter(one.tables)
+def _is_as_recorded(found: Manifest, recorded: Manifest) -> bool:
+    """A database that comes from a backup has no record of the rewrites since then."""
+    if (found.id, found.policy, found.run_id) != (recorded.id, recorded.policy, recorded.run_id):
+        return False
+    now, before = (
+        {(table.shape, file.segment): file for table in one.tables for file in table.files}
+        for one in (found, recorded)
+    )
+
+    def is_same(new: File, old: File) -> bool:
+        return new == old or (new.is_rewritten and new.path != old.path and new.rows <= old.rows)
+
+    return now.keys() == before.keys() and all(is_same(now[key], before[key]) for key in now)
 
 
 def _summary(one: Manifest) -> str:

@@ -29,6 +29,7 @@ from pgdrain.signals import STUCK_SECONDS
 from pgdrain.snapshot import Snapshot
 from pgdrain.store import Transaction
 from pgdrain.tasks.drain.archiving import HOW_TO_FINISH
+from pgdrain.tasks.erase.requests import records
 
 MOST_LISTED = 100
 _OVERDUE_SECONDS = 600
@@ -63,6 +64,7 @@ def find(
         *islice(_of_late_runs(tx, system, snapshot, unfinished), MOST_LISTED),
         *_of_stopped_runs(tx, snapshot),
         *islice(_of_archives(snapshot), MOST_LISTED),
+        *_of_erasures(tx),
         *_of_schedules(tx, snapshot),
         *islice(_of_policies_behind(tx, system, snapshot, applied), MOST_LISTED),
     ]
@@ -187,6 +189,13 @@ def _of_archives(snapshot: Snapshot) -> Iterator[Trouble]:
         if one.pending_bytes:
             cause += f" {one.pending_bytes:,} bytes of its rows are safe in the spool."
         yield _trouble(f"the archive of run {one.run_id} of {one.name}", cause, HOW_TO_FINISH)
+
+
+def _of_erasures(tx: Transaction) -> Iterator[Trouble]:
+    for one in records.listing(tx, in_trouble=True, most=MOST_LISTED):
+        problem = " ".join(filter(None, ["It is overdue." * one.is_overdue, one.reason]))
+        if cure := one.cure():
+            yield _trouble(f"the erasure of {one.subject} {one.key}", problem, cure)
 
 
 def _of_schedules(tx: Transaction, snapshot: Snapshot) -> Iterator[Trouble]:

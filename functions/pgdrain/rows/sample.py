@@ -23,6 +23,7 @@ _MOST_TRIED = 50_000  # rows of one table, against the filters
 _MOST_RANKED = 5000  # the same under `keep_last`, where each may take a search of its own
 _SECONDS_FOR_EACH_TABLE = 0.02
 # What trying a policy on some rows may raise, because an `expression` can fail for one of them.
+HELD_FROM_ROWS = 10_000  # `hold_above` weighs only the tables that have more.
 SLOW_OR_FAULTY = (psycopg.errors.QueryCanceled, psycopg.DataError, psycopg.ProgrammingError)
 _MOST_PAGES_TRIED_BY_ROW = 32  # Each of their rows takes a statement of its own.
 # `plan` needs no control schema, so this is no function. A setting carries its result out.

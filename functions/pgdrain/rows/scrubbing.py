@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psycopg
 
-from pgdrain.config.models import NewValue
+from pgdrain.config.entries import NewValue
 from pgdrain.config.writing import toml
 from pgdrain.errors import Code, MissingPrivilege, Notice, Refused
 from pgdrain.rows import expressions, overwriting

@@ -15,5 +15,6 @@ MIGRATIONS = (
     "0011_weights.sql",
     "0012_undo.sql",
     "0013_listening.sql",
+    "0014_erasures.sql",
 )
 VERSION = len(MIGRATIONS)

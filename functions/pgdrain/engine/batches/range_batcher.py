@@ -6,7 +6,7 @@ from datetime import datetime
 
 from pgdrain.control import batches, blocked_rows, leases, waits
 from pgdrain.control.batches import Begun, Outcome
-from pgdrain.engine.batches.batcher import Again, B, Batcher
+from pgdrain.engine.batches.batcher import Again, B, Batcher, T
 from pgdrain.engine.batches.sizing import BatchSize
 from pgdrain.engine.batches.throttle import Throttle
 from pgdrain.engine.context import Turn
@@ -90,6 +90,15 @@ class RangeBatcher(Batcher[B]):
             self.db.once(waits.wait, self.lease.run_id, why, GIVE_WAY_SECONDS)
         elif was_waiting:
             self.db.once(waits.stop_waiting, self.lease.run_id)
+
+    def in_place(self, work: Callable[[Transaction], T]) -> T:
+        """In a batch that renews the lease, and leaves the checkpoint where it is."""
+
+        def batch_of_it(batch: B) -> T:
+            batch.checkpoint(self.position)
+            return work(batch.tx)
+
+        return self.run(batch_of_it)
 
     def block_alone(self, rows: list[blocked_rows.New]) -> None:
         """In a batch of its own, which leaves the checkpoint where it is."""

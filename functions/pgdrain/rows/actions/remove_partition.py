@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from psycopg import errors
 
 from pgdrain.control.tally import NOTHING, Tally
-from pgdrain.rows import placeholders
+from pgdrain.rows import copies, placeholders
 from pgdrain.rows.actions.delete import Delete
 from pgdrain.rows.actions.sinks import Sink
 from pgdrain.rows.family import Family
@@ -57,6 +57,8 @@ class RemovePartition(Delete):
         if self.sink:
             names = found.parent_schema, found.parent_name
             self.sink.keep_table(tx, table, Partition(table.names, names, bounds_of(found.bound)))
+        if not self._drops:
+            copies.note_detached(tx, table.oid, table.target.oid)
         return NOTHING
 
 

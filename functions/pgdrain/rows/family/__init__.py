@@ -78,6 +78,11 @@ class Link:
         return columns_to_unlink({pair.child: pair.may_be_null for pair in self.pairs}, is_full)
 
     @property
+    def anywhere(self) -> "Link":
+        """The same for rows of which it is not known in which partition they lay."""
+        return replace(self, only_in=(), key=self.key and self.key._replace(only_referenced=None))
+
+    @property
     def is_from_own(self) -> bool:
         return bool(self.key and self.key.from_own)
 

@@ -25,25 +25,27 @@ def check_family(family: Family, target: Target) -> None:
         _require_no_cascade(family, target.sink)
     if not (target.children or target.unlink):
         return
-    _require_no_rule(family.members[ROOT], "table", family.members[ROOT].has_delete_rule)
+    require_no_rule(family.members[ROOT], "table", family.members[ROOT].has_delete_rule)
     grants: list[str] = []
     for link in family.with_effect(Effect.DELETED):
         member = family.members[link.child]
-        _require_no_rule(member, "children", member.has_delete_rule)
+        require_no_rule(member, "children", member.has_delete_rule)
         _require_no_common_pool(family, link)
-        grants += _missing(member, "children", None if "DELETE" in member.privileges else "DELETE")
+        grants += missing(member, "children", None if "DELETE" in member.privileges else "DELETE")
     for link in family.with_effect(Effect.DELETED, Effect.UNLINKED):
         _require_clear_partitions(family, link)
     for link in family.with_effect(Effect.UNLINKED):
-        grants += _check_unlinked(family.members[link.child], link)
+        grants += check_unlinked(family.members[link.child], link)
     for link in passed_through(family):
         grants += _check_passed_through(family.members[link.child])
     key = "children" if target.children else "unlink"
-    _require(grants, f"{key}: the role {family.members[ROOT].role} lacks privileges on its tables.")
+    require_none(
+        grants, f"{key}: the role {family.members[ROOT].role} lacks privileges on its tables."
+    )
 
 
 def require_readable(members: Iterable[Member], why: str) -> None:
-    _require([grant for member in members for grant in _missing(member, "table")], why)
+    require_none([grant for member in members for grant in missing(member, "table")], why)
 
 
 def passed_through(family: Family) -> list[Link]:
@@ -129,7 +131,7 @@ def _require_no_cascade(family: Family, sink: str) -> None:
         )
 
 
-def _check_unlinked(member: Member, link: Link) -> list[str]:
+def check_unlinked(member: Member, link: Link) -> list[str]:
     assert link.key is not None
     pairs = [pair for pair in link.pairs if pair.child in link.unlinked]
     if required := [pair.child for pair in pairs if not pair.may_be_null]:
@@ -151,9 +153,9 @@ def _check_unlinked(member: Member, link: Link) -> list[str]:
             f"({link.key.columns}) would then cascade. Make that key ON DELETE SET NULL instead."
         )
     else:
-        _require_no_rule(member, "unlink", member.has_update_rule)
+        require_no_rule(member, "unlink", member.has_update_rule)
         names = ", ".join(quoted(pair.child) for pair in pairs if not pair.may_update)
-        return _missing(member, "unlink", f"UPDATE ({names})" if names else None)
+        return missing(member, "unlink", f"UPDATE ({names})" if names else None)
     raise Refused(f"unlink: {problem}", code=Code.BAD_UNLINK)
 
 
@@ -163,10 +165,10 @@ def _check_passed_through(member: Member) -> list[str]:
             f"children: a cascade leads through {member.label}, where a trigger or rule could keep "
             "a row whose own children have gone. List that table too."
         )
-    return _missing(member, "children")
+    return missing(member, "children")
 
 
-def _require_no_rule(member: Member, key: str, has_rule: bool) -> None:
+def require_no_rule(member: Member, key: str, has_rule: bool) -> None:
     if has_rule:
         raise Refused(
             f"{key}: {member.label} has a rule, and Postgres allows none in the one statement "
@@ -175,7 +177,7 @@ def _require_no_rule(member: Member, key: str, has_rule: bool) -> None:
         )
 
 
-def _missing(member: Member, key: str, also: str | None = None) -> list[str]:
+def missing(member: Member, key: str, also: str | None = None) -> list[str]:
     """The grants that the role needs to read the table, and for the privilege `also`."""
     if member.row_security:
         raise row_security(key, member.label, member.role)
@@ -197,7 +199,7 @@ def row_security(key: str, label: str, role: str) -> Refused:
     )
 
 
-def _require(grants: list[str], why: str) -> None:
+def require_none(grants: list[str], why: str) -> None:
     if grants:
         statements = " ".join(dict.fromkeys(grants))
         raise MissingPrivilege(f"{why} As their owner, run:", sql=statements)

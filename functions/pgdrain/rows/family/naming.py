@@ -4,7 +4,9 @@ from contextlib import suppress
 
 import psycopg
 
-from pgdrain.config.models import Child, Policy
+from pgdrain.config.entries import Child
+from pgdrain.config.models import Policy
+from pgdrain.config.subjects import Subject
 from pgdrain.errors import BadChildren, Code, Refused
 from pgdrain.rows import expressions
 from pgdrain.rows.family import Family, Link, joins
@@ -17,16 +19,16 @@ _SECONDS_TO_TRY = 1
 
 
 def children(
-    tx: Transaction, policy: Policy, own: FoundTable, tree: list[int]
+    tx: Transaction, policy: Policy | Subject, own: FoundTable, tree: list[int]
 ) -> tuple[Listed, ...]:
     """`tree` is the policy's table with its partitions and inheritance children."""
-    tables = [_whole_table(tx, name, "children") for name in policy.child_tables]
+    tables = [whole_table(tx, name, "children") for name in policy.child_tables]
     forbidden = *tree, own.whole
     for table in tables:
         if table.oid in forbidden:
             raise BadChildren(
-                f"children: {table.label} is the policy's own table, whose rows go only when they "
-                "expire. If they refer to each other, put that column in `unlink`."
+                f"children: {table.label} is the {policy.kind}'s own table, whose rows never go as "
+                "children. If they refer to each other, put that column in `unlink`."
             )
     for entry, table in zip(policy.children, tables, strict=True):
         is_elsewhere = policy.schemas and table.schema != own.schema
@@ -36,7 +38,7 @@ def children(
                 f"other schemas' rows in {table.label}. If they all share that table, write its "
                 "name with its schema."
             )
-    shared = [_whole_table(tx, name, "allow_shared") for name in policy.allow_shared]
+    shared = [whole_table(tx, name, "allow_shared") for name in policy.allow_shared]
     for table in (table for table in shared if table not in tables):
         raise BadChildren(
             f"allow_shared: {table.label} is not in `children`. List it there, or remove it here."
@@ -45,13 +47,13 @@ def children(
         Listed(table.oid, table.label, may_be_shared=table in shared)
         if isinstance(entry, str)
         else Listed(
-            table.oid, table.label, entry.on, _parent(tx, entry, own, tables), table in shared
+            table.oid, table.label, entry.on, parent_of(tx, entry, own, tables), table in shared
         )
         for entry, table in zip(policy.children, tables, strict=True)
     )
 
 
-def unlinked(tx: Transaction, policy: Policy) -> tuple[Unlinked, ...]:
+def unlinked(tx: Transaction, policy: Policy | Subject) -> tuple[Unlinked, ...]:
     found = []
     for written in policy.unlink:
         parts = names.table_and_column(written)
@@ -60,16 +62,16 @@ def unlinked(tx: Transaction, policy: Policy) -> tuple[Unlinked, ...]:
                 f'unlink: {written} names no column. Write table.column, as in "users.last_id".',
                 code=Code.BAD_UNLINK,
             )
-        table = _whole_table(tx, parts[0], "unlink")
+        table = whole_table(tx, parts[0], "unlink")
         column = names.find_column(tx, table, parts[1], "unlink")
         found.append(Unlinked(table.oid, table.label, column.name))
     return tuple(found)
 
 
-def check_join(tx: Transaction, family: Family, link: Link, on: str) -> None:
+def check_join(tx: Transaction, family: Family, link: Link, on: str, key: str = "children") -> None:
     """A condition that leaves out either table would delete rows that belong to no expired one."""
     child, parent = family.members[link.child], family.members[link.parent]
-    about = f"children: the `on` of {child.label}"
+    about = f"{key}: the `on` of {child.label}"
     for member in (link.child, link.parent):
         if family.alias(member) != family.members[member].name or child == parent:
             raise BadChildren(
@@ -87,12 +89,12 @@ def check_join(tx: Transaction, family: Family, link: Link, on: str) -> None:
         if not expressions.fault(tx, alone, on):
             raise BadChildren(
                 f"{about} does not use {unused.name}, so it would take rows that belong to no "
-                f"expired row. Compare a column of {child.name} with one of {parent.name}."
+                f"row that goes. Compare a column of {child.name} with one of {parent.name}."
             )
     if _matches_without_a_parent(tx, family, link, on):
         raise BadChildren(
             f"{about} is true for some rows even when every column of {parent.name} is NULL, so it "
-            "would take rows that belong to no expired row. Put brackets around any `or`."
+            "would take rows that belong to no row that goes. Put brackets around any `or`."
         )
 
 
@@ -110,7 +112,7 @@ def _is_a_table(tx: Transaction, written: str) -> bool:
     return any(find_table(tx, schema, name) for schema, name in names.table_spellings(written))
 
 
-def _whole_table(tx: Transaction, written: str, key: str) -> FoundTable:
+def whole_table(tx: Transaction, written: str, key: str) -> FoundTable:
     table = names.find_table(tx, written, key)
     if table.whole != table.oid:
         raise Refused(
@@ -120,11 +122,13 @@ def _whole_table(tx: Transaction, written: str, key: str) -> FoundTable:
     return table
 
 
-def _parent(tx: Transaction, entry: Child, own: FoundTable, listed: list[FoundTable]) -> int | None:
+def parent_of(
+    tx: Transaction, entry: Child, own: FoundTable, listed: list[FoundTable]
+) -> int | None:
     parent = names.find_table(tx, entry.parent, "children") if entry.parent else own
     if parent != own and parent not in listed:
         raise BadChildren(
             f"children: the parent of {entry.table} is {parent.label}, which is not listed. "
-            "Add it to `children`, or leave `parent` out to mean the policy's table."
+            "Add it to `children`, or leave `parent` out to mean {own.label}."
         )
     return None if parent == own else parent.oid

@@ -1,4 +1,4 @@
-"""The ways down which a hold flows: every foreign key, and each `on` that a policy names.
+"""The ways down which a hold flows: every foreign key, and each `on` of a policy or subject.
 
 They are given as a `Family` without a ROOT, in which every link takes its child. A link is DELETED
 if a policy lists its child, and CASCADED if not.
@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from pgdrain.config.models import Child, Policy
-from pgdrain.control import definitions
+from pgdrain.config.models import Policy
+from pgdrain.config.subjects import Subject
+from pgdrain.control import definitions, subjects
 from pgdrain.errors import Refused
 from pgdrain.rows.family import Effect, Family, Link, catalog, loading
 from pgdrain.rows.holds import exempt_ways, exemptions
@@ -33,14 +34,14 @@ class Listings:
 
     def __init__(self, tx: Transaction) -> None:
         # The ways that a damaged policy has named count as lost.
-        self._tx, self._policies = tx, definitions.policies(tx, "children")
+        self._tx, self._policies = tx, joining(tx)
         self._found: dict[tuple[str, str | None], Listing] = {}
 
     def around(self, members: Iterable[catalog.Member]) -> list[Listing]:
         """All that are known so far, after a look at those that may name these tables."""
         members = list(members)
         for own, (policy, path) in self._policies.items():
-            written = [policy.table, *policy.child_tables]
+            written = [policy.table, *policy.child_tables, *(one.table for one in policy.joined)]
             spelt = {name for text in written for _, name in names.table_spellings(text)}
             for schema in self._schemas(policy, [one for one in members if one.name in spelt]):
                 if (own, schema) not in self._found:
@@ -49,8 +50,8 @@ class Listings:
                         self._found[own, schema] = self._look_up(policy, schema)
         return list(self._found.values())
 
-    def _schemas(self, policy: Policy, met: list[catalog.Member]) -> Iterator[str | None]:
-        if not policy.schemas:
+    def _schemas(self, policy: Policy | Subject, met: list[catalog.Member]) -> Iterator[str | None]:
+        if isinstance(policy, Subject) or not policy.schemas:
             yield from [None] * bool(met)
             return
         schemas = {one.schema for one in met}
@@ -58,22 +59,25 @@ class Listings:
             schemas |= {schema for _, schema, _ in exemptions.tables(self._tx)}
         yield from filter(policy.covers, sorted(schemas))
 
-    def _look_up(self, policy: Policy, schema: str | None) -> Listing:
+    def _look_up(self, policy: Policy | Subject, schema: str | None) -> Listing:
         own = self._find(policy.table, schema)
         whole = own.whole if own else None
-        listing = Listing({whole} if whole else set(), set(), [])
-        for entry, written in zip(policy.children, policy.child_tables, strict=True):
-            if not (child := self._find(written)):
-                continue
-            listing.children.add(child.oid)
-            if isinstance(entry, Child) and (
-                parent := self._find(entry.parent) if entry.parent else own
-            ):
+        listing = Listing(set(), set(), [])
+        for entry in policy.joined:
+            child, parent = (
+                self._find(entry.table),
+                self._find(entry.parent) if entry.parent else own,
+            )
+            if child and parent:
                 above = whole if whole and parent == own else parent.oid
                 both = parent.name, child.name
                 listing.joins.append(
                     Link(above, child.oid, Effect.DELETED, on=entry.on, names=both)
                 )
+        if isinstance(policy, Subject):  # Only a policy says what a row's family is.
+            return listing
+        listing.going.update([whole] if whole else [])
+        listing.children.update(one.oid for one in map(self._find, policy.child_tables) if one)
         keys = catalog.foreign_keys(self._tx, whole, sorted(listing.children), [])
         listing.going.update(listing.children, (k.referencing for k in keys if k.on_delete == "c"))
         return listing
@@ -82,6 +86,11 @@ class Listings:
         with suppress(Refused):
             return names.find_table(self._tx, written, schema=schema)
         return None
+
+
+def joining(tx: Transaction) -> dict[str, tuple[Policy | Subject, str]]:
+    """The policies and subjects that may have an `on`, each with its search path."""
+    return {**definitions.policies(tx, "children"), **subjects.readable(tx)}
 
 
 def above(tx: Transaction, tables: Iterable[int], also: Listing | None = None) -> Family:

@@ -1,12 +1,11 @@
 """Removes one run's folder, if it is still expired, is this database's, and has no exempt row."""
 
-import re
 from collections import Counter
 from functools import partial
 
 import psycopg
 
-from pgdrain.archive import manifest, owners, records, stage, stores
+from pgdrain.archive import held_rows, held_search, manifest, owners, records, stage, stores
 from pgdrain.archive.records import Record
 from pgdrain.archive.store import StoreError
 from pgdrain.control import blocked_rows, definitions, settings
@@ -17,10 +16,7 @@ from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import Failure, Wait
 from pgdrain.errors import Code, Refused
 from pgdrain.store import Transaction, brief
-from pgdrain.tasks.expiry import held_rows, searches
 from pgdrain.tasks.expiry.task import BYTES, HELD, REMOVED, ROWS, Expiry
-
-_OURS = re.compile(r"manifest\.json|[^/]+/[0-9]+\.csv\.gz|([^/]+/)?\.[0-9a-f]{8}\.partial")
 
 
 class Removal:
@@ -67,16 +63,20 @@ class Removal:
                 code=Code.NOT_ADOPTED,
             )
         store, counts = stores.at(location), Counter([f"{REMOVED}{self._run_id}"])
-        paths = sorted(filter(_OURS.fullmatch, store.files()), key=manifest.NAME.__eq__)
+        paths = manifest.own_files(location)
         if paths:  # The manifest goes last, so it is there for as long as any file is.
             found = manifest.read(location)
-            if searches.has_held_row(self._batcher, record, found, set(paths), mark):
+            search = held_search.Search(self._turn.db, self._batcher.in_place, mark)
+            if search.has_held_row(record, found, set(paths), self._turn.lease.run_id):
                 return {HELD: 1}
             for file in (file for table in found.tables for file in table.files):
                 counts.update({ROWS: file.rows, BYTES: file.bytes})
-        for path in paths:
-            self._batcher.run(partial(self._require_leave, mark))
-            store.remove(path)
+        while paths:
+            for path in paths:
+                self._batcher.in_place(partial(self._require_leave, mark))
+                store.remove(path)
+            # An erasure may have put a file in another's place meanwhile.
+            paths = [path for path in manifest.own_files(location) if path not in paths]
         return counts
 
     def _is_under_our_archive(self, tx: Transaction, location: str) -> bool:
@@ -84,11 +84,10 @@ class Removal:
         root = applied and stores.resolved(applied[0].archive or "", settings.get(tx).folder)
         return location.startswith(f"{root}/{self._expiry.policy}/")
 
-    def _require_leave(self, mark: str, batch: Batch) -> None:
-        """Before each file. It also renews the lease, and obeys `pause`."""
-        if held_rows.mark(batch.tx) != mark or not self._if_due(batch.tx):
+    def _require_leave(self, mark: str, tx: Transaction) -> None:
+        """Before each file. Its batch also obeys `pause`."""
+        if held_rows.mark(tx) != mark or not self._if_due(tx):
             raise Wait("a hold or the config has changed, so it must look again")
-        batch.checkpoint(self._batcher.position)
 
     def _finish(self, counts: dict[str, int], mark: str, batch: Batch) -> None:
         if f"{REMOVED}{self._run_id}" in counts:

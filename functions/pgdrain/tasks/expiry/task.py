@@ -3,7 +3,7 @@
 from typing import Literal
 
 from pgdrain.archive import records
-from pgdrain.config.models import Count
+from pgdrain.config.entries import Count
 from pgdrain.config.section import Section
 from pgdrain.control import history, ranges, runs
 from pgdrain.engine import states

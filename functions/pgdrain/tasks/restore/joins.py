@@ -6,7 +6,8 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from pgdrain.config.models import Child, Policy
+from pgdrain.config.entries import Child
+from pgdrain.config.models import Policy
 from pgdrain.errors import Refused
 from pgdrain.rows.schemas import search_path
 from pgdrain.store import Database, Transaction

@@ -7,13 +7,13 @@ from contextlib import contextmanager, suppress
 import psycopg
 
 from pgdrain.errors import BadArgument, MissingPrivilege
+from pgdrain.rows.copies import MADE_BY_RESTORE
 from pgdrain.rows.shapes import Column, Shape
 from pgdrain.store import Database, Transaction, brief, listed, literal, query, quoted
 from pgdrain.tables import catalog
 from pgdrain.tables.names import short_name
 from pgdrain.tasks.restore.destination import CannotRestore, is_reserved
 
-_OURS = "Made by pgdrain restore --into"
 _Source = tuple[str, str]  # a schema, and what the rows are of there
 
 
@@ -60,9 +60,13 @@ def _name(tx: Transaction, into: str, source: _Source, is_shared: bool, has_tena
         if (said := comment(tx, found.oid) or "") == _comment(source):
             return name
         # An earlier release did not name the source, and kept no record of what it put in by key.
-        if said == _OURS and not has_index(tx, found.oid) and (is_shared or not has_tenants):
+        if (
+            said == MADE_BY_RESTORE
+            and not has_index(tx, found.oid)
+            and (is_shared or not has_tenants)
+        ):
             return name
-        if not said.startswith(_OURS):
+        if not said.startswith(MADE_BY_RESTORE):
             break
     raise CannotRestore(
         f"--into: {into}.{name} exists, and no restore made it for these rows. Name another schema."
@@ -70,7 +74,7 @@ def _name(tx: Transaction, into: str, source: _Source, is_shared: bool, has_tena
 
 
 def _comment(source: _Source) -> str:
-    return f"{_OURS}, from {quoted(*source)}"
+    return f"{MADE_BY_RESTORE}, from {quoted(*source)}"
 
 
 def _make_table(

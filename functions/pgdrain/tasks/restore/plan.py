@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pgdrain.archive.fit import Choices
 from pgdrain.archive.manifest import File, Manifest
 from pgdrain.config import Duration
-from pgdrain.config.models import Count
+from pgdrain.config.entries import Count
 from pgdrain.config.section import Section
 from pgdrain.rows.shapes import Shape
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import msgspec
 import psycopg
 
-from pgdrain.config.models import MAX_RELATED, Child, Policy
+from pgdrain.config.entries import MAX_RELATED, Child
+from pgdrain.config.models import Policy
 from pgdrain.config.writing import toml
 from pgdrain.errors import Code, Notice, first_few
 from pgdrain.rows.family import Effect, Family, Link, loading, search

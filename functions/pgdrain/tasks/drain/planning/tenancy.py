@@ -1,6 +1,7 @@
 """Under `schemas`, refuses a schema whose run would reach into what is not its own."""
 
-from pgdrain.config.models import Child, Policy
+from pgdrain.config.entries import Child
+from pgdrain.config.models import Policy
 from pgdrain.errors import BadChildren, Code, Refused
 from pgdrain.rows import reads
 from pgdrain.rows.family import ROOT, Family

@@ -11,11 +11,11 @@ import psycopg
 from pgdrain.config import Policy
 from pgdrain.rows import sample
 from pgdrain.rows.family import ROOT, Family, joins, parents_first
+from pgdrain.rows.sample import HELD_FROM_ROWS
 from pgdrain.rows.selection import Selection
 from pgdrain.store import Transaction, quoted
 from pgdrain.tables import relations
 
-HELD_FROM_ROWS = 10_000
 _SAMPLED_PAGES = 256
 _SECONDS = 1.5  # for one table, and twice that for a whole family
 _LONGEST_TEST = 20_000  # characters. The ways up to the policy's table can double at each level.

@@ -4,53 +4,57 @@ A row may be exempt through a parent that another run has archived. So the other
 searched for such parents first. What they yield is kept until the holds change.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from tempfile import TemporaryFile
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
-from pgdrain.archive import files, manifest, owners, records
+from pgdrain.archive import files, held_rows, manifest, owners, records
+from pgdrain.archive.held_rows import Deciding, Holds
 from pgdrain.archive.manifest import File, Manifest, Table
 from pgdrain.archive.records import Record
 from pgdrain.archive.stage import Rows
 from pgdrain.archive.store import Missing, sha256
-from pgdrain.engine.batches.batcher import Batch
-from pgdrain.engine.batches.range_batcher import RangeBatcher
-from pgdrain.store import Transaction
-from pgdrain.tasks.expiry import held_rows
-from pgdrain.tasks.expiry.held_rows import Deciding, Holds
+from pgdrain.rows.shapes import Shape
+from pgdrain.store import Database, Transaction
 
 T = TypeVar("T")
 _Segment = list[tuple[Table, File]]
 
 
-def has_held_row(
-    batcher: RangeBatcher[Batch], record: Record, found: Manifest, paths: Container[str], mark: str
-) -> bool:
-    """`paths` are the files that are left. Raises `Refused` if it cannot tell."""
-    batcher.db.once(held_rows.forget_others, mark)
-    if not batcher.db.once(held_rows.are_any):
-        return False
-    search, above = _Search(batcher, mark), set[Deciding]()
-    for table in found.tables:
-        with batcher.db.transaction() as tx:
-            above.update(search.holds.deciding(tx, table.shape, found.split_families))
-    while above and search.in_every_archive(above):
-        pass  # A parent that has just been found may have children in an archive before it.
-    # The live rows may have changed since an earlier run searched it, so its search counts no more.
-    purpose = f"run {batcher.lease.run_id}"
-    return search.through(
-        record, found, purpose, lambda table, file: file.path in paths, first=True
-    )
+class InABatch(Protocol):
+    def __call__(self, work: Callable[[Transaction], T], /) -> T: ...
 
 
-class _Search:
-    def __init__(self, batcher: RangeBatcher[Batch], mark: str) -> None:
-        self._batcher, self._db, self._mark = batcher, batcher.db, mark
+class Search:
+    """It raises `Refused` where it cannot tell."""
+
+    def __init__(self, db: Database, in_a_batch: InABatch, mark: str) -> None:
+        self._db, self._in_a_batch, self._mark = db, in_a_batch, mark
         self.holds = Holds(mark)
+        db.once(held_rows.forget_others, mark)
 
-    def in_every_archive(self, tables: set[Deciding]) -> bool:
+    def has_held_row(self, record: Record, found: Manifest, paths: Container[str], by: int) -> bool:
+        """`paths` are the files that are left, and `by` is the run that asks."""
+        if not self._db.once(held_rows.are_any):
+            return False
+        self.find_parents((table.shape for table in found.tables), found.split_families)
+        # The live rows may have changed since an earlier run searched it, so that counts no more.
+        return self._through(
+            record, found, f"run {by}", lambda table, file: file.path in paths, first=True
+        )
+
+    def find_parents(self, shapes: Iterable[Shape], may_be_split: bool) -> None:
+        """Finds each archived row through which one of these tables' rows could be exempt."""
+        above = set[Deciding]()
+        for shape in shapes:
+            with self._db.transaction() as tx:
+                above.update(self.holds.deciding(tx, shape, may_be_split))
+        while above and self._in_every_archive(above):
+            pass  # A parent that has just been found may have children in an archive before it.
+
+    def _in_every_archive(self, tables: set[Deciding]) -> bool:
         """Says whether that found any row that was not known."""
         with self._db.transaction() as tx:
             others, before = records.listing(tx, owners.route(tx)), held_rows.count(tx, self._mark)
@@ -66,10 +70,10 @@ class _Search:
             if record.location and not is_done:
                 with suppress(Missing):
                     found = manifest.read(record.location)
-                    self.through(record, found, purpose, is_wanted)
+                    self._through(record, found, purpose, is_wanted)
         return self._db.once(held_rows.count, self._mark) > before
 
-    def through(
+    def _through(
         self,
         record: Record,
         found: Manifest,
@@ -102,10 +106,3 @@ class _Search:
                 members = files.fetch(location, file, copy := stack.enter_context(TemporaryFile()))
                 rows.append(Rows.of(table.shape, copy, members, slice(0, len(members))))
             return self._in_a_batch(partial(self.holds.search, files=rows))
-
-    def _in_a_batch(self, search: Callable[[Transaction], T]) -> T:
-        def work(batch: Batch) -> T:
-            batch.checkpoint(self._batcher.position)
-            return search(batch.tx)
-
-        return self._batcher.run(work)

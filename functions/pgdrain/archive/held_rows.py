@@ -2,20 +2,19 @@
 to, whether that is in its table or in an archive."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
 from pgdrain.archive import fit
 from pgdrain.archive.stage import Rows, Stage, as_json, from_json
-from pgdrain.config.models import EACH_SCHEMA, Child
+from pgdrain.config.models import EACH_SCHEMA
 from pgdrain.control import definitions
 from pgdrain.errors import Code, Refused
 from pgdrain.rows import shapes
-from pgdrain.rows.family import Family, Link, checks, joins, mentioned
+from pgdrain.rows.family import Family, checks, joins, mentioned
 from pgdrain.rows.family import catalog as family_catalog
 from pgdrain.rows.family.catalog import Member
-from pgdrain.rows.holds import bearing
+from pgdrain.rows.holds import bearing, ways
 from pgdrain.rows.holds.reach import Reach, has_value
 from pgdrain.rows.shapes import Shape
 from pgdrain.store import Transaction, listed, literal, query, quoted
@@ -52,6 +51,14 @@ class Holds:
 
     def bear_on(self, tx: Transaction, shape: Shape) -> bool:
         return bool(self._table(tx, shape))
+
+    def test(self, tx: Transaction, shape: Shape, name: str) -> str | None:
+        """True for an exempt row with today's columns, called `name`. None if none can be."""
+        table = self._table(tx, shape)
+        return " OR ".join(self._tests(tx, table, name)) if table else None
+
+    def columns_read(self, tx: Transaction, shape: Shape) -> set[str]:
+        return _all_read(table) if (table := self._table(tx, shape)) else set()
 
     def deciding(self, tx: Transaction, shape: Shape, may_be_split: bool) -> Iterator[Deciding]:
         """The tables through whose rows, in any archive, one of these could be exempt."""
@@ -93,7 +100,7 @@ class Holds:
     def _keep_held(self, tx: Transaction, sources: list[tuple[_Table, str]]) -> bool:
         queries = [
             f"WITH held AS (SELECT DISTINCT {as_json(_ROW, _referred_to(tx, table))} AS row"
-            f" FROM ({rows}) {_ROW} WHERE {' OR '.join(self._tests(tx, table))}),"
+            f" FROM ({rows}) {_ROW} WHERE {' OR '.join(self._tests(tx, table, _ROW))}),"
             f" new AS (INSERT INTO pgdrain.held_in_archives SELECT {literal(self._mark)},"
             f" {literal(table.member.label)}, md5(row::text), row FROM held"
             " ON CONFLICT DO NOTHING RETURNING 1)"
@@ -110,21 +117,21 @@ class Holds:
             self._tables[shape.names] = _look_up(tx, shape)
         return self._tables[shape.names]
 
-    def _tests(self, tx: Transaction, table: _Table) -> Iterator[str]:
+    def _tests(self, tx: Transaction, table: _Table, row: str) -> Iterator[str]:
         oid = table.member.oid
         if table.key:
-            own = listed(f"{_ROW}.{quoted(name)}" for name in table.key)
+            own = listed(f"{row}.{quoted(name)}" for name in table.key)
             kept = f"{listed(map(quoted, table.key))} FROM {self._kept(tx, table.member)} kept"
             yield f"({own}) IN (SELECT {kept})"
         for reach in table.reaches:
-            yield from reach.tests(oid, _ROW)
+            yield from reach.tests(oid, row)
             for link in reach.into(oid):
                 parents = self._kept(tx, reach.ways.members[link.parent])
-                yield joins.refers_to(reach.ways, link, parents, one_by_one=True, name=_ROW)
+                yield joins.refers_to(reach.ways, link, parents, one_by_one=True, name=row)
                 # The row with the exempt value may be nowhere, while its key is still in this one.
                 for hold, pair in product(reach.held.get(link.parent, ()), link.pairs):
                     if pair.parent == hold.column and not hold.other_columns:
-                        yield has_value(hold._replace(column=pair.child, covers=[oid]), oid, _ROW)
+                        yield has_value(hold._replace(column=pair.child, covers=[oid]), oid, row)
 
     def _kept(self, tx: Transaction, table: Member) -> str:
         """A FROM item with the exempt rows of a table that have been found in archives."""
@@ -139,16 +146,9 @@ class Holds:
 def _staged(tx: Transaction, number: int, rows: Rows, table: _Table) -> str:
     """A query for a file's rows, with the columns that their table has now."""
     shape, oid = rows.shape, table.member.oid
-    needed = {name for reach in table.reaches for name in _columns_read(reach, oid)}
-    fitted = fit.of(shape, oid, table.columns, fit.Choices())
-    stage = Stage(tx, number, rows, fitted)
-    has = {one.name: old for old, one in fitted.columns.items()}
-    archived = {has.get(name) for name in needed}
-    doubts = [m.text for m in fitted.mismatches if m.column in archived and not m.is_certain]
-    doubts += [f"A value of {name} no longer fits." for name in stage.misfit_columns & needed]
-    if any(one.name not in fitted.columns for one in shape.columns):
-        doubts += [f"{name} may have taken another's place." for name in needed - has.keys()]
-    if doubts:
+    needed, fitted = _all_read(table), fit.of(shape, oid, table.columns, fit.Choices())
+    stage, has = Stage(tx, number, rows, fitted), {one.name for one in fitted.columns.values()}
+    if doubts := stage.doubts(needed):
         raise _cannot_tell(shape, doubts[0])
     # A row that was only changed may still be in its table, with the rest of its columns.
     key = [fitted.columns[n].name for n in shape.key if n in fitted.columns and shape.changed]
@@ -177,14 +177,15 @@ def _look_up(tx: Transaction, shape: Shape) -> _Table | None:
 def _in_any_partition(reach: Reach) -> Reach:
     """An archive does not say which partition a row lay in."""
 
-    def anywhere(link: Link) -> Link:
-        return replace(link, only_in=(), key=link.key and link.key._replace(only_referenced=None))
-
     held = {
         oid: tuple(one._replace(covers=[*one.covers, oid]) for one in some)
         for oid, some in reach.held.items()
     }
-    return Reach(Family(reach.ways.members, tuple(map(anywhere, reach.ways.links))), held)
+    return Reach(Family(reach.ways.members, tuple(one.anywhere for one in reach.ways.links)), held)
+
+
+def _all_read(table: _Table) -> set[str]:
+    return {name for reach in table.reaches for name in _columns_read(reach, table.member.oid)}
 
 
 def _columns_read(reach: Reach, oid: int) -> Iterator[str]:
@@ -196,11 +197,11 @@ def _columns_read(reach: Reach, oid: int) -> Iterator[str]:
 
 def _referred_to(tx: Transaction, table: _Table) -> set[str]:
     """Its key, and the columns that a foreign key or a join can refer to."""
-    oid, policies = table.member.oid, definitions.policies(tx, "children").values()
+    oid = table.member.oid
     keys = family_catalog.foreign_keys(tx, None, [oid], [])
     names = {str(pair["parent"]) for key in keys if key.referenced == oid for pair in key.pairs}
-    for child in (child for policy, _ in policies for child in policy.children):
-        names.update(mentioned(table.member.columns, child.on) if isinstance(child, Child) else ())
+    for child in (child for policy, _ in ways.joining(tx).values() for child in policy.joined):
+        names.update(mentioned(table.member.columns, child.on))
     return {*names, *table.key}
 
 

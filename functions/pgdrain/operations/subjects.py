@@ -1,0 +1,145 @@
+"""What `plan` and `apply` do about subjects."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import psycopg
+from msgspec import Struct
+
+from pgdrain.config import Subject, to_json
+from pgdrain.config.stored import Unreadable
+from pgdrain.control import subjects
+from pgdrain.engine import states
+from pgdrain.errors import Code, Notice, Refused
+from pgdrain.rows import scrubbing
+from pgdrain.rows.family import naming
+from pgdrain.rows.schemas import Scope
+from pgdrain.store import Database, Transaction, brief
+from pgdrain.tables.likely import LikelyColumn, likely_columns
+from pgdrain.tasks.erase.requests import records
+from pgdrain.tasks.erase.requests.people import People
+from pgdrain.tasks.erase.task import name_for
+from pgdrain.tasks.erase.tree import Fate, Step, Tree, loading
+
+
+class Branch(Struct):
+    table: str
+    depth: int
+    effect: Fate
+    columns: str | None  # of the foreign key
+    on: str | None
+    sets: list[dict[str, str | None]]
+    indexed: bool | None
+
+
+class SubjectPlan(Struct, kw_only=True):
+    subject: str
+    refusal: str | None = None
+    table: str | None = None
+    key: list[str] = []
+    created: str | None = None
+    sets: list[dict[str, str | None]] = []  # if its own row stays
+    tree: list[Branch] = []
+    copies: list[str] = []
+    not_reached: list[LikelyColumn] = []
+    grace: str
+    ledger: str | None
+    notices: list[Notice] = []
+
+
+class Difference(NamedTuple):
+    name: str
+    was_applied: bool
+    old: Subject | None  # None also if it cannot be read
+    new: Subject | None
+
+
+def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPlan:
+    plan, now = (
+        SubjectPlan(subject=name, grace=str(subject.grace), ledger=subject.ledger),
+        datetime.now(UTC),
+    )
+    with db.transaction(read_only=True, **Scope(path, now, now).settings()) as tx:
+        tree = None
+        try:
+            with tx.savepoint():
+                tree = loading.load(tx, subject, plan.notices)
+                _add_tree(plan, tree, People(tx, subject, tree.root))
+        except Refused as refusal:
+            plan.refusal, plan.notices = str(refusal), [refusal.notice]
+        except (psycopg.ProgrammingError, psycopg.DataError) as error:
+            plan.refusal = f"Trying the subject failed: {brief(error)} Mend that first."
+            plan.notices = [Notice(Code.PREFLIGHT_FAILED, plan.refusal)]
+        with suppress(Refused):
+            plan.not_reached = _not_reached(tx, subject, tree)
+    return plan
+
+
+def _add_tree(plan: SubjectPlan, tree: Tree, people: People) -> None:
+    root = tree.root
+    plan.table, plan.key, plan.created = root.table.label, list(root.key), people.created
+    plan.sets = list(map(scrubbing.shown, root.new_values))
+    plan.tree = list(_branches(tree, root, 1, {root}))
+    plan.copies = [place.label for places in tree.copies.values() for place in places]
+    for one in (one for one in plan.tree if one.indexed is False):
+        said = f"{one.table} has no index on ({one.columns}), so each erasure reads all of it. Run:"
+        sql = f"CREATE INDEX ON {one.table} ({one.columns});"
+        plan.notices.append(Notice(Code.UNINDEXED_FOREIGN_KEY, said, sql))
+
+
+def _branches(tree: Tree, parent: Step, depth: int, shown: set[Step]) -> Iterator[Branch]:
+    for step in sorted(tree.steps, key=lambda one: one.table.label):
+        for link in (
+            way.link for way in step.ways if way.parent == parent.name and not way.is_by_key
+        ):
+            sets = list(map(scrubbing.shown, step.new_values)) if step.fate is Fate.SCRUBBED else []
+            columns, indexed = (link.key.columns, link.key.indexed) if link.key else (None, None)
+            yield Branch(step.table.label, depth, step.fate, columns, link.on, sets, indexed)
+            if step not in shown:
+                shown.add(step)
+                yield from _branches(tree, step, depth + 1, shown)
+
+
+def _not_reached(tx: Transaction, subject: Subject, tree: Tree | None) -> list[LikelyColumn]:
+    own = loading.own_step(tx, subject).table
+    steps = tree.steps if tree else []
+    going = {own.oid: own.name} | {
+        s.table.oid: s.table.name for s in steps if s.fate is Fate.DELETED
+    }
+    known = {(step.table.label, name) for step in steps for way in step.ways for name in way.reads}
+    left = {naming.whole_table(tx, name, "ignore").label for name in subject.ignore}
+    left |= {place.label for places in (tree.copies.values() if tree else ()) for place in places}
+    is_a_person = any("mail" in name.lower() or name.lower() == "username" for name in own.columns)
+    roles = ["actor_id", "author_id", "owner_id", "creator_id", "user_id"] * is_a_person
+    found = likely_columns(tx, going, roles)
+    return [one for one in found if (one.table, one.column) not in known and one.table not in left]
+
+
+def differences(tx: Transaction, wanted: dict[str, Subject], path: str) -> list[Difference]:
+    found = [Difference(name, False, None, subject) for name, subject in wanted.items()]
+    by_name = {one.name: one for one in found}
+    for applied in subjects.listing(tx):
+        old, new = None, wanted.get(applied.name)
+        with suppress(Unreadable):
+            old = applied.read()
+        by_name[applied.name] = Difference(applied.name, True, old, new)
+        if new and (old, applied.search_path) == (new, path):
+            del by_name[applied.name]
+    return list(by_name.values())
+
+
+def store(tx: Transaction, found: list[Difference], path: str) -> list[int]:
+    """Returns the runs that it cancels. Their requests go on in new ones, under the new config."""
+    records.take_turn(tx, waits=True)
+    cancelled = []
+    for name, _, _, new in found:
+        cancelled += states.cancel_all(tx, name_for(name), "Its subject was changed or removed.")
+        if new:
+            subjects.put(tx, name, to_json(new), path)
+        else:
+            subjects.remove(tx, name)
+        records.follow_the_config(tx, name, str(new.grace) if new else None)
+    records.follow_the_config(tx, None, None)
+    return cancelled

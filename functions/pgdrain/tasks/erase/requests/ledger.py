@@ -1,0 +1,83 @@
+"""The record of erasures outside the database, and who in it has come back with a backup."""
+
+import io
+import secrets
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from enum import StrEnum, auto
+
+import msgspec
+
+from pgdrain.archive import stores
+from pgdrain.archive.manifest import Damaged
+from pgdrain.archive.store import Missing
+from pgdrain.store import Json, Transaction, query
+from pgdrain.tasks.erase.requests.people import People
+from pgdrain.tasks.erase.requests.records import Working
+
+
+class Entry(msgspec.Struct, frozen=True):
+    key: str
+    requested_at: datetime
+    known_at: datetime  # The person's row was created no later than this.
+    erased_at: datetime
+
+
+class Verdict(StrEnum):
+    BACK = auto()  # This database is from before the erasure.
+    ERASED = auto()
+    ANOTHER = auto()  # has the key now
+    UNSURE = auto()
+
+
+def write(root: str, subject: str, requests: list[Working]) -> None:
+    now = datetime.now(UTC)
+    entries = [Entry(r.key, r.requested_at, r.known_at or r.requested_at, now) for r in requests]
+    name = f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.jsonl"
+    stores.at(f"{root}/{subject}").put(
+        name, io.BytesIO(msgspec.json.Encoder().encode_lines(entries))
+    )
+
+
+def read(root: str, subject: str) -> list[Entry]:
+    """The latest of each key."""
+    if not stores.is_here(root):
+        raise Missing(
+            f"There is no ledger in {root}. The first erasure makes it. If there was one, put it "
+            "back."
+        )
+    store, entries = stores.at(f"{root}/{subject}"), list[Entry]()
+    for path in (path for path in store.files() if path.endswith(".jsonl")):
+        try:
+            entries += msgspec.json.Decoder(Entry).decode_lines(b"".join(store.read(path)))
+        except msgspec.DecodeError as error:
+            said = f"{root}/{subject}/{path} cannot be read: {error}. Put the original file back."
+            raise Damaged(said) from None
+    return list({one.key: one for one in sorted(entries, key=lambda one: one.erased_at)}.values())
+
+
+def judge(
+    tx: Transaction, subject: str, people: People, entries: list[Entry]
+) -> Iterator[tuple[Entry, Verdict]]:
+    keys = people.read(tx, [one.key for one in entries])
+    seen = people.sightings(tx, [key.text for key in keys if not key.fault])
+    facts = on_record(tx, subject, entries)
+    for entry, key, (is_on_record, backup_age) in zip(entries, keys, facts, strict=True):
+        row = seen.get(key.text)
+        is_same = people.is_same(entry.known_at, row) if row else None
+        if key.fault:
+            yield entry, Verdict.UNSURE
+        elif is_same is False or (row and is_on_record and is_same is None and people.row_goes):
+            yield entry, Verdict.ANOTHER
+        elif is_on_record and not (row and people.row_goes):
+            yield entry, Verdict.ERASED
+        elif not row or is_same or (backup_age is not None and row.age >= backup_age):
+            yield entry, Verdict.BACK
+        else:
+            yield entry, Verdict.UNSURE
+
+
+@query
+def on_record(tx: Transaction, subject: str, entries: Json) -> list[tuple[bool, int | None]]:
+    """For each, whether this database knows of that request, and the age of its latest write that
+    is certain to be from before it. A row that is older than that came with the backup."""

@@ -1,0 +1,291 @@
+"""The SQL that finds one step's rows in one place by one way, and that changes them.
+
+It has no value of the person's, so none reaches the server's log. They stay in erasure_parents.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pgdrain.archive.stage import LINE
+from pgdrain.rows import overwriting
+from pgdrain.rows.family import Link, joins
+from pgdrain.rows.family.catalog import Member
+from pgdrain.rows.target import Scrubbed
+from pgdrain.store import listed, literal, quoted
+from pgdrain.tasks.erase.search import Obstacle, Purpose, Search, owners
+from pgdrain.tasks.erase.tree import PERSON, Fate, Place, Step, Way
+
+_NOTED = "pgdrain_noted"
+
+
+@dataclass
+class Statements:
+    search: Search
+    purpose: Purpose
+    step: Step
+    way: Way
+    place: Place
+    exempt: str | None
+
+    def find(self, parents: Sequence[int], pages: range | None, most: int) -> str:
+        """For the `tableoid` and `ctid` of each row that may be the person's, and its parent."""
+        scope, alias = [], self.step.alias
+        if pages is not None:
+            scope = [f"ctid >= '({pages.start},0)' AND ctid < '({pages.stop},0)'"]
+        # OFFSET 0 keeps Postgres from reading all of a parent's rows for each range of pages.
+        rows = self._rows(scope, "", " OFFSET 0" * bool(scope))
+        return (
+            f"SELECT {alias}.pgdrain_relid::bigint, {alias}.ctid::text, pgdrain_id"
+            f" FROM {rows}, {self._parents(parents)} WHERE {self._match} LIMIT {most}"
+        )
+
+    def sample(self, clause: str) -> str:
+        """For the number of each request's rows in a TABLESAMPLE."""
+        rows = f"(SELECT tableoid, ctid, * FROM {self.place.name} {clause} OFFSET 0)"
+        alias = self.step.alias
+        return (
+            f"SELECT pgdrain_request, count(DISTINCT ({alias}.tableoid, {alias}.ctid))"
+            f" FROM {rows} {alias}, {self._parents(None)} WHERE {self._match} GROUP BY 1"
+        )
+
+    def judge(self, parents: Sequence[int], rows: Sequence[tuple[int, str]] | None = None) -> str:
+        """For a `Found` of each of these rows that is the person's. It also acts, if it is to."""
+        tree, step, alias = self.search.tree, self.step, self.step.alias
+        scope = [f"NOT ({moved})" for moved in owners.has_moved(tree, step, self.way)]
+        at_ctids = "true"
+        if rows is not None:
+            at_ctids = f"ctid = ANY ({literal([tid for _, tid in rows])}::tid[])"
+            scope.append(at_ctids)
+            if step.table.is_partitioned or step.table.heirs or self.place.has is not None:
+                pairs = literal([f"{relid}{tid}" for relid, tid in rows])
+                scope.append(f"{self._relid}::text || ctid::text = ANY ({pairs}::text[])")
+        found = (
+            f"SELECT {alias}.pgdrain_relid, {alias}.ctid AS pgdrain_tid, pgdrain_request,"
+            f" {self._identity} AS pgdrain_row, {self._obstacle} AS pgdrain_obstacle,"
+            f" {self._to_note} AS pgdrain_note FROM {self._rows(scope, self._facts)},"
+            f" {self._parents(parents)} WHERE {self._match}"
+        )
+        parts = [
+            owners.asked(tree, self.search.requests),
+            f"pgdrain_found AS MATERIALIZED ({found})",
+        ]
+        if self._to_note != "NULL::jsonb":
+            parts.append(f"{_NOTED} AS ({self._noting})")
+        done, told = "false", "true" if self.can_change else "pgdrain_obstacle IS NOT NULL"
+        if self.purpose.acts and self.can_change:
+            parts.append(f"pgdrain_done AS ({self._act(at_ctids)})")
+            done = "(pgdrain_relid, pgdrain_tid, true) IN (TABLE pgdrain_done)"
+        return (
+            f"WITH {listed(parts)} SELECT DISTINCT ON (1, 2) pgdrain_request AS request,"
+            f" pgdrain_row AS row, pgdrain_obstacle AS obstacle, {done} AS is_done,"
+            f" {self._shown} AS shown FROM pgdrain_found WHERE {told} ORDER BY 1, 2, 3"
+        )
+
+    @cached_property
+    def new_values(self) -> list[Scrubbed]:
+        return list(new_values(self.step, self.place))
+
+    @property
+    def can_change(self) -> bool:
+        return self.step.fate is Fate.DELETED or bool(self.new_values)
+
+    @property
+    def is_needed(self) -> bool:
+        """A cut link leads on to its row, even where the step has nothing to change beside it."""
+        return self.can_change or self._is_by_a_cut_link
+
+    # The two sides of the join
+
+    @cached_property
+    def _link(self) -> Link:
+        return self.way.link if self.place.has is None else self.way.link.anywhere
+
+    @property
+    def _parent(self) -> str:
+        return joins.aliases(self._link, "pgdrain_parent", self.step.alias)[0]
+
+    @property
+    def _match(self) -> str:
+        return joins.match(self._link, self._parent, self.step.alias)
+
+    @property
+    def _relid(self) -> str:
+        return "tableoid" if self.place.has is None else "pgdrain_table"
+
+    def _rows(self, scope: list[str], more: str, fence: str = "") -> str:
+        """A FROM item with all of the table's columns. One that the place lacks is NULL."""
+        step, place, alias = self.step, self.place, self.step.alias
+        source = place.name
+        if place.has is not None:
+            columns = [
+                f"{quoted(name) if name in place.has else 'NULL'}::{one.bare} {one.collation}"
+                f" AS {quoted(name)}"
+                for name, one in step.columns.items()
+            ]
+            columns += map(quoted, [*(place.afters or {}).values(), *place.strays])
+            columns += [LINE] * bool(place.archived_at)
+            own = f"tableoid AS pgdrain_table, {step.table.oid}::oid AS tableoid, ctid"
+            source = f"(SELECT {own}, {listed(columns)} FROM {place.name})"
+        if self.new_values and not self._takes_done_rows:
+            scope = [*scope, f"({overwriting.is_undone(self.new_values, alias)})"]
+        own = "tableoid, ctid, " * (place.has is None)
+        return (
+            f"(SELECT {self._relid} AS pgdrain_relid, {own}*{more} FROM {source} {alias}"
+            f" WHERE {' AND '.join(scope) or 'true'}{fence}) {alias}"
+        )
+
+    @property
+    def _takes_done_rows(self) -> bool:
+        """Other rows may hang from one that needs no change itself."""
+        return self.purpose.shows or (not self.purpose.acts and self.step.name == PERSON)
+
+    def _parents(self, ids: Sequence[int] | None) -> str:
+        """Postgres can tell from the array how many there are, and so chooses the right join."""
+        step = self.search.tree.step(self.way.parent)
+        noted = f"pgdrain.erasure_parents noted WHERE step = {literal(self.way.parent)}"
+        if ids is None:
+            noted += f" AND request_id = ANY ({literal(self.search.requests)}::bigint[])"
+        else:
+            one = f"LATERAL (SELECT * FROM {noted} AND id = given OFFSET 0) noted"
+            noted = f"pg_catalog.unnest({literal(list(ids))}::bigint[]) given, {one} WHERE true"
+        if step.name == PERSON:
+            noted += f" AND NOT {owners.has_a_successor(step, self.place)}"
+        columns = [owners.noted(step, name) for name in sorted({*step.referred_to, *step.key})]
+        columns += ["(noted.row ->> 'tableoid')::oid AS tableoid"] * self._needs_partition
+        return (
+            f"(SELECT id AS pgdrain_id, request_id AS pgdrain_request, {listed(columns)}"
+            f" FROM {noted} OFFSET 0) {self._parent}"
+        )
+
+    @property
+    def _needs_partition(self) -> bool:
+        return bool(self._link.key and self._link.key.only_referenced)
+
+    # What is told of each row
+
+    @property
+    def _identity(self) -> str:
+        alias = self.step.alias
+        if self.place.archived_at:
+            return f"{alias}.{LINE}::text"
+        return f"{alias}.pgdrain_relid::text || {alias}.ctid::text"
+
+    @property
+    def _facts(self) -> str:
+        """More columns of `_rows`, where the parent's names cannot get in the way."""
+        step, tests = self.step, list[tuple[str | None, Obstacle]]()
+        tests.append((self.exempt, Obstacle.EXEMPT))
+        tests.append((owners.is_shared(self.search.tree, step), Obstacle.SHARED))
+        if self.purpose.acts and self.place.has is None:
+            tests.append((" OR ".join(map(self._refers_to_it, step.referrers)), Obstacle.LATER))
+        cases = "".join(f" WHEN {test} THEN '{obstacle}'" for test, obstacle in tests if test)
+        facts = [
+            f"CASE{cases} END AS pgdrain_obstacle" if cases else "NULL::text AS pgdrain_obstacle"
+        ]
+        for n, (scrub, _) in enumerate(self._scrubs_before):
+            undone = overwriting.is_undone(list(new_values(scrub, self.place)), step.alias)
+            facts.append(f"({undone or 'false'}) AS pgdrain_undone_{n}")
+        return "".join(f", {one}" for one in facts)
+
+    def _refers_to_it(self, referrer: tuple[Member, Link]) -> str:
+        """A cascade would take rows that nobody has judged or counted."""
+        (table, link), alias, child = referrer, self.step.alias, "pgdrain_child"
+        is_another = f"({child}.tableoid, {child}.ctid) <> ({alias}.tableoid, {alias}.ctid)"
+        fence = " OFFSET 0" if link.key and link.key.indexed else ""
+        where = f"{joins.match(link, alias, child)} AND {is_another}{fence}"
+        return f"EXISTS (SELECT FROM {quoted(table.schema, table.name)} {child} WHERE {where})"
+
+    @cached_property
+    def _scrubs_before(self) -> list[tuple[Step, Way]]:
+        """A row that lost its link before it was scrubbed could never be found again."""
+        if not (self.purpose.acts and self.step.fate is Fate.UNLINKED):
+            return []
+        scrubs = (
+            s for s in self.search.tree.of_table(self.step.table.oid) if s.fate is Fate.SCRUBBED
+        )
+        ways = ((step, way) for step in scrubs for way in self.place.ways(step))
+        return [(s, way) for s, way in ways if way.parent == self.way.parent and not way.is_by_key]
+
+    @property
+    def _obstacle(self) -> str:
+        alias, waits = self.step.alias, []
+        for n, (_, way) in enumerate(self._scrubs_before):
+            parent = joins.aliases(way.link, self._parent, alias)[0]
+            same = joins.match(way.link.anywhere, parent, alias)
+            if parent != self._parent:
+                same = f"EXISTS (SELECT FROM (SELECT {self._parent}.*) {parent} WHERE {same})"
+            waits.append(f"{alias}.pgdrain_undone_{n} AND {same}")
+        later = f"CASE WHEN {' OR '.join(waits) or 'false'} THEN '{Obstacle.LATER}' END"
+        return f"coalesce({alias}.pgdrain_obstacle, {later})"
+
+    @property
+    def _is_by_a_cut_link(self) -> bool:
+        return self.place.afters is not None and not self.way.is_by_key
+
+    @cached_property
+    def _to_note(self) -> str:
+        step = self.step
+        if self._is_by_a_cut_link:
+            names = {*step.key} if step.fate is not Fate.UNLINKED else set()
+        elif self.place.afters is None and (step.referred_to or self.search.notes_keys):
+            names = {*step.referred_to, *step.key}
+        else:
+            names = set()
+        has_partitions = step.table.is_partitioned or step.table.heirs
+        names |= {"tableoid"} if step.referred_to and names and has_partitions else set()
+        each = [(literal(name), f"{step.alias}.{quoted(name)}::text") for name in sorted(names)]
+        keys, values = (f"ARRAY[{listed(one[n] for one in each)}]" for n in (0, 1))
+        return f"pg_catalog.jsonb_object({keys}, {values})" if names else "NULL::jsonb"
+
+    @property
+    def _noting(self) -> str:
+        name = self.step.cut_name if self._is_by_a_cut_link else self.step.name
+        digest = "left(encode(sha256(textsend(pgdrain_note::text)), 'hex'), 32)::uuid"
+        return (
+            "INSERT INTO pgdrain.erasure_parents (request_id, step, digest, row)"
+            f" SELECT pgdrain_request, {literal(name)}, {digest}, pgdrain_note FROM pgdrain_found"
+            f" WHERE pgdrain_obstacle IS DISTINCT FROM '{Obstacle.SHARED}' ON CONFLICT DO NOTHING"
+        )
+
+    @property
+    def _shown(self) -> str:
+        if not self.purpose.shows:
+            return "NULL"
+        there = "pgdrain_shown.ctid = pgdrain_tid AND pgdrain_shown.tableoid = pgdrain_relid"
+        row = f"pg_catalog.to_jsonb(pgdrain_shown.*) - '{LINE}'"
+        return f"(SELECT ({row})::text FROM {self.place.name} pgdrain_shown WHERE {there})"
+
+    def _act(self, at_ctids: str) -> str:
+        """A row that has been updated since the statement began has another ctid, and is left."""
+        alias, target = self.step.alias, f"{self.place.name} {self.step.alias}"
+        free = (
+            "(SELECT pgdrain_relid, pgdrain_tid FROM pgdrain_found GROUP BY 1, 2"
+            " HAVING count(pgdrain_obstacle) = 0) pgdrain_free"
+        )
+        where = f"{at_ctids} AND {alias}.ctid = pgdrain_tid AND {alias}.tableoid = pgdrain_relid"
+        returning = "RETURNING pgdrain_relid AS relid, pgdrain_tid AS tid"
+        if self.step.fate is Fate.DELETED:
+            return f"DELETE FROM {target} USING {free} WHERE {where} {returning}, true AS is_done"
+        return (
+            f"UPDATE {target} SET {overwriting.assignments(self.new_values, alias)} FROM {free}"
+            f" WHERE {where} {returning},"
+            f" NOT ({overwriting.is_undone(self.new_values, alias)}) AS is_done"
+        )
+
+
+def new_values(step: Step, place: Place) -> Iterator[Scrubbed]:
+    """A copy or a file also loses what may follow from those, and what cannot be computed there."""
+    if place.has is None:
+        yield from step.new_values
+        return
+    blank = [name for name in step.derived if name in place.has]
+    blank += place.strays if step.fate is Fate.SCRUBBED else ()
+    for one in (one for one in step.new_values if one.column in place.has):
+        if place.afters is None and place.has.issuperset(one.reads):
+            yield one
+        elif place.afters is None:
+            blank.append(one.column)
+        elif one.column in place.afters or not step.key:
+            blank += filter(None, [one.column, place.afters.get(one.column)])
+    yield from (Scrubbed(name, "text", None) for name in blank)
