@@ -150,10 +150,10 @@ class Group(click.Group):
     def __init__(self, *args: Any, default: str | None = None, **options: Any) -> None:
         """`default` is the subcommand that may be left out."""
         super().__init__(*args, **options)
-        self.help, self._default = with_examples(self.help), default
+        self.help, self.default = with_examples(self.help), default
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_left_out = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(
-            ctx, [self._default, *args] if self._default and is_left_out else args
+            ctx, [self.default, *args] if self.default and is_left_out else args
         )

@@ -118,3 +118,17 @@ groups:
         annotations:
           summary: A policy is further behind than its max_behind.
           description: Run `pgdrain status` to see which, and the likely cause.
+
+      - alert: PgdrainErasureStuck
+        expr: max by (job) (pgdrain_erasures_stuck) > 0
+        labels: { alarm: erasure-stuck }
+        annotations:
+          summary: A request to erase someone is invalid, blocked, or waits for approval.
+          description: Run `pgdrain status` to see which, and why.
+
+      - alert: PgdrainErasureOverdue
+        expr: max by (job) (pgdrain_erasures_overdue) > 0
+        labels: { alarm: erasure-overdue }
+        annotations:
+          summary: A request to erase someone has been due for longer than its max_behind.
+          description: Run `pgdrain status` to see which, and what it waits for.

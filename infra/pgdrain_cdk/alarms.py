@@ -250,6 +250,28 @@ def alarms(config: Config) -> tuple[Alarm, ...]:
             ),
             clears="a run brings the policy within `max_behind`, or the config disables it.",
         ),
+        Alarm(
+            name="erasure-stuck",
+            metric=Metric.ERASURES_STUCK,
+            meaning="A request to erase someone is invalid, blocked, or waits for approval.",
+            steps=(
+                f"Run {status} to see which, and why.",
+                "Mend the cause, and run `pgdrain erase SUBJECT KEY --stack {stack}`. For one that "
+                "waits for approval, check the key and add --approve.",
+                "If it is a mistake, run `pgdrain erasures cancel SUBJECT KEY --stack {stack}`.",
+            ),
+            clears="each such request has gone on, or is cancelled.",
+        ),
+        Alarm(
+            name="erasure-overdue",
+            metric=Metric.ERASURES_OVERDUE,
+            meaning="A request to erase someone has been due for longer than its `max_behind`.",
+            steps=(
+                f"Run {status} to see which, and what it waits for.",
+                "Mend that, and run `pgdrain erase SUBJECT KEY --stack {stack}`.",
+            ),
+            clears="each such request has ended.",
+        ),
     )
 
 

@@ -1,6 +1,7 @@
 """The functions' rights on the archives. The buckets are the user's.
 
-Only the worker may delete, and only the runs of a policy that has `archive_keep`.
+Only the worker may delete: the runs of a policy that has `archive_keep` or, if the config has a
+subject, the files that an erasure replaces.
 """
 
 from collections.abc import Iterator
@@ -16,34 +17,49 @@ from pgdrain_cdk.permissions import waive
 
 
 def archive_faults(config: Config) -> Iterator[str]:
-    for name, policy in config.policies.items():
-        if policy.archive and not in_s3(policy.archive):
+    places = {f"[policies.{n}] archive": one.archive for n, one in config.policies.items()}
+    places |= {f"[subjects.{n}] ledger": one.ledger for n, one in config.subjects.items()}
+    for key, place in places.items():
+        if place and not in_s3(place):
             yield (
-                f"[policies.{name}] archive: a Lambda keeps no folder. Write s3://bucket/prefix, "
+                f"{key}: a Lambda keeps no folder. Write s3://bucket/prefix, "
                 "or use `pgdrain worker` in place of the stack."
             )
 
 
 def allow_archives(config: Config, worker: Handler, control: Handler) -> None:
-    """Both write and read. The control function also lists a policy's runs."""
+    """Both write and read. The control function lists a policy's runs, as an erasure does."""
     places = {place for one in config.policies.values() if (place := in_s3(one.archive or ""))}
     for bucket, prefix in sorted(places):
         inside = f"{prefix}/*" if prefix else "*"
         for handler in (worker, control):
             why = "Each run writes new objects under the archive's prefix."
             _allow_objects(handler, bucket, inside, why, "s3:GetObject", "s3:PutObject")
-        control.allow(_arn(control, bucket), "s3:ListBucket", like={"s3:prefix": inside})
+        for handler in (control, worker) if config.subjects else (control,):
+            handler.allow(_arn(handler, bucket), "s3:ListBucket", like={"s3:prefix": inside})
     for name, policy in config.policies.items():
-        if policy.archive_keep and (place := in_s3(policy.archive or "")):
+        if (policy.archive_keep or config.subjects) and (place := in_s3(policy.archive or "")):
             bucket, inside = place[0], f"{place[1]}/{name}/*".lstrip("/")
-            why = "Expiry removes each of the policy's runs when its archive_keep has passed."
+            why = "Expiry removes the policy's old runs, and an erasure the files that it replaces."
             _allow_objects(worker, bucket, inside, why, "s3:DeleteObject", "s3:DeleteObjectVersion")
             worker.allow(_arn(worker, bucket), "s3:ListBucketVersions", like={"s3:prefix": inside})
-    if places and (key := config.aws.archive_key_arn):
+    has_ledger = _allow_ledgers(config, worker, control)
+    if (places or has_ledger) and (key := config.aws.archive_key_arn):
         for handler in (worker, control):
             through_s3 = {"kms:ViaService": "s3.*.amazonaws.com"}
             handler.allow(key, "kms:Decrypt", "kms:GenerateDataKey", like=through_s3)
             handler.function.add_environment("PGDRAIN_ARCHIVE_KEY_ARN", key)
+
+
+def _allow_ledgers(config: Config, worker: Handler, control: Handler) -> bool:
+    """The worker adds to them, and the control function reads them. Neither may delete."""
+    found = [(name, at) for name, one in config.subjects.items() if (at := in_s3(one.ledger or ""))]
+    for name, (bucket, prefix) in found:
+        inside, why = f"{prefix}/{name}/*".lstrip("/"), "Each erasure adds an object to the ledger."
+        _allow_objects(worker, bucket, inside, why, "s3:GetObject", "s3:PutObject")
+        _allow_objects(control, bucket, inside, why, "s3:GetObject")
+        control.allow(_arn(control, bucket), "s3:ListBucketVersions", like={"s3:prefix": inside})
+    return bool(found)
 
 
 def _arn(handler: Handler, bucket: str) -> str:

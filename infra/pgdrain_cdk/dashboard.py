@@ -35,6 +35,7 @@ _GRAPHS = {
         ],
     ),
     "Blocked rows": ("Maximum", [Metric.BLOCKED_ROWS]),
+    "Erasures in trouble": ("Maximum", [Metric.ERASURES_STUCK, Metric.ERASURES_OVERDUE]),
 }
 
 

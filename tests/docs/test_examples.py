@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import pytest
 
-from pgdrain.config import JobSpec, Limits, Policy, parse
+from pgdrain.config import JobSpec, Limits, Policy, Subject, parse
 from pgdrain_cli.main import pgdrain
 
 ROOT = Path(__file__).parents[2]
@@ -61,7 +61,8 @@ def test_each_command_example_parses(line):
     line = re.sub(r"\b(ID|N)\b", "1", line).partition(" > ")[0]
     command, words = pgdrain, shlex.split(line, comments=True)[1:]
     while isinstance(command, click.Group):
-        command = command.commands[words.pop(0)]
+        is_named = words and words[0] in command.commands
+        command = command.commands[words.pop(0) if is_named else command.default]
     # Prose may name a command alone, or with one of its options and no value.
     if words and words not in [[name] for one in command.params for name in one.opts]:
         command.make_context(line, words)
@@ -80,6 +81,7 @@ def test_the_reference_names_every_key_command_option_and_receipt_field(project)
     project.table(expired=1, live=0)
     project.policy()
     keys = [*Policy.__struct_fields__, *JobSpec.__struct_fields__, *Limits.__struct_fields__]
+    keys += Subject.__struct_fields__
 
     assert [key for key in [*keys, *project.run()] if f"`{key}`" not in named] == []
     for name, command in leaf_commands():

@@ -143,7 +143,8 @@ def test_a_key_of_several_columns_has_commas(project):
 def test_a_person_who_gets_the_key_during_the_grace_is_not_taken(project, created):
     subject(
         project,
-        f"""create table users (id int primary key, email text, name text{created});
+        f"""create table users (id int primary key, email text, name text, role text default 'x'
+                                {created});
         insert into users values (1, 'a', 'A'), (2, 'b', 'B')""",
         grace="1 day",
     )

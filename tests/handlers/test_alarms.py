@@ -13,6 +13,7 @@ from pgdrain.store.schema import TooOld
 from pgdrain_cdk import PgdrainStack
 from pgdrain_cli import remote
 from pgdrain_cli.main import pgdrain
+from tests.erase.support import shop
 from tests.infra.templates import ROOT, Template, config, flat, new_app
 from tests.support import faults
 from tests.support.project import POLICY
@@ -334,6 +335,21 @@ def test_archive_failing_clears_once_the_bucket_is_back(on_call, pipeline, proje
     on_call.sees_it_clear()
     project.travel("1 minute")
     faults.assert_drained(project, pipeline.drain())
+
+
+def test_erasure_stuck_and_overdue_clear_once_the_request_goes_on(on_call, pipeline, project):
+    shop(project)
+    project.sql("create table cards (owner int references users)")
+    project.sql("insert into pgdrain.erasure_requests (subject, key) values ('user', 1)")
+    pipeline.tick()
+    faults.work_once(pipeline)
+    assert "public.cards" in on_call.is_paged_by("erasure-stuck")
+    project.travel("25 hours")
+    assert "erasure-overdue" in on_call.firing()
+    project.sql("drop table cards")
+    faults.work_once(pipeline)
+    on_call.sees_it_clear()
+    assert project.value("select state from pgdrain.erasure_requests") == "erased"
 
 
 @pytest.mark.parametrize(("which", "cure"), [({"run": "p"}, "resume RUN"), ({}, "resume --all")])

@@ -3,10 +3,21 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
+from pgdrain.config import parse
 from pgdrain.errors import Refused
 from pgdrain_cdk import PgdrainStack
-from tests.infra.templates import ARCHIVE_KEY, FUNCTIONS, POLICY, config, flat, listed, new_app
+from tests.infra.templates import (
+    ARCHIVE_KEY,
+    FUNCTIONS,
+    POLICY,
+    Template,
+    config,
+    flat,
+    listed,
+    new_app,
+)
 
 S3 = "arn:${AWS::Partition}:s3:::"
 OBJECTS = {
@@ -118,3 +129,35 @@ def test_an_archive_must_fail_for_10_minutes_to_page_whatever_the_tick(template)
     alarm = template.alarm("archive-failing")
     assert (alarm["MetricName"], alarm["Threshold"]) == ("ArchivesFailing", 0)
     assert alarm["Period"] * alarm["EvaluationPeriods"] == 10 * 60
+
+
+def test_only_a_subject_brings_the_rights_that_an_erasure_needs(tmp_path):
+    policies = {"p": POLICY | {"archive": "s3://acme/db"}}
+    subjects = {"user": {"table": "users", "ledger": "s3://acme/erasures"}}
+    app = new_app(tmp_path)
+    stack = PgdrainStack(
+        app,
+        config=replace(
+            config(),
+            **{
+                key: getattr(parse({"policies": policies, "subjects": subjects}), key)
+                for key in ("policies", "subjects")
+            },
+        ),
+    )
+    template = Template(app.synth(), stack)
+
+    archive = {(action, S3 + "acme/db/*", None) for action in ("s3:GetObject", "s3:PutObject")}
+    both = archive | {
+        ("s3:ListBucket", S3 + "acme", "StringLike s3:prefix db/*"),
+        ("s3:GetObject", S3 + "acme/erasures/user/*", None),
+    }
+    assert rights(template, "worker", "s3") == both | {
+        ("s3:DeleteObject", S3 + "acme/db/p/*", None),
+        ("s3:DeleteObjectVersion", S3 + "acme/db/p/*", None),
+        ("s3:ListBucketVersions", S3 + "acme", "StringLike s3:prefix db/p/*"),
+        ("s3:PutObject", S3 + "acme/erasures/user/*", None),
+    }
+    assert rights(template, "control", "s3") == both | {
+        ("s3:ListBucketVersions", S3 + "acme", "StringLike s3:prefix erasures/user/*")
+    }

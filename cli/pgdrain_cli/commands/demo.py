@@ -25,9 +25,9 @@ def demo(call: Invocation, rows: int) -> None:
     """Watch the whole pipeline on a throwaway Postgres and moto.
 
     It drains a table through the real Lambda handlers, repeats a tick, kills a worker, restores
-    what a mistaken policy took, and checks it all against plain SQL. It reads no config, and
-    reaches neither your database nor an AWS account, whatever --config, --dsn or the environment
-    say.
+    what a mistaken policy took, erases one person, and checks it all against plain SQL. It reads no
+    config, and reaches neither your database nor an AWS account, whatever --config, --dsn or the
+    environment say.
 
     pgdrain demo --rows 100000
     """

@@ -1,15 +1,20 @@
 """The demo's sample data: a game's tables, their config, and row counts that bypass pgdrain."""
 
+import gzip
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
 import psycopg
 
+from pgdrain.archive import stores
+
 Connection = psycopg.Connection[Any]
 TABLE, POLICY, JOB = "game.match_events", "old_matches", "daily_sales_report"
 DAYS, KEEP_DAYS, WHERE = 120, 30, "state <> 'disputed'"
 PURCHASES, MISTAKE = "game.purchases", "old_purchases"
+PLAYER = 7  # who asks to be erased
+ADDRESS = f"player{PLAYER}@example.com"
 MISTAKEN_KEEP, MEANT_KEEP = "3 months", "3 years"
 
 _SCHEMA = """
@@ -18,12 +23,17 @@ create table game.match_events (
     id bigint not null, match_id int not null, kind text not null, state text not null,
     created_at timestamptz not null
 );
+create table game.players (id int primary key, email text not null);
+insert into game.players select n, 'player' || n || '@example.com' from generate_series(0, 499) n;
 create table game.purchases (
-    id bigint generated always as identity primary key, cents int not null, item jsonb not null,
-    gift_note text, bought_at timestamptz not null
+    id bigint generated always as identity primary key, player_id int references game.players,
+    receipt_to text, cents int not null, item jsonb not null, gift_note text,
+    bought_at timestamptz not null
 );
-insert into game.purchases (cents, item, gift_note, bought_at)
-    select 99 + n % 7 * 100, jsonb_build_object('skin', n % 40),
+create index on game.purchases (player_id);
+insert into game.purchases (player_id, receipt_to, cents, item, gift_note, bought_at)
+    select n % 500, 'player' || n % 500 || '@example.com',
+           99 + n % 7 * 100, jsonb_build_object('skin', n % 40),
            (array[null, '', e'Well played,\\n"champ"'])[1 + n % 3],
            now() - n * interval '15 minutes'
     from generate_series(20000, 1, -1) n;
@@ -76,6 +86,11 @@ schedule = "0 {slot.hour} * * *"
 [jobs.{JOB}]
 sql      = "call game.report_sales()"
 schedule = "0 {slot.hour} * * *"
+
+[subjects.player]
+table  = "game.players"
+unlink = ["{PURCHASES}.player_id"]
+scrub  = [{{ table = "{PURCHASES}", columns = ["receipt_to"] }}]
 """
 
 
@@ -96,6 +111,21 @@ def fingerprint(connection: Connection) -> Fingerprint:
                    coalesce(string_agg(purchase::text, '' order by id), ''), 'UTF8')), 'hex')
         from {PURCHASES} purchase""")
     return Fingerprint(*row)
+
+
+def mentions(connection: Connection, archive: str) -> dict[str, int]:
+    """How often the player's address stands in the tables, and in the files of an archive."""
+    [(live,)] = connection.execute(
+        f"select count(*) from (select one::text from game.players one union all"
+        f" select one::text from {PURCHASES} one) each (text) where strpos(text, %s) > 0",
+        [ADDRESS],
+    )
+    store = stores.at(archive)
+    texts = (b"".join(store.read(path)) for path in store.files() if path.endswith(".gz"))
+    return {
+        "tables": live,
+        "archive": sum(gzip.decompress(t).count(ADDRESS.encode()) for t in texts),
+    }
 
 
 def count(connection: Connection, slot: datetime) -> Count:

@@ -39,6 +39,7 @@ def play(rows: int, screen: Screen) -> Facts:
         seen["purchases"]["between"] = asdict(game.fingerprint(services.sql))
         seen["restore"] = _restore(services, screen)
         seen["purchases"]["after"] = asdict(game.fingerprint(services.sql))
+        seen["erasure"] = _erase(services, screen, seen["mistake"]["archive"]["location"])
         result = seen | verdict.judge(seen, before, game.count(services.sql, slot))
     screen.ending(result)
     return result
@@ -124,6 +125,20 @@ def _restore(services: Services, screen: Screen) -> Facts:
     back = count(receipt["rows_restored"], "row")
     screen.say("restore", f"`pgdrain restore {game.MISTAKE}` put {back} back.")
     return receipt
+
+
+def _erase(services: Services, screen: Screen, archive: str) -> Facts:
+    with screen.busy("Erasing one player."):
+        before = game.mentions(services.sql, archive)
+        asked = perform(services.db, "erase", {"subject": "player", "keys": [str(game.PLAYER)]})
+        _finish(services, asked["requests"][0])
+        (request,) = perform(services.db, "erasures.list", {})
+    screen.say(
+        "erase",
+        f"`pgdrain erase player {game.PLAYER}` went after their address, which stood in "
+        f"{count(before['tables'], 'row')} of the tables and {before['archive']:,} of the archive.",
+    )
+    return {"request": request, "before": before, "after": game.mentions(services.sql, archive)}
 
 
 def _finish(services: Services, begun: Facts) -> Facts:

@@ -1,5 +1,6 @@
 """Decides whether the demo passed, by comparing pgdrain's receipts with counts from plain SQL."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,9 @@ from pgdrain_cli.demo.game import Count
 def judge(seen: dict[str, Any], before: Count, after: Count) -> dict[str, Any]:
     receipt, gone = seen["receipt"], before.expired + before.live - after.expired - after.live
     had, left, has = (seen["purchases"][when]["rows"] for when in ("before", "between", "after"))
+    erased, took = seen["erasure"], Counter[str]()
+    for fates in erased["request"]["tables"].values():
+        took.update(fates)
     pairs = {
         "rows deleted": (receipt["rows_deleted"], gone),
         "expired rows left": (receipt["rows_blocked"], after.expired),
@@ -16,6 +20,9 @@ def judge(seen: dict[str, Any], before: Count, after: Count) -> dict[str, Any]:
         "reports written": (int(seen["job"]["state"] == "complete"), after.reports),
         "purchases deleted": (seen["mistake"]["rows_deleted"], had - left),
         "purchases restored": (seen["restore"]["rows_restored"], has - left),
+        "erased from tables": (took["deleted"] + took["scrubbed"], erased["before"]["tables"]),
+        "erased from archive": (took["scrubbed_in_archives"], erased["before"]["archive"]),
+        "addresses left": (0, sum(erased["after"].values())),
     }
     counts = [
         {"what": what, "pgdrain": said, "sql": found} for what, (said, found) in pairs.items()
@@ -38,6 +45,8 @@ def _other_faults(seen: dict[str, Any]) -> Iterator[str]:
         yield "The repeated tick did not make exactly one run for each schedule."
     if seen["repeat"]["changed"]:
         yield "The repeated message changed its range."
+    if (request := seen["erasure"]["request"])["state"] != "erased":
+        yield f"The request to erase is {request['state']}. {request['reason'] or ''}".strip()
     purchases = seen["purchases"]
     if purchases["between"] == purchases["before"]:
         yield "The mistaken policy deleted nothing, so the restore proves nothing."

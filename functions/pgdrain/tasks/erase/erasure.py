@@ -41,8 +41,8 @@ _MISTAKES = (
 _KEEP_COMING = "New rows of the person keep coming. Stop what writes them."
 _ENTANGLED = "A table in `ignore` refers to one of its rows, or they form a cycle. Cut that link."
 _ANOTHER = (
-    "The row that has this key now may be another person's, so pgdrain leaves it. If it is the same "
-    "person, cancel this request and ask again."
+    "The row that has this key now may be another person's, so pgdrain leaves it. If it is the "
+    "same person, cancel this request and ask again."
 )
 
 

@@ -67,15 +67,17 @@ class People:
     def sightings(self, tx: Transaction, keys: Sequence[str]) -> dict[str, Sighting]:
         """Only for keys that `read` has given."""
         own, table = self._own, self._own.table
-        same = (f"own.{quoted(c.name)} = v[{n}]::{c.bare}" for n, c in enumerate(self._key, 1))
+        same = (
+            f"own.{quoted(c.name)} = asked.v[{n}]::{c.bare}" for n, c in enumerate(self._key, 1)
+        )
         texts = [c.name for c in own.columns.values() if c.bare in _TEXTS and c not in self._key]
         hashes = listed(
-            f'{literal(name)}, hashtext(v::text || own.{quoted(name)}::text COLLATE "C")::text'
+            f'{literal(name)}, hashtext((asked.v::text || own.{quoted(name)}) COLLATE "C")::text'
             for name in texts[:50] * (not (self.created or self.keys_are_unique_for_ever))
         )
         created = f"own.{quoted(self.created)}" if self.created else "NULL"
         query = (
-            f"SELECT n, {created}::timestamptz AS at, pg_catalog.age(own.xmin),"
+            f"SELECT asked.n, {created}::timestamptz AS at, pg_catalog.age(own.xmin),"
             f" jsonb_strip_nulls(jsonb_build_object({hashes}))"
             f" FROM {self._each([self._split(key) for key in keys])}"
             f" JOIN {quoted(table.schema, table.name)} own ON {' AND '.join(same)}"
@@ -96,7 +98,7 @@ class People:
             return True
         before = {} if request.begun_at else request.traits or {}
         changes = [before[name] != seen.traits[name] for name in before.keys() & seen.traits.keys()]
-        return bool(changes) and all(changes)
+        return any(changes) and 2 * sum(changes) >= len(changes)
 
     def _split(self, text: str) -> list[str]:
         """Empty if it cannot be a key."""
@@ -109,10 +111,9 @@ class People:
 
     def _each(self, keys: Sequence[Sequence[str]]) -> str:
         """A FROM item with the values `v` of each key, and its number `n`."""
-        given = (
-            f"jsonb_array_elements({literal(json.dumps(keys))}::jsonb) WITH ORDINALITY given (j, n)"
-        )
-        return f"(SELECT n, ARRAY(SELECT jsonb_array_elements_text(j)) AS v FROM {given} OFFSET 0) each"
+        given = f"jsonb_array_elements({literal(json.dumps(keys))}) WITH ORDINALITY given (j, n)"
+        values = "ARRAY(SELECT jsonb_array_elements_text(j)) AS v"
+        return f"(SELECT n, {values} FROM {given} OFFSET 0) asked"
 
     def _created(self, tx: Transaction, subject: Subject) -> str | None:
         own = self._own
