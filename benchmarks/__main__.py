@@ -9,14 +9,14 @@ from pathlib import Path
 import click
 from click.decorators import FC
 
-from benchmarks import archives, families, policies, report, undo
+from benchmarks import archives, erasure, families, policies, report, undo
 from benchmarks.lab import Figures, Lab, open_lab, say
 from benchmarks.sections import SECTIONS, Options, parts
 from benchmarks.shapes import SHAPES
 from pgdrain.errors import PgdrainError
 
 DOCS = Path(__file__).parent.parent / "docs"
-_SECTIONS = [*SECTIONS, families.SECTION, archives.SECTION, policies.SECTION]
+_SECTIONS = [*SECTIONS, families.SECTION, archives.SECTION, policies.SECTION, erasure.SECTION]
 
 
 def _some_of(known: Iterable[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -49,6 +49,7 @@ def _measures_option(section: str, name: str, known: Iterable[str]) -> Callable[
 @_measures_option(families.SECTION, "family_measures", families.MEASURES)
 @_measures_option(archives.SECTION, "archive_measures", (*archives.MEASURES, *undo.MEASURES))
 @_measures_option(policies.SECTION, "policy_measures", policies.MEASURES)
+@_measures_option(erasure.SECTION, "erasure_measures", erasure.MEASURES)
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Runs to take the median of.")
 @click.option(
     "--loop-seconds", type=click.FloatRange(0), default=30, help="When to stop the LIMIT loop."
@@ -70,6 +71,7 @@ def main(
     family_measures: list[str],
     archive_measures: list[str],
     policy_measures: list[str],
+    erasure_measures: list[str],
     repeats: int,
     loop_seconds: float,
     pg_batch_rows: int | None,
@@ -89,6 +91,7 @@ def main(
                 families.SECTION: families.parts(family_measures),
                 archives.SECTION: archives.parts(archive_measures) | undo.parts(archive_measures),
                 policies.SECTION: policies.parts(policy_measures),
+                erasure.SECTION: erasure.parts(erasure_measures),
             }
             _measure(sections, picked, options, results, file)
         if not results:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import archives, families, policies, undo
+from benchmarks import archives, erasure, families, policies, undo
 from benchmarks.lab import BenchmarkError, Figures
 from benchmarks.sections import PLAIN
 from benchmarks.targets import (
     Target,
     archive_targets,
+    erasure_targets,
     family_targets,
     policy_targets,
     targets,
@@ -17,24 +18,32 @@ from benchmarks.targets import (
 )
 
 # The page's blocks, by the words that mark them.
-MAIN, FAMILIES, ARCHIVES, POLICIES = (
+MAIN, FAMILIES, ARCHIVES, POLICIES, ERASURE = (
     "results",
     "family results",
     "archive results",
     "policy results",
+    "erasure results",
 )
 # Every other section and key is in MAIN.
 BLOCK_OF_SECTION = {
     families.SECTION: FAMILIES,
     archives.SECTION: ARCHIVES,
     policies.SECTION: POLICIES,
+    erasure.SECTION: ERASURE,
 }
 _BLOCK_OF_KEY = {
     **dict.fromkeys(families.KEYS, FAMILIES),
     **dict.fromkeys([*archives.KEYS, *undo.KEYS.values()], ARCHIVES),
     **dict.fromkeys(policies.MEASURES, POLICIES),
+    **dict.fromkeys(erasure.KEYS.values(), ERASURE),
 }
-_TARGETS = {FAMILIES: family_targets, ARCHIVES: archive_targets, POLICIES: policy_targets}
+_TARGETS = {
+    FAMILIES: family_targets,
+    ARCHIVES: archive_targets,
+    POLICIES: policy_targets,
+    ERASURE: erasure_targets,
+}
 
 
 def by_block(results: Figures) -> dict[str, Figures]:

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks import undo
+from benchmarks import erasure, undo
 from benchmarks.application import p95_alone
 from benchmarks.archives import COPY_IN, COPY_OUT, DRAIN, RESTORE, WIDE_MB
 from benchmarks.families import DJANGO, DJANGO_LARGE, EXEMPT, FIXED, SMALL, SQL
@@ -45,6 +45,33 @@ def family_targets(results: Figures) -> Iterator[Target]:
             yield from judge(results[name])
 
 
+def erasure_targets(results: Figures) -> Iterator[Target]:
+    if result := results.get(erasure.KEYS["helpdesk"]):
+        found = result["contenders"]
+        names = erasure.ONE, erasure.IDLE, erasure.BY_HAND, erasure.IDLE_PSQL
+        rounds = list(zip(*(found[name]["all_seconds"] for name in names), strict=True))
+        ours, theirs = [a - b for a, b, _, _ in rounds], [c - d for _, _, c, d in rounds]
+        ratio = median(one / other for one, other in zip(ours, theirs, strict=True))
+        detail = f" ({1000 * median(ours):.0f} / {1000 * median(theirs):.0f} ms)"
+        yield _at_most("One person, less start-up ÷ the statements by hand", ratio, 2, detail)
+        measure = f"{result['many']:,} people in one go ÷ one"
+        yield _time(measure, found[erasure.MANY], found[erasure.ONE], 20)
+    if result := results.get(erasure.KEYS["archive"]):
+        found, rows = result["contenders"], result["rows"]
+        for name in erasure.JOINS:
+            measure = f"From {rows:,} archived rows, {name} ÷ `zcat` into `gzip -1`"
+            yield _time(measure, found[name], found[erasure.REPACK], 1.5)
+            yield _memory("Its memory", rows, result["tenth"][name], found[name])
+    if result := results.get(erasure.KEYS["customer"]):
+        yield _memory("Memory for one customer", result["rows"], result["tenth"], result["whole"])
+
+
+def _memory(what: str, rows: int, tenth: Figures, whole: Figures) -> Target:
+    peaks = f"{tenth['memory_mb']:.0f} and {whole['memory_mb']:.0f}"
+    measure = f"{what}, at {rows // 10:,} and at {rows:,} rows, MB"
+    return Target(measure, "under 250", peaks, whole["memory_mb"] < 250)
+
+
 def archive_targets(results: Figures) -> Iterator[Target]:
     if flat := results.get("archive"):
         yield from _archive(flat)
@@ -55,9 +82,7 @@ def archive_targets(results: Figures) -> Iterator[Target]:
             ours, rows = result["contenders"][undo.OURS], result["rows"]
             other = result["contenders"][undo.THEIRS]
             yield _time(f"{work} ÷ {baseline}, at {rows:,} rows", ours, other, most)
-            peaks = f"{result['memory_mb_at_a_tenth']:.0f} and {ours['memory_mb']:.0f}"
-            measure = f"Its memory, at {rows // 10:,} and at {rows:,} rows, MB"
-            yield Target(measure, "under 250", peaks, ours["memory_mb"] < 250)
+            yield _memory("Its memory", rows, {"memory_mb": result["memory_mb_at_a_tenth"]}, ours)
 
 
 def policy_targets(results: Figures) -> Iterator[Target]:

@@ -11,7 +11,7 @@ import click
 import psycopg
 
 from pgdrain_cli.sandbox.aws import isolated_environment, moto_server
-from tests.chaos import archives, groups, undo
+from tests.chaos import archives, erasures, groups, undo
 from tests.chaos.faults import ALL_FAULTS
 from tests.chaos.harness import MUST_BE_ZERO, POLICIES, WITH_ARCHIVE, WITH_FAMILIES, rounds
 from tests.chaos.sabotage import SABOTAGE
@@ -91,9 +91,15 @@ def main(seed, faults, sabotage, families, archive, policy):
                 f"{len(ended):>3}  partitions, with faults: {stages}  "
                 + ("; ".join(one.violations()) or "ok")
             )
+            ended.append(one := erasures.one_round(project))
+            print(
+                f"{len(ended):>3}  erasures, killed at each of {one.kills} steps  "
+                + ("; ".join(one.violations()) or "ok")
+            )
     _table({kind: landed[kind] for kind in ALL_FAULTS} | {"faults in all": landed.total()})
     counts = ("rows gone", "rows scrubbed", "checkpoints", "looks at the families")
     counts += (*groups.FIGURES, *archives.FIGURES, *MUST_BE_ZERO, *undo.MUST_BE_ZERO)
+    counts += erasures.MUST_BE_ZERO
     _table({what: sum(one.counted[what] for one in ended) for what in counts})
     right = sum(not one.violations() for one in ended)
     print(
