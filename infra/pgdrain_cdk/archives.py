@@ -52,12 +52,12 @@ def allow_archives(config: Config, worker: Handler, control: Handler) -> None:
 
 
 def _allow_ledgers(config: Config, worker: Handler, control: Handler) -> bool:
-    """The worker adds to them, and the control function reads them. Neither may delete."""
+    """The worker records erasures, and the control function cancellations. Neither may delete."""
     found = [(name, at) for name, one in config.subjects.items() if (at := in_s3(one.ledger or ""))]
     for name, (bucket, prefix) in found:
         inside, why = f"{prefix}/{name}/*".lstrip("/"), "Each erasure adds an object to the ledger."
-        _allow_objects(worker, bucket, inside, why, "s3:GetObject", "s3:PutObject")
-        _allow_objects(control, bucket, inside, why, "s3:GetObject")
+        for handler in (worker, control):
+            _allow_objects(handler, bucket, inside, why, "s3:GetObject", "s3:PutObject")
         control.allow(_arn(control, bucket), "s3:ListBucketVersions", like={"s3:prefix": inside})
     return bool(found)
 

@@ -4,7 +4,17 @@ import subprocess
 
 import pytest
 
-from tests.erase.support import POLICIES, as_json, erase, mentions, shop, states, subject
+from tests.erase.support import (
+    POLICIES,
+    as_json,
+    erase,
+    mentions,
+    requests,
+    shop,
+    states,
+    subject,
+    work,
+)
 from tests.support.command import call
 
 USERS = """create table users (id int primary key, email text{});
@@ -77,3 +87,16 @@ def test_a_ledger_that_cannot_be_written_keeps_the_request_open(project):
     assert call(project, "erasures", "replay").returncode == 1
     assert states(erase(project, 1)) == ["erased"]
     assert verdicts(project) == (0, {})
+
+
+def test_a_request_that_was_cancelled_since_the_backup_is_cancelled_again(project):
+    subject(project, USERS.format(""), ledger="ledger", grace="1 day")
+    project.sql("insert into pgdrain.erasure_requests (subject, key) values ('user', ' 1 ')")
+    work(project)
+    backup = dump(project)
+    assert call(project, "erasures", "cancel", "user", "1").returncode == 0
+    go_back_to(project, backup)
+
+    assert verdicts(project) == (1, {"1": "cancelled"})
+    assert verdicts(project, "--approve")[0] == 0
+    assert states(requests(project)) == ["cancelled"]

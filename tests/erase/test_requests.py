@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import pty
+import subprocess
 
 import pytest
 
@@ -112,6 +113,19 @@ def test_at_a_terminal_it_shows_what_it_will_take_and_asks(project, answer, code
 
     assert (process.returncode, users(project)) == (code, left)
     assert "8 rows of public.items" in said
+
+
+@pytest.mark.slow
+def test_keys_that_are_piped_in_at_a_terminal_need_yes(project):
+    shop(project)
+    screen, terminal = pty.openpty()
+
+    process = project.spawn("erase", "user", "--file", "-", stdin=subprocess.PIPE, stderr=terminal)
+    process.communicate("1\n", timeout=60)
+
+    assert (process.returncode, users(project)) == (2, [1, 2, 3])
+    assert b"--yes" in os.read(screen, 1000)
+    os.close(screen), os.close(terminal)
 
 
 def test_the_list_is_safe_csv(project):

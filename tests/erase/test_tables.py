@@ -254,3 +254,12 @@ def test_a_missing_privilege_gets_its_grant(project):
     with pytest.raises(Refused) as raised:
         shop(project, "reset role; alter table items owner to other; grant select on items to app")
     assert raised.value.notices[0].sql == "GRANT DELETE ON public.items TO app;"
+    project.sql(
+        "reset role; alter table invoices owner to other; alter table events owner to other"
+    )
+    with pytest.raises(Refused) as raised:
+        project.apply(subjects={"user": USER})
+    assert raised.value.notices[0].sql == (
+        "GRANT DELETE ON public.items TO app; GRANT SELECT, DELETE ON public.events TO app; "
+        'GRANT SELECT, UPDATE ("buyer", "name") ON public.invoices TO app;'
+    )

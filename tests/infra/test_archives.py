@@ -151,12 +151,12 @@ def test_only_a_subject_brings_the_rights_that_an_erasure_needs(tmp_path):
     both = archive | {
         ("s3:ListBucket", S3 + "acme", "StringLike s3:prefix db/*"),
         ("s3:GetObject", S3 + "acme/erasures/user/*", None),
+        ("s3:PutObject", S3 + "acme/erasures/user/*", None),
     }
     assert rights(template, "worker", "s3") == both | {
         ("s3:DeleteObject", S3 + "acme/db/p/*", None),
         ("s3:DeleteObjectVersion", S3 + "acme/db/p/*", None),
         ("s3:ListBucketVersions", S3 + "acme", "StringLike s3:prefix db/p/*"),
-        ("s3:PutObject", S3 + "acme/erasures/user/*", None),
     }
     assert rights(template, "control", "s3") == both | {
         ("s3:ListBucketVersions", S3 + "acme", "StringLike s3:prefix erasures/user/*")

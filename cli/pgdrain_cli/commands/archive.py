@@ -97,13 +97,14 @@ def list_all(call: Invocation, policy: str | None) -> None:
 
 
 @archive.command()
-@click.argument("policy", shell_complete=complete_name)
-def adopt(call: Invocation, policy: str) -> None:
-    """Let this database remove a policy's archives when they expire.
+@click.argument("policy", required=False, shell_complete=complete_name)
+def adopt(call: Invocation, policy: str | None) -> None:
+    """Let this database remove its archives when they expire, and erase from them.
 
-    A database that was moved or restored cannot tell itself from a copy, so it removes no archive
+    A database that was moved or restored cannot tell itself from a copy, so it changes no archive
     that it did not write. Never run this in a copy whose original is still in use.
 
+    pgdrain archive adopt
     pgdrain archive adopt old_orders
     """
     call.show(call.perform("archive.adopt", Listing, policy=policy), archives.adopted)

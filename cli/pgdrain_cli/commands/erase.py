@@ -47,6 +47,10 @@ def erase(
     keys = [*more["keys"], *value_files.read(files, *headers, verbatim=more["verbatim"])]
     in_file = call.config().subjects.get(subject) if call.has_config and not call.stack else None
     asked = {"subject": subject, "keys": keys, "expected": in_file and to_json(in_file)}
+    if sys.stderr.isatty() and not (yes or dry_run or sys.stdin.isatty()):
+        raise BadArgument(
+            "Its input is no terminal, so it cannot ask. Add --dry-run, and then --yes."
+        )
     if dry_run or (sys.stdin.isatty() and not yes):
         preview = call.perform("erase.preview", Preview, **asked)
         if dry_run:
@@ -135,7 +139,7 @@ def cancel(call: Invocation, by: str | None, **asked: Any) -> None:
 
 
 @erasures.command()
-@click.option("--approve", is_flag=True, help="Erase them again.")
+@click.option("--approve", is_flag=True, help="Erase them again, and cancel what was cancelled.")
 @by_option
 def replay(call: Invocation, approve: bool, by: str | None) -> None:
     """After a backup was restored, show who in the ledger is back.
@@ -147,7 +151,7 @@ def replay(call: Invocation, approve: bool, by: str | None) -> None:
     """
     call.by = by
     result = _carried_out(call, call.perform("erasures.replay", Replayed, approve=approve))
-    left = {Verdict.UNSURE} if approve else {Verdict.UNSURE, Verdict.BACK}
+    left = {Verdict.UNSURE} if approve else {Verdict.UNSURE, Verdict.BACK, Verdict.CANCELLED}
     is_over = not (result.problems or any(one.verdict in left for one in result.people))
     call.show(result, render.replayed, 0 if is_over and _went_well(call, result) else 1)
 

@@ -104,6 +104,8 @@ def _in_file(call: Invocation, name: str) -> dict[str, Any]:
     config = call.config()
     if spec := config.definitions.get(name):
         return to_json(spec)
+    if name in config.subjects:
+        raise NotFound(f"{name} is a subject. To erase someone, run `pgdrain erase {name} KEY`.")
     schedules = []
     with suppress(PgdrainError):  # The name is refused either way.
         schedules = call.perform("schedule.list", list[Listed])

@@ -15,10 +15,12 @@ from pgdrain_cli.render.text import EXACT, advice, field, fields, moment, some, 
 _Tables = Mapping[str, Mapping[str, int]]
 _MOST_IN_FULL = 10
 _STATES = {"not_found": "not found", "exempt": "waits for a hold", "held": "waits for approval"}
+_DONE = ("erased", "cancelled")
 _VERDICTS = {
     Verdict.BACK: "is back",
     Verdict.ANOTHER: "is another person now",
     Verdict.UNSURE: "may be back",
+    Verdict.CANCELLED: "has an open request again",
 }
 
 
@@ -76,7 +78,7 @@ def listing(requests: list[Shown]) -> Iterator[str]:
 
 def write_csv(requests: list[Shown], file: TextIO) -> None:
     names = ["id", "subject", "key", "state", "requested_at", "requested_by", "approved_by"]
-    names += ["due_at", "begun_at", "ended_at", "reason"]
+    names += ["due_at", "begun_at", "ended_at", "reason", "run_id", "is_open", "is_overdue"]
     rows = ([*(getattr(one, name) for name in names), _in_one_cell(one.tables)] for one in requests)
     sheets.write([*names, "tables"], rows, file)
 
@@ -86,7 +88,8 @@ def replayed(result: Replayed) -> Iterator[str]:
     back = verdicts[Verdict.BACK]
     yield f"The ledger has {count(result.entries, 'erasure')}, and {back:,} to repeat."
     said = [
-        f"{p.subject} {p.key}, erased {moment(p.erased_at)}, {_VERDICTS[p.verdict]}"
+        f"{p.subject} {p.key}, {_DONE[p.verdict is Verdict.CANCELLED]} {moment(p.recorded_at)}, "
+        + _VERDICTS[p.verdict]
         for p in result.people
     ]
     yield from (f"  {line}" for line in some(said, 30))
@@ -95,8 +98,8 @@ def replayed(result: Replayed) -> Iterator[str]:
             "Where it says may, the row has been written since the backup, and its table does not "
             "say when it was created. If it is the same person, erase them with `pgdrain erase`."
         )
-    if back and not result.requests:
-        yield "To erase those who are back, add --approve."
+    if (back or verdicts[Verdict.CANCELLED]) and not result.requests:
+        yield "To repeat those erasures and cancellations, add --approve."
     yield from asked(result)
     yield from fields("problem", result.problems)
 
@@ -113,8 +116,9 @@ def _counts(each: Iterable[_Tables]) -> Iterator[str]:
     for tables in each:
         total.update({(name, fate): n for name, own in tables.items() for fate, n in own.items()})
     for fate in ("deleted", "scrubbed", "unlinked"):
+        noun = "link" if fate == "unlinked" else "row"
         lines = [
-            f"{count(rows, 'row')} of {name}{' in archives' * (what != fate)}"
+            f"{count(rows, noun)} of {name}{' in archives' * (what != fate)}"
             for (name, what), rows in sorted(total.items())
             if what.startswith(fate)
         ]

@@ -30,7 +30,9 @@ def overview(status: Overview) -> Iterator[str]:
         yield from ["", *table([["POLICY", "LAST RUN", "AT", "NEXT RUN", "BEHIND"], *rows])]
     if jobs := status.jobs:
         yield from ["", *table([["JOB", "LAST RUN", "AT", "NEXT RUN"], *map(_cells, jobs)])]
-    if not policies and not jobs:
+    if subjects := [[name, f"{n:,}"] for name, n in status.subjects.items()]:
+        yield from ["", *table([["SUBJECT", "OPEN REQUESTS"], *subjects])]
+    if not (policies or jobs or subjects):
         yield from ["", "No policy or job is applied."]
 
 

@@ -30,6 +30,7 @@ class Subject(Section, frozen=True, kw_only=True):
     scrub: tuple[TableScrub, ...] = ()
     ignore: tuple[Text, ...] = ()
     allow_shared: tuple[Text, ...] = ()
+    added_later: tuple[Text, ...] = ()
     created: Text | None = None
     grace: Duration = Duration("0 seconds")
     max_behind: Duration = Duration("1 day")
@@ -52,7 +53,7 @@ class Subject(Section, frozen=True, kw_only=True):
         return [one for one in self.children if isinstance(one, Child)] + scrubs
 
     def faults(self) -> Iterator[tuple[str, str]]:
-        for key in ("children", "unlink", "scrub", "ignore", "allow_shared"):
+        for key in ("children", "unlink", "scrub", "ignore", "allow_shared", "added_later"):
             yield from too_many(key, getattr(self, key))
         for one in self.scrub:
             yield from scrub_faults(one.columns)

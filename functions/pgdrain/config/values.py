@@ -31,6 +31,7 @@ _LISTS = {
     "scrub": 'a list of columns, such as ["ip", { column = "name", value = "unknown" }]. An entry '
     "in braces has `column`, and `value` or `expression`. A date or JSON goes in quotes there",
     "ignore": 'a list of tables, such as ["invoices"]',
+    "added_later": 'a list of columns with their tables, such as ["events.user_id"]',
     "per": 'a list of columns, such as ["page_id"]',
     "schemas": 'a pattern in quotes, such as "tenant_*", or a list of them',
 }

@@ -64,12 +64,12 @@ def list_all(db: Database, policy: str | None = None) -> Listing:
     return result
 
 
-def adopt(db: Database, policy: str) -> Listing:
+def adopt(db: Database, policy: str | None = None) -> Listing:
     for location, found in _sources(db, policy, []):
         with db.transaction() as tx:
             # While the run is in the history, the tick notes its real end.
             ended_at = None if archives.find(tx, found.run_id) else _ended_at(found)
-            about = found.run_id, policy, location, found.started_at, ended_at
+            about = found.run_id, found.policy, location, found.started_at, ended_at
             records.adopt(tx, *about, owners.route(tx))
     db.once(records.follow_the_config)
     return list_all(db, policy)

@@ -8,7 +8,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from pgdrain.archive import stores
 from pgdrain.archive.store import StoreError
 from pgdrain.config import Subject, to_json
 from pgdrain.control import runs, settings, subjects
@@ -20,9 +19,9 @@ from pgdrain.operations.lookup import control_tables, instant
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database, Transaction
 from pgdrain.tasks.erase.requests import admission, ledger, records
-from pgdrain.tasks.erase.requests.ledger import Verdict
+from pgdrain.tasks.erase.requests.ledger import Entry, Verdict
 from pgdrain.tasks.erase.requests.people import Key, People
-from pgdrain.tasks.erase.requests.records import MOST_AT_ONCE, Request, State
+from pgdrain.tasks.erase.requests.records import MOST_AT_ONCE, Request, Working
 from pgdrain.tasks.erase.tree import loading
 
 
@@ -44,7 +43,7 @@ class Asked(Struct):
 class InLedger(Struct):
     subject: str
     key: str
-    erased_at: datetime
+    recorded_at: datetime
     verdict: Verdict
 
 
@@ -85,63 +84,77 @@ def cancel(
     db: Database, subject: str, key: str, by: str | None = None, force: bool = False
 ) -> Shown:
     """It also ends a request whose subject or key is wrong."""
+    spellings, root = [key], None
+    with suppress(Refused), on_subject(db, subject) as (tx, spec, _):
+        people, root = People(tx, spec, loading.own_step(tx, spec)), spec.ledger
+        spellings += [one.text for one in people.read(tx, [key])]
+        records.take_turn(tx, waits=True)
+        _admit(tx, subject, spec, people)  # An INSERT may have spelt the key in another way.
     with control_tables(db) as tx:
-        spellings = [key]
-        if applied := subjects.readable(tx).get(subject):
-            with suppress(Refused):
-                tx.set(search_path=applied[1])
-                people = People(tx, applied[0], loading.own_step(tx, applied[0]))
-                spellings += [one.text for one in people.read(tx, [key])]
         if not (ids := records.open_ids(tx, subject, spellings)):
             raise NotFound(f"No request for {subject} {key} is open. `pgdrain erasures` lists all.")
-        for one in records.listing(tx, ids):
-            is_stuck = one.needs_a_person and force
-            said = f"{by or tx.role} cancelled it" + (
-                ", after it had begun." if one.begun_at else "."
-            )
-            if not records.cancel(tx, one.id, said, is_stuck):
-                cure = (
-                    "To leave the rest as it is, add --force."
-                    if one.needs_a_person
-                    else "Let it finish."
-                )
-                raise Refused(
-                    f"Request {one.id} has begun, and what it took is gone. {cure}",
-                    code=Code.WRONG_STATE,
-                )
-        return shown(records.listing(tx, ids)[0])
+        ended = [_cancel(tx, one, by or tx.role, force) for one in records.listing(tx, ids)]
+        result = shown(records.listing(tx, ids)[0])
+    if root and result.due_at and not result.begun_at:
+        try:
+            ledger.write(db.read(ledger.place, root), subject, ended, cancelled=True)
+        except StoreError as error:
+            said = "It is cancelled, but a backup could bring it back, for the ledger lacks that."
+            raise StoreError(f"{said} {error}") from None
+    return result
+
+
+def _cancel(tx: Transaction, request: Request, by: str, force: bool) -> Working:
+    said, is_stuck = (
+        f"{by} cancelled it{', after it had begun' * bool(request.begun_at)}.",
+        request.needs_a_person,
+    )
+    if ended := records.cancel(tx, request.id, said, is_stuck and force):
+        return ended
+    cure = "To leave the rest as it is, add --force." if is_stuck else "Let it finish."
+    said = f"Request {request.id} has begun, and what it took is gone. {cure}"
+    raise Refused(said, code=Code.WRONG_STATE)
 
 
 def replay(db: Database, approve: bool = False, by: str | None = None) -> Replayed:
     with control_tables(db, read_only=True) as tx:
-        folder = settings.get(tx).folder
         roots = {name: one.ledger for name, (one, _) in subjects.readable(tx).items() if one.ledger}
     if not roots:
         raise NotFound("No subject that is applied here has a `ledger`. Run `pgdrain apply`.")
     result, ids = Replayed([], [], [], 0, [], []), list[int]()
     for name, root in roots.items():
         try:
-            entries = ledger.read(stores.resolved(root, folder), name)
+            entries = ledger.read(db.read(ledger.place, root), name)
         except (StoreError, Refused) as error:
             result.problems.append(str(error))
             continue
-        result.entries += len(entries)
+        result.entries += sum(not one.is_cancelled for one in entries)
         for start in range(0, len(entries), MOST_AT_ONCE):
             with on_subject(db, name) as (tx, spec, path):
                 people = People(tx, spec, loading.load(tx, spec).root)
                 judged = list(ledger.judge(tx, name, people, entries[start : start + MOST_AT_ONCE]))
                 result.people += [
-                    InLedger(name, e.key, e.erased_at, v)
+                    InLedger(name, e.key, e.recorded_at, v)
                     for e, v in judged
                     if v is not Verdict.ERASED
                 ]
-                if approve and (back := [e for e, verdict in judged if verdict is Verdict.BACK]):
-                    records.take_turn(tx, waits=True)
-                    ids += records.add_again(tx, name, back, by)
+                if approve:
+                    ids += _repeat(tx, name, judged, by or tx.role)
                     _begin(tx, name, spec, path, people, by)
     asked = db.read(_asked, ids, [])
     result.requests, result.runs = asked.requests, asked.runs
     return result
+
+
+def _repeat(tx: Transaction, name: str, judged: list[tuple[Entry, Verdict]], by: str) -> list[int]:
+    records.take_turn(tx, waits=True)
+    revived = (ledger.revived(tx, name, e) for e, verdict in judged if verdict is Verdict.CANCELLED)
+    ids = [
+        id
+        for id in revived
+        if id and records.cancel(tx, id, "The ledger has it as cancelled.", False)
+    ]
+    return ids + records.add_again(tx, name, [e for e, v in judged if v is Verdict.BACK], by)
 
 
 @contextmanager
@@ -184,15 +197,18 @@ def shown(request: Request) -> Shown:
 def _begin(
     tx: Transaction, name: str, spec: Subject, path: str, people: People, by: str | None
 ) -> None:
+    _admit(tx, name, spec, people)
+    admission.begin(tx, name, spec, path, by)
+
+
+def _admit(tx: Transaction, name: str, spec: Subject, people: People) -> None:
     while new := records.new(tx, name):
         admission.admit(tx, spec, people, new)
-    admission.begin(tx, name, spec, path, by)
 
 
 def _asked(tx: Transaction, ids: list[int], refused: list[BadKey]) -> Asked:
     requests = records.listing(tx, ids)
-    working = (
-        runs.get(tx, id) for id in {r.run_id for r in requests if r.state is State.ERASING} if id
-    )
+    found = (runs.find(tx, id) for id in {one.run_id for one in requests if one.is_open} if id)
+    working = [run for run in found if run and not run.is_over]
     may_work = [run.id for run in working if not gates.closed_at(Rules.of(run.spec), run.now)]
     return Asked(list(map(shown, requests)), refused, sorted(may_work))

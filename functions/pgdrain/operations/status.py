@@ -14,6 +14,7 @@ from pgdrain.operations.receipt import receipt, summary
 from pgdrain.signals import Metric
 from pgdrain.store import Database, Transaction
 from pgdrain.tasks.drain.task import is_a_policy
+from pgdrain.tasks.erase.requests import records
 
 
 class Entry(Struct):
@@ -37,6 +38,7 @@ class Overview(Struct):
     last_tick: datetime | None
     policies: list[Entry]
     jobs: list[Entry]
+    subjects: dict[str, int]  # the open requests of each
     runs: list[Summary]
     database: health.Health
     metrics: dict[Metric, int | float]
@@ -62,6 +64,7 @@ def status(db: Database, run: str | None = None) -> Receipt | Overview:
             last_tick=system.ticked_at,
             policies=[_entry(tx, row, snapshot) for row in applied if is_a_policy(row)],
             jobs=[_entry(tx, row, snapshot) for row in applied if not is_a_policy(row)],
+            subjects=dict(records.open_counts(tx)),
             runs=[one for one in unfinished if not one.finished_at],
             database=database,
             metrics=snapshot.values,

@@ -14,12 +14,12 @@ from pgdrain.control import subjects
 from pgdrain.engine import states
 from pgdrain.errors import Code, Notice, Refused
 from pgdrain.rows import scrubbing
-from pgdrain.rows.family import naming
+from pgdrain.rows.family import catalog
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database, Transaction, brief
+from pgdrain.tables import names
 from pgdrain.tables.likely import LikelyColumn, likely_columns
 from pgdrain.tasks.erase.requests import records
-from pgdrain.tasks.erase.requests.people import People
 from pgdrain.tasks.erase.task import name_for
 from pgdrain.tasks.erase.tree import Fate, Step, Tree, loading
 
@@ -66,7 +66,7 @@ def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPla
         try:
             with tx.savepoint():
                 tree = loading.load(tx, subject, plan.notices)
-                _add_tree(plan, tree, People(tx, subject, tree.root))
+                _add_tree(plan, tree)
         except Refused as refusal:
             plan.refusal, plan.notices = str(refusal), [refusal.notice]
         except (psycopg.ProgrammingError, psycopg.DataError) as error:
@@ -77,15 +77,15 @@ def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPla
     return plan
 
 
-def _add_tree(plan: SubjectPlan, tree: Tree, people: People) -> None:
+def _add_tree(plan: SubjectPlan, tree: Tree) -> None:
     root = tree.root
-    plan.table, plan.key, plan.created = root.table.label, list(root.key), people.created
+    plan.table, plan.key, plan.created = root.table.label, list(root.key), tree.created
     plan.sets = list(map(scrubbing.shown, root.new_values))
     plan.tree = list(_branches(tree, root, 1, {root}))
     plan.copies = [place.label for places in tree.copies.values() for place in places]
-    for one in (one for one in plan.tree if one.indexed is False):
-        said = f"{one.table} has no index on ({one.columns}), so each erasure reads all of it. Run:"
-        sql = f"CREATE INDEX ON {one.table} ({one.columns});"
+    for table, columns in {(b.table, b.columns): 0 for b in plan.tree if b.indexed is False}:
+        said = f"{table} has no index on ({columns}), so each erasure reads all of it. Run:"
+        sql = f"CREATE INDEX ON {table} ({columns});"
         plan.notices.append(Notice(Code.UNINDEXED_FOREIGN_KEY, said, sql))
 
 
@@ -109,10 +109,15 @@ def _not_reached(tx: Transaction, subject: Subject, tree: Tree | None) -> list[L
         s.table.oid: s.table.name for s in steps if s.fate is Fate.DELETED
     }
     known = {(step.table.label, name) for step in steps for way in step.ways for name in way.reads}
-    left = {naming.whole_table(tx, name, "ignore").label for name in subject.ignore}
+    left, joined = set[str](), [] if tree else [one.table for one in subject.joined]
+    for name in [*subject.ignore, *joined]:
+        with suppress(Refused):
+            left.add(names.find_table(tx, name).label)
     left |= {place.label for places in (tree.copies.values() if tree else ()) for place in places}
     is_a_person = any("mail" in name.lower() or name.lower() == "username" for name in own.columns)
     roles = ["actor_id", "author_id", "owner_id", "creator_id", "user_id"] * is_a_person
+    keys = catalog.foreign_keys(tx, None, [own.oid], [])
+    roles += [str(pair["child"]) for key in keys if key.referenced == own.oid for pair in key.pairs]
     found = likely_columns(tx, going, roles)
     return [one for one in found if (one.table, one.column) not in known and one.table not in left]
 

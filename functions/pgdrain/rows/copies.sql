@@ -4,21 +4,14 @@ where (nspname, relname) = ('pgdrain', 'copies')
   and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
 
 -- name: find
-select copy::oid::bigint as oid, original::oid::bigint, false as has_changes from pgdrain.copies
-where original = any(%(oids)s::oid[]::regclass[])
+-- A table that has taken the original's name counts as the original, unless that is asked for too.
+select distinct on (copy, c.oid) copy::oid::bigint as oid, c.oid::bigint as original, columns, has_changes
+from pgdrain.copies join pg_class c
+    on c.oid = original or (label = format('%%s.%%I', relnamespace::regnamespace, relname)
+                            and original::oid <> all(%(oids)s::oid[]))
+where c.oid = any(%(oids)s::oid[]) and copy::oid <> all(%(oids)s::oid[])
   and exists (select from pg_class where oid = copy and relkind in ('r', 'p') and not relispartition)
-union
-select objoid::bigint, c.oid::bigint, ending <> ''
-from pg_class c join pg_namespace n on n.oid = relnamespace,
-     unnest('{"",_scrubbed,_unlinked}'::text[]) ending,
-     (select * from pg_description
-      where classoid = 'pg_class'::regclass and objsubid = 0 and starts_with(description, %(comment)s)) d
-where c.oid = any(%(oids)s::oid[])
-  and description = format('%%s, from "%%s"."%%s"', %(comment)s::text, replace(nspname, '"', '""'),
-                           replace(relname || ending, '"', '""'))
-order by 1, 2
+order by copy, c.oid
 
--- name: note_detached
-insert into pgdrain.copies
-values (%(partition)s::oid, coalesce(pg_partition_root(%(table)s::oid), %(table)s::oid))
-on conflict do nothing
+-- name: note
+select pgdrain.note_copy(%(copy)s::oid, %(original)s::oid, %(has_changes)s)

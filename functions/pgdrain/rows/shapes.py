@@ -7,11 +7,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from pgdrain.rows.family import ROOT, Effect, Family, Link
+from pgdrain.control import subjects
+from pgdrain.rows.family import ROOT, Effect, Family, Link, mentioned
+from pgdrain.rows.family.catalog import foreign_keys
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction, query
 from pgdrain.tables import catalog, updates
-from pgdrain.tables.names import short_name
+from pgdrain.tables.names import short_name, table_spellings
 
 
 class Column(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,6 +54,7 @@ class Shape(msgspec.Struct, frozen=True):
     went_with: str | None = None  # the schema of the policy's table, if this one lies in another
     # If there are any, these rows stayed, and the run overwrote these columns.
     changed: tuple[str, ...] = ()
+    whose: tuple[str, ...] = ()  # of such rows, the columns that are kept only for an erasure
     partition: Partition | None = None
     oid: int = 0
     newest_label: int = 0  # the highest oid among the labels of its enums
@@ -132,7 +135,11 @@ def changes(
     if target.scrub:
         # Its time tells a row from a later one that has taken its key.
         times = [target.column] if target.column else target.time_columns
-        yield Change(_narrowed(tx, going[ROOT], [one.column for one in target.scrub], times))
+        changed, whole = [one.column for one in target.scrub], going[ROOT]
+        whose = _telling_whose(tx, whole) - {*changed, *times, *whole.key} if whole.key else set()
+        yield Change(
+            replace(_narrowed(tx, whole, changed, [*times, *whose]), whose=(*sorted(whose),))
+        )
     cutting = [link for link in family.updating if link.parent in going]
     for oid in dict.fromkeys(link.child for link in cutting):
         member = family.members[oid]
@@ -151,6 +158,19 @@ def changes(
                 parents=tuple(_parent(link, going[link.parent].names) for link in links),
             )
             yield Change(shape, tuple(links), tuple(links.values()))
+
+
+def _telling_whose(tx: Transaction, shape: Shape) -> set[str]:
+    """The columns by which a subject finds the table's rows, even once those have been deleted."""
+    found, columns = set[str](), [one.name for one in shape.columns]
+    for subject, _ in subjects.readable(tx).values():
+        joins = {one.table: one.on for one in subject.joined}
+        for table in [*subject.child_tables, *(one.table for one in subject.scrub)]:
+            if shape.name in {name for _, name in table_spellings(table)}:
+                keys = foreign_keys(tx, None, [], [shape.oid])
+                found.update(str(pair["child"]) for key in keys for pair in key.pairs)
+                found.update(mentioned(columns, joins.get(table, "")))
+    return found
 
 
 def _read(tx: Transaction, target: Target, oid: int, names: tuple[str, str]) -> Shape:

@@ -17,11 +17,11 @@ def likely_columns(
     tx: Transaction, tables: dict[int, str], more: Iterable[str]
 ) -> list[LikelyColumn]:
     """`tables` has the name of each, and `more` has other names that such a column may have."""
-    names = [name for table in tables.values() for name in _names_for(table)]
+    names = [name for table in tables.values() for name in names_for(table)]
     return unkeyed_columns(tx, list(tables), [*names, *more])
 
 
-def _names_for(table: str) -> list[str]:
+def names_for(table: str) -> list[str]:
     stems = {table, table.removesuffix("s"), table.removesuffix("es"), re.sub("ies$", "y", table)}
     return [f"{stem}_id" for stem in stems]
 

@@ -32,6 +32,10 @@ class Trigger(NamedTuple):
     is_before: bool
     source: str  # of its function
     arguments: list[str]  # if that is moddatetime, which stamps the column that it is given
+    searchable: list[
+        str
+    ]  # the same of tsvector_update_trigger, which fills the first from the rest
+    runs_as_caller: bool
 
 
 def stamps(tx: Transaction, oids: list[int], written: set[str]) -> Iterator[tuple[str, set[str]]]:
@@ -40,6 +44,16 @@ def stamps(tx: Transaction, oids: list[int], written: set[str]) -> Iterator[tupl
         stamped = _STAMP.findall(re.sub("--.*", "", one.source))
         if one.is_before and (columns := spelt([*stamped, *one.arguments]) - written):
             yield one.name, columns
+
+
+def derived(tx: Transaction, oids: list[int], written: set[str]) -> Iterator[str]:
+    """The columns that triggers compute from these."""
+    for one in row_triggers(tx, oids, updated=sorted(written)):
+        yield from one.searchable[:1] if written.intersection(one.searchable[1:]) else ()
+        source = re.sub("--.*", "", one.source) * one.is_before
+        for name, value in re.findall(f"{_STAMP.pattern}(?=([^;]*))", source):
+            if written & spelt(re.findall(rf"(?i)\bnew\.{NAME}", value)):
+                yield from spelt([name])
 
 
 def spelt(names: list[str]) -> set[str]:

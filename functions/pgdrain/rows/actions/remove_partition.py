@@ -58,7 +58,7 @@ class RemovePartition(Delete):
             names = found.parent_schema, found.parent_name
             self.sink.keep_table(tx, table, Partition(table.names, names, bounds_of(found.bound)))
         if not self._drops:
-            copies.note_detached(tx, table.oid, table.target.oid)
+            copies.note(tx, table.oid, table.target.oid)
         return NOTHING
 
 

@@ -83,7 +83,7 @@ def check_join(tx: Transaction, family: Family, link: Link, on: str, key: str = 
     if error := expressions.fault(tx, ", ".join(tables), on):
         raise BadChildren(
             f"{about}: {expressions.in_words(error)} It may use {child.name} and {parent.name}, "
-            "without their schemas."
+            "without their schemas. To join it to another listed table, name that as its `parent`."
         )
     for alone, unused in zip(tables, (parent, child), strict=True):
         if not expressions.fault(tx, alone, on):
@@ -123,12 +123,13 @@ def whole_table(tx: Transaction, written: str, key: str) -> FoundTable:
 
 
 def parent_of(
-    tx: Transaction, entry: Child, own: FoundTable, listed: list[FoundTable]
+    tx: Transaction, entry: Child, own: FoundTable, listed: list[FoundTable], key: str = "children"
 ) -> int | None:
-    parent = names.find_table(tx, entry.parent, "children") if entry.parent else own
+    parent = names.find_table(tx, entry.parent, key) if entry.parent else own
     if parent != own and parent not in listed:
         raise BadChildren(
-            f"children: the parent of {entry.table} is {parent.label}, which is not listed. "
-            "Add it to `children`, or leave `parent` out to mean {own.label}."
+            f"{key}: the parent of {entry.table} is {parent.label}, which is not listed in "
+            f"`children`. List it there if its rows are to go. Or join {entry.table} straight to "
+            f"{own.label}, without `parent`."
         )
     return None if parent == own else parent.oid

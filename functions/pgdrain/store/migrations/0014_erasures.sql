@@ -31,8 +31,8 @@ create table pgdrain.erasure_requests (
     in_ledger    boolean not null default false,
     -- These five tell the person from one who gets the same key later.
     was_there    boolean,     -- at the first look
-    known_at     timestamptz, -- The person's row was created no later than this.
-    traits       jsonb,       -- salted hashes of its texts, which go when the request ends
+    row_created  timestamptz, -- This and `traits` go when the request ends.
+    traits       jsonb,       -- short, salted hashes of the row's texts
     gone_at      timestamptz, -- when its row was first missed or deleted
     cleared_at   timestamptz, -- when the tables were first found to have nothing of the person
     constraint state_is_known check (state in ('new', 'waiting', 'erasing', 'exempt', 'held', 'blocked',
@@ -41,6 +41,7 @@ create table pgdrain.erasure_requests (
     constraint key_is_at_most_400_characters check (length(key) <= 400)
 );
 create index on pgdrain.erasure_requests (state, subject) where is_open;
+create index on pgdrain.erasure_requests (run_id);
 create index on pgdrain.erasure_requests using hash (key);
 
 -- A request that waits for a hold is not late, because it may not go on.
@@ -105,13 +106,28 @@ language sql immutable as $$
 $$;
 
 -- Copies -----------------------------------------------------------------------------------------
--- The tables in which pgdrain has left rows of another: those of `move_to`, and detached partitions.
+-- The tables in which pgdrain has left rows of another: those of `move_to` and of
+-- `restore --into`, and detached partitions.
 
 create table pgdrain.copies (
     copy     regclass not null,
     original regclass not null,
+    label    text not null,   -- of the original, which a migration may rebuild under the same name
+    columns  text[] not null, -- that the original has had
+    has_changes boolean not null,
     primary key (original, copy)
 );
+
+create function pgdrain.note_copy(copy_oid oid, of_oid oid, only_changes boolean) returns void
+language sql set search_path = pg_catalog as $$
+    insert into pgdrain.copies as known
+    select copy_oid, oid, format('%s.%I', relnamespace::regnamespace, relname),
+           array(select attname::text from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped),
+           only_changes
+    from pg_class c where oid = coalesce(pg_partition_root(of_oid), of_oid)
+    on conflict (original, copy) do update
+    set label = excluded.label, columns = array(select distinct unnest(known.columns || excluded.columns))
+$$;
 
 create function pgdrain.note_moves(target jsonb) returns void language sql
 set search_path = pg_catalog as $$
@@ -122,12 +138,10 @@ set search_path = pg_catalog as $$
         select inhrelid from pg_inherits join going on inhparent = going.oid
         where pg_partition_root(inhrelid) is null
     )
-    insert into pgdrain.copies
-    select moved.oid, coalesce(pg_partition_root(own.oid), own.oid)
+    select pgdrain.note_copy(moved.oid, own.oid, false)
     from going join pg_class own using (oid)
     join pg_namespace n on n.nspname = (target ->> 'move_to')::name
     join pg_class moved on (moved.relname, moved.relnamespace) = (own.relname, n.oid)
-    on conflict do nothing
 $$;
 
 create function pgdrain.note_planned_moves() returns trigger language plpgsql as $$
@@ -144,11 +158,17 @@ select pgdrain.note_moves(target)
 from (select target from pgdrain.runs union select target from pgdrain.run_schemas) planned
 where target ? 'move_to';
 
-insert into pgdrain.copies
-select l.relid::oid, (coalesce(s.target, r.target) ->> 'oid')::oid
+select pgdrain.note_copy(l.relid::oid, (coalesce(s.target, r.target) ->> 'oid')::oid, false)
 from pgdrain.ranges g join pgdrain.leaves l on l.id = g.leaf_id join pgdrain.runs r on r.id = g.run_id
 left join pgdrain.run_schemas s on (s.run_id, s.name) = (r.id, l.schema_name)
 where g.outcome = 'detached' and coalesce(s.target, r.target) ? 'oid'
   and exists (select from pg_catalog.pg_class c
-              where c.oid = l.relid::oid and pg_catalog.format('%s.%I', relnamespace::regnamespace, relname) = l.plan ->> 'label')
-on conflict do nothing;
+              where c.oid = l.relid::oid and pg_catalog.format('%s.%I', relnamespace::regnamespace, relname) = l.plan ->> 'label');
+
+-- `restore --into` has named the original in a comment.
+select pgdrain.note_copy(objoid, c.oid, ending <> '')
+from pg_catalog.pg_description, pg_catalog.unnest('{"",_scrubbed,_unlinked}'::text[]) ending,
+     pg_catalog.regexp_match(description, '^Made by pgdrain restore --into, from (".*)' || ending || '"$') named,
+     pg_catalog.parse_ident(named[1] || '"') part, pg_catalog.pg_namespace n, pg_catalog.pg_class c
+where classoid = 'pg_catalog.pg_class'::regclass and objsubid = 0
+  and (n.nspname, c.relnamespace, c.relname) = (part[1], n.oid, part[2]);

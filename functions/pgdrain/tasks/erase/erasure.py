@@ -1,15 +1,15 @@
 """One run. It surveys its requests, and then erases in rounds until one finds nothing."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 
 import msgspec
 import psycopg
 
-from pgdrain.archive import held_rows, stores
+from pgdrain.archive import held_rows
 from pgdrain.archive.store import StoreError
 from pgdrain.config import Subject
-from pgdrain.control import settings
 from pgdrain.engine.batches.batcher import Batch, Rejected
 from pgdrain.engine.batches.range_batcher import RangeBatcher
 from pgdrain.engine.context import Turn
@@ -18,26 +18,19 @@ from pgdrain.errors import Refused
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Transaction
 from pgdrain.tasks.erase import causes, traces
-from pgdrain.tasks.erase.purposes import Changed, Erase, MustStop, Survey
+from pgdrain.tasks.erase.purposes import Changed, Erase, MustStop, Note, Survey
 from pgdrain.tasks.erase.requests import ledger, records
 from pgdrain.tasks.erase.requests.people import People
 from pgdrain.tasks.erase.requests.records import State, Working
 from pgdrain.tasks.erase.search import Progress, Search, parents, weights
-from pgdrain.tasks.erase.search.archives import Archives
+from pgdrain.tasks.erase.search.archives import Archives, everywhere
 from pgdrain.tasks.erase.search.tables import Tables
-from pgdrain.tasks.erase.tree import PERSON, Fate, loading
+from pgdrain.tasks.erase.tree import PERSON, loading
 
 MOST_ROUNDS = 12
 _ROUNDS_FOR_LOCKS = 4
-_MISTAKES = (
-    "0A",
-    "22",
-    "3F",
-    "42",
-    "54",
-    "55000",
-    "P0",
-)  # No retry would get past these.
+# No further attempt would get past an error of these classes.
+_MISTAKES = ("0A", "22", "3F", "42", "54", "55000", "P0")
 _KEEP_COMING = "New rows of the person keep coming. Stop what writes them."
 _ENTANGLED = "A table in `ignore` refers to one of its rows, or they form a cycle. Cut that link."
 _ANOTHER = (
@@ -71,13 +64,13 @@ class Erasure:
                 self._db.once(records.set_aside, stop.requests, stop.state, stop.reason)
             except Changed:
                 continue
-            except (Refused, psycopg.Error) as error:
-                if isinstance(error, psycopg.Error) and not (error.sqlstate or "").startswith(
-                    _MISTAKES
-                ):
-                    raise Failure(error.sqlstate or "error", causes.in_words(error)) from None
-                ids = [one.id for one in requests]
+            except (Refused, StoreError, psycopg.Error) as error:
+                code, ids = getattr(error, "sqlstate", None), [one.id for one in requests]
+                if isinstance(error, psycopg.Error) and not (code or "").startswith(_MISTAKES):
+                    raise Failure(code or "error", causes.in_words(error)) from None
                 self._db.once(records.set_aside, ids, State.BLOCKED, causes.in_words(error))
+        with suppress(Refused, StoreError, psycopg.DatabaseError):  # The erasure will report it.
+            self._note_those_in_their_grace()
         self._batcher.run(self._end)
 
     def _requests(self) -> list[Working]:
@@ -87,16 +80,32 @@ class Erasure:
         parents.forget(batch.tx, self._run_id, [])
         batch.checkpoint(None, done=True)
 
-    def _go_on(self, requests: list[Working]) -> None:
-        search, progress = self._batcher.run(self._load), self._progress
-        self._check_people(search)
+    def _note_those_in_their_grace(self) -> None:
+        if not (requests := self._db.read(records.of_run, self._run_id, State.WAITING)):
+            return
+        if self._progress.is_surveyed:  # These are other parents than those of the cursors.
+            self._progress.is_surveyed, self._progress.cursors = False, {}
+        search = self._search()
+        self._db.once(self._seed, requests)
+        search.requests = [one.id for one in requests]
+        everywhere(search, Note(search))
+
+    def _search(self) -> Search:
+        search = self._batcher.run(self._load)
         search.notes_keys = (
-            self._db.read(parents.need_keys) or Archives(search, Survey(search)).have_scrubs()
+            self._db.read(parents.need_keys) or Archives(search, Note(search)).have_scrubs()
         )
+        return search
+
+    def _seed(self, tx: Transaction, requests: list[Working]) -> None:
+        parents.seed(tx, PERSON, {str(one.id): self._people.values(one.key) for one in requests})
+
+    def _go_on(self, requests: list[Working]) -> None:
+        search, progress = self._search(), self._progress
+        self._db.once(self._seed, requests)
+        self._check_people(search)
         if not progress.is_surveyed:
-            self._survey(
-                search, {one.id for one in requests if not (one.approved_by or one.begun_at)}
-            )
+            self._survey(search, {r.id for r in requests if not (r.approved_by or r.begun_at)})
         while search.requests:
             erase = Erase(search)
             if not progress.cursors:
@@ -139,22 +148,15 @@ class Erasure:
                 records.note_gone(tx, back, False)
                 records.note_found(tx, back, self._progress.round, None)
                 self._progress.has_changed = True
-            keys = {str(r.id): people.values(r.key) for r in requests if r.id not in stopped}
-            if not search.requests:
-                parents.seed(tx, PERSON, keys)
-            return list(map(int, keys))
+            return [one.id for one in requests if one.id not in stopped]
 
         search.requests = search.in_a_batch(work)
 
     def _survey(self, search: Search, unweighed: set[int]) -> None:
         """Notes all parents, and sets aside the requests that must not begin."""
-        survey = Survey(search)
-        tables, archives = Tables(search, survey), Archives(search, survey)
-        while tables.search() or archives.search():
-            pass
-        for id, why in (
-            weights.too_heavy(search, survey, self._subject.hold_above) if unweighed else ()
-        ):
+        everywhere(search, survey := Survey(search))
+        most = self._subject.hold_above if unweighed else 1
+        for id, why in weights.too_heavy(search, survey, most):
             if id in unweighed and id in search.requests:
                 self._db.once(records.set_aside, [id], State.HELD, why)
                 search.requests = [other for other in search.requests if other != id]
@@ -172,13 +174,9 @@ class Erasure:
         if new := [r for r in self._requests() if (r.begun_at or r.was_there) and not r.in_ledger]:
             ids = [one.id for one in new]
             try:
-                ledger.write(
-                    stores.resolved(root, self._db.read(settings.get).folder), self._name, new
-                )
+                ledger.write(self._db.read(ledger.place, root), self._name, new)
             except (StoreError, Refused) as error:
-                self._db.once(
-                    records.note_stuck, ids, root, f"It is not in the ledger yet. {error}"
-                )
+                self._db.once(records.note_stuck, ids, root, f"It is not in the ledger. {error}")
             else:
                 self._db.once(records.note_in_ledger, ids)
 
@@ -189,15 +187,10 @@ class Erasure:
             raise Changed
         clear, rest, stuck = list[int](), list[int](), defaultdict(list)
         for one in records.of_run(tx, self._run_id):
-            is_found, passes = (
-                progress.is_stale or one.found_in >= progress.round,
-                one.id in erase.passing,
-            )
-            may_help = (
-                progress.has_changed
-                or progress.is_stale
-                or (passes and progress.round < _ROUNDS_FOR_LOCKS)
-            )
+            is_found = progress.is_stale or one.found_in >= progress.round
+            passes = one.id in erase.passing
+            may_help = progress.has_changed or progress.is_stale
+            may_help |= passes and progress.round < _ROUNDS_FOR_LOCKS
             if is_found and may_help and progress.round < MOST_ROUNDS:
                 rest.append(one.id)
             elif is_found or one.stuck_in:
@@ -209,8 +202,7 @@ class Erasure:
             records.set_aside(tx, ids, state, why)
         if clear:
             tx.set(statement_timeout="'30s'")
-            deleting = {s.name: s.table.oid for s in search.tree.steps if s.fate is Fate.DELETED}
-            traces.remove(tx, clear, search.tree.oids, deleting)
+            traces.remove(tx, clear, search.tree)
             held_rows.forget_others(tx, progress.holds)
             records.finish(tx, clear)
         return rest

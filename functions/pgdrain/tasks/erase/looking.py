@@ -20,8 +20,8 @@ from pgdrain.store import Database, Transaction
 from pgdrain.tasks.erase.purposes import why_not
 from pgdrain.tasks.erase.requests.people import People
 from pgdrain.tasks.erase.search import Found, Progress, Purpose, Search, parents, weights
-from pgdrain.tasks.erase.search.archives import Archives
-from pgdrain.tasks.erase.search.tables import Tables
+from pgdrain.tasks.erase.search.archives import Archives, everywhere
+from pgdrain.tasks.erase.search.folders import NOT_OURS
 from pgdrain.tasks.erase.tree import PERSON, Place, Step, loading
 
 _SECONDS_TO_WAIT = 10  # for a lock, or for a worker that is writing an archive
@@ -38,20 +38,25 @@ class Findings(Purpose):
         self.obstacles: dict[str, str] = {}  # for each key, why its erasure would not go ahead
         self.problems: dict[str, str] = {}  # for each archive that could not be searched
         self._rows.execute(
-            "create table found (key, label, is_archived, row, fate, shown,"
-            " primary key (key, label, is_archived, row, fate))"
+            "create table found (key, label, is_archived, row, step, fate, shown,"
+            " primary key (key, label, is_archived, row, step))"
         )
 
     def close(self) -> None:
         self._rows.close()
 
     def take(self, tx: Transaction, step: Step, place: Place, found: list[Found]) -> None:
-        about = place.label, bool(place.archived_at)
-        rows = ((self.keys[f.request], *about, f.row, str(step.fate), f.shown) for f in found)
-        self._rows.executemany("insert or ignore into found values (?, ?, ?, ?, ?, ?)", rows)
+        about = place.label, bool(place.archive)
+        rows = (
+            (self.keys[f.request], *about, f.row, step.name, str(step.fate), f.shown) for f in found
+        )
+        self._rows.executemany("insert or ignore into found values (?, ?, ?, ?, ?, ?, ?)", rows)
         for one in found:
             if why := why_not(one.obstacle, place):
                 self.obstacles.setdefault(self.keys[one.request], why[1])
+            elif place.archive and not place.archive.is_own:
+                said = f"It has rows in the archive {place.archive.folder}. {NOT_OURS}"
+                self.obstacles.setdefault(self.keys[one.request], said)
 
     def cannot_reach(
         self, requests: list[int], location: str, why: str, passes: bool = False
@@ -108,13 +113,11 @@ def look(
 
 
 def _search(search: Search, findings: Findings, subject: Subject) -> None:
-    tables, archives = Tables(search, findings), Archives(search, findings)
     stop_at = None
     while True:
         try:
-            search.notes_keys = archives.have_scrubs()
-            while tables.search() or archives.search():
-                pass
+            search.notes_keys = Archives(search, findings).have_scrubs()
+            everywhere(search, findings)
             for id, why in (
                 () if findings.shows else weights.too_heavy(search, findings, subject.hold_above)
             ):

@@ -28,7 +28,7 @@ class MustStop(Changed):
 
 def why_not(obstacle: str | None, place: Place) -> tuple[State, str] | None:
     """For an obstacle that stops a whole request."""
-    where = f"An archived row of {place.label}" if place.archived_at else f"A row of {place.label}"
+    where = f"An archived row of {place.label}" if place.archive else f"A row of {place.label}"
     if obstacle == Obstacle.EXEMPT:
         return State.EXEMPT, f"{where} is exempt. The erasure goes on when that hold ends."
     if obstacle == Obstacle.SHARED:
@@ -40,15 +40,38 @@ def why_not(obstacle: str | None, place: Place) -> tuple[State, str] | None:
     return None
 
 
-class Survey(Purpose):
+class Note(Purpose):
+    """It only notes the parents, which the application may delete before the grace is over."""
+
+    def __init__(self, search: Search) -> None:
+        self._search, self.name = search, "note"
+
+    def wants(self, step: Step, place: Place) -> bool:
+        needs_key = self._search.notes_keys and step.fate is not Fate.UNLINKED
+        return bool(step.referred_to or place.afters is not None or needs_key)
+
+    def take(self, tx: Transaction, step: Step, place: Place, found: list[Found]) -> None:
+        pass
+
+    def reject(self, requests: list[int], place: Place, rejected: Rejected) -> None:
+        """The erasure itself meets that row again, and reports it."""
+
+    def cannot_reach(
+        self, requests: list[int], location: str, why: str, passes: bool = False
+    ) -> None:
+        """The same goes for this."""
+
+
+class Survey(Note):
     """It changes nothing, so that a request which must wait does so before it has begun."""
 
     def __init__(self, search: Search) -> None:
         self._search, self.name = search, f"survey {search.progress.holds}"
 
     def wants(self, step: Step, place: Place) -> bool:
-        leads_on, search = step.referred_to or place.afters is not None, self._search
-        return bool(leads_on or search.exempt(step, place) or owners.is_shared(search.tree, step))
+        search = self._search
+        may_stop = search.exempt(step, place) or owners.is_shared(search.tree, step)
+        return super().wants(step, place) or bool(may_stop)
 
     def take(self, tx: Transaction, step: Step, place: Place, found: list[Found]) -> None:
         for obstacle in (Obstacle.EXEMPT, Obstacle.SHARED):
@@ -59,10 +82,8 @@ class Survey(Purpose):
     def reject(self, requests: list[int], place: Place, rejected: Rejected) -> None:
         raise MustStop(requests, State.BLOCKED, _rejection(place, rejected))
 
-    def cannot_reach(
-        self, requests: list[int], location: str, why: str, passes: bool = False
-    ) -> None:
-        """The tables can be erased all the same, and each round reports that archive."""
+    def cannot_place(self, requests: list[int], location: str, why: str) -> None:
+        raise MustStop(requests, State.BLOCKED, why)
 
 
 class Erase(Survey):
@@ -94,7 +115,7 @@ class Erase(Survey):
     def count(self, tx: Transaction, place: Place, taken: Mapping[tuple[Step, int], int]) -> None:
         search, counts = self._search, Counter[tuple[int, str, str, bool]]()
         for (step, request), rows in taken.items():
-            counts[request, place.label, step.fate, bool(place.archived_at)] += rows
+            counts[request, place.label, step.fate, bool(place.archive)] += rows
         requests = sorted({request for _, request in taken})
         still_open = records.add_counts(
             tx, requests, [(*key, rows) for key, rows in counts.items()], search.progress.round

@@ -7,13 +7,14 @@ from contextlib import contextmanager, suppress
 import psycopg
 
 from pgdrain.errors import BadArgument, MissingPrivilege
-from pgdrain.rows.copies import MADE_BY_RESTORE
+from pgdrain.rows import copies
 from pgdrain.rows.shapes import Column, Shape
 from pgdrain.store import Database, Transaction, brief, listed, literal, query, quoted
 from pgdrain.tables import catalog
 from pgdrain.tables.names import short_name
 from pgdrain.tasks.restore.destination import CannotRestore, is_reserved
 
+_OURS = "Made by pgdrain restore --into"
 _Source = tuple[str, str]  # a schema, and what the rows are of there
 
 
@@ -27,10 +28,11 @@ def make(db: Database, into: str, shapes: Iterable[Shape], has_tenants: bool) ->
     if is_reserved(into) or not 0 < len(into.encode()) < 64 or "\0" in into:
         raise BadArgument(f"--into: {into!r} cannot be used. Name another schema.")
     columns: dict[_Source, dict[Column, None]] = defaultdict(dict)
-    schemas = defaultdict(set)
+    schemas, latest = defaultdict(set), {}
     for shape in shapes:
         columns[source := source_of(shape)] |= dict.fromkeys(shape.fields)
         schemas[source[1]].add(source[0])
+        latest[source] = shape
     with db.transaction() as tx:
         names = {
             one: _name(tx, into, one, len(schemas[one[1]]) > 1, has_tenants) for one in columns
@@ -45,7 +47,15 @@ def make(db: Database, into: str, shapes: Iterable[Shape], has_tenants: bool) ->
                 types[column] = types.get(column) or _type_for(tx, column)
                 wanted[column.name].add(types[column])
             _make_table(tx, into, name, source, wanted)
+            _note_copy(tx, into, name, latest[source])
     return names
+
+
+def _note_copy(tx: Transaction, into: str, name: str, shape: Shape) -> None:
+    """So that an erasure reaches it."""
+    made, original = catalog.find_table(tx, into, name), catalog.find_table(tx, *shape.names)
+    if made:
+        copies.note(tx, made.oid, original.oid if original else shape.oid, bool(shape.changed))
 
 
 def loosen(tx: Transaction, table: str, columns: Iterable[str]) -> None:
@@ -60,13 +70,9 @@ def _name(tx: Transaction, into: str, source: _Source, is_shared: bool, has_tena
         if (said := comment(tx, found.oid) or "") == _comment(source):
             return name
         # An earlier release did not name the source, and kept no record of what it put in by key.
-        if (
-            said == MADE_BY_RESTORE
-            and not has_index(tx, found.oid)
-            and (is_shared or not has_tenants)
-        ):
+        if said == _OURS and not has_index(tx, found.oid) and (is_shared or not has_tenants):
             return name
-        if not said.startswith(MADE_BY_RESTORE):
+        if not said.startswith(_OURS):
             break
     raise CannotRestore(
         f"--into: {into}.{name} exists, and no restore made it for these rows. Name another schema."
@@ -74,7 +80,7 @@ def _name(tx: Transaction, into: str, source: _Source, is_shared: bool, has_tena
 
 
 def _comment(source: _Source) -> str:
-    return f"{MADE_BY_RESTORE}, from {quoted(*source)}"
+    return f"{_OURS}, from {quoted(*source)}"
 
 
 def _make_table(

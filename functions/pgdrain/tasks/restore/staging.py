@@ -56,7 +56,10 @@ class Part:
         """Whether `row` is the one that the run changed. All that it left unchanged must agree."""
         key, afters = self.there.key, self.stage.afters
         names = [c.name for c in self.there.fit.columns.values() if not (key and c.name in afters)]
-        names = [name for name in names if name not in key]
+        whose = [
+            new.name for old, new in self.there.fit.columns.items() if old in self.there.shape.whose
+        ]
+        names = [name for name in names if name not in (*key, *whose)]
         now, left = (
             listed(f"{row}.{quoted(name)}" for name in names),
             listed(f"{staged}.{quoted(afters.get(name, name))}" for name in names),

@@ -46,18 +46,11 @@ def admit(tx: Transaction, subject: Subject, people: People, new: list[Working])
     good = [(request, key.text) for request, key in each if not key.fault]
     seen, found = people.sightings(tx, [key for _, key in good]), []
     for request, key in good:
-        row, known_at = seen.get(key), request.known_at or request.requested_at
-        found.append(
-            {
-                "id": request.id,
-                "key": key,
-                "was_there": bool(row),
-                # A time without a zone may seem to lie ahead.
-                "known_at": max(known_at, (row and row.created_at) or known_at),
-                "traits": row.traits if row else None,
-            }
-        )
-    records.admit(tx, found, str(subject.grace))
+        row = seen.get(key)
+        row = None if row and people.has_come_since(request, row) else row
+        about = {"row_created": row.created_at, "traits": row.traits} if row else {}
+        found.append({"id": request.id, "key": key, "was_there": bool(row), **about})
+    records.admit(tx, new[0].subject, found, str(subject.grace))
 
 
 def begin(tx: Transaction, name: str, subject: Subject, path: str, by: str | None) -> None:

@@ -11,6 +11,7 @@ import msgspec
 from pgdrain.archive import stores
 from pgdrain.archive.manifest import Damaged
 from pgdrain.archive.store import Missing
+from pgdrain.control import settings
 from pgdrain.store import Json, Transaction, query
 from pgdrain.tasks.erase.requests.people import People
 from pgdrain.tasks.erase.requests.records import Working
@@ -19,8 +20,9 @@ from pgdrain.tasks.erase.requests.records import Working
 class Entry(msgspec.Struct, frozen=True):
     key: str
     requested_at: datetime
-    known_at: datetime  # The person's row was created no later than this.
-    erased_at: datetime
+    created_at: datetime | None  # of the person's row, if its table says
+    recorded_at: datetime
+    is_cancelled: bool = False  # A backup may have the request from before that.
 
 
 class Verdict(StrEnum):
@@ -28,11 +30,16 @@ class Verdict(StrEnum):
     ERASED = auto()
     ANOTHER = auto()  # has the key now
     UNSURE = auto()
+    CANCELLED = auto()  # The request is back, although it was cancelled.
 
 
-def write(root: str, subject: str, requests: list[Working]) -> None:
+def place(tx: Transaction, ledger: str) -> str:
+    return stores.resolved(ledger, settings.get(tx).folder)
+
+
+def write(root: str, subject: str, requests: list[Working], cancelled: bool = False) -> None:
     now = datetime.now(UTC)
-    entries = [Entry(r.key, r.requested_at, r.known_at or r.requested_at, now) for r in requests]
+    entries = [Entry(r.key, r.requested_at, r.row_created, now, cancelled) for r in requests]
     name = f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.jsonl"
     stores.at(f"{root}/{subject}").put(
         name, io.BytesIO(msgspec.json.Encoder().encode_lines(entries))
@@ -40,7 +47,7 @@ def write(root: str, subject: str, requests: list[Working]) -> None:
 
 
 def read(root: str, subject: str) -> list[Entry]:
-    """The latest of each key."""
+    """The latest erasure of each key, and every cancellation."""
     if not stores.is_here(root):
         raise Missing(
             f"There is no ledger in {root}. The first erasure makes it. If there was one, put it "
@@ -53,28 +60,42 @@ def read(root: str, subject: str) -> list[Entry]:
         except msgspec.DecodeError as error:
             said = f"{root}/{subject}/{path} cannot be read: {error}. Put the original file back."
             raise Damaged(said) from None
-    return list({one.key: one for one in sorted(entries, key=lambda one: one.erased_at)}.values())
+    entries.sort(key=lambda one: one.recorded_at)
+    return list({(e.key, e.is_cancelled and e.requested_at): e for e in entries}.values())
 
 
 def judge(
     tx: Transaction, subject: str, people: People, entries: list[Entry]
 ) -> Iterator[tuple[Entry, Verdict]]:
+    yield from (
+        (one, Verdict.CANCELLED)
+        for one in entries
+        if one.is_cancelled and revived(tx, subject, one)
+    )
+    entries = [one for one in entries if not one.is_cancelled]
     keys = people.read(tx, [one.key for one in entries])
     seen = people.sightings(tx, [key.text for key in keys if not key.fault])
     facts = on_record(tx, subject, entries)
     for entry, key, (is_on_record, backup_age) in zip(entries, keys, facts, strict=True):
         row = seen.get(key.text)
-        is_same = people.is_same(entry.known_at, row) if row else None
+        is_same = people.is_same(entry.created_at, entry.requested_at, row) if row else None
         if key.fault:
             yield entry, Verdict.UNSURE
-        elif is_same is False or (row and is_on_record and is_same is None and people.row_goes):
+        elif is_on_record and not people.row_goes:
+            yield entry, Verdict.ERASED
+        elif is_same is False or (row and is_on_record and is_same is None):
             yield entry, Verdict.ANOTHER
-        elif is_on_record and not (row and people.row_goes):
+        elif is_on_record and not row:
             yield entry, Verdict.ERASED
         elif not row or is_same or (backup_age is not None and row.age >= backup_age):
             yield entry, Verdict.BACK
         else:
             yield entry, Verdict.UNSURE
+
+
+@query
+def revived(tx: Transaction, subject: str, entry: Entry) -> int | None:
+    """The request that this entry cancelled, if it is open here."""
 
 
 @query

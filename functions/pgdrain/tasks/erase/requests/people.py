@@ -4,19 +4,19 @@ import csv
 import io
 import json
 from collections.abc import Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pgdrain.config import Subject
-from pgdrain.errors import Code, Refused
 from pgdrain.store import Transaction, listed, literal, quoted
-from pgdrain.tables import names
 from pgdrain.tasks.erase.requests.records import Working
 from pgdrain.tasks.erase.tree import Fate, Step
+from pgdrain.tasks.erase.tree.loading import created_column
 
 _LONGEST_KEY = 400
-_TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
-_CREATED = ("createdat", "insertedat", "datejoined", "createdon", "created", "registeredat")
+# How far a time of each type may lie from the true one, for want of its zone or its hour.
+_SLACK = {"timestamp without time zone": timedelta(hours=14), "date": timedelta(hours=38)}
 _TEXTS = ("text", "character varying", "citext")
 
 
@@ -39,7 +39,9 @@ class People:
         self._own, self._key = own, [own.columns[name] for name in own.key]
         self.keys_are_unique_for_ever = any(one.bare == "uuid" for one in self._key)
         self.row_goes = own.fate is Fate.DELETED
-        self.created = self._created(tx, subject)
+        self.created = created_column(tx, subject, own)
+        kind = own.columns[self.created].bare if self.created else ""
+        self._slack, self._is_by_day = _SLACK.get(kind, timedelta()), kind == "date"
 
     def read(self, tx: Transaction, written: Sequence[str]) -> list[Key]:
         """A key of several columns has their values between commas, as a line of CSV does."""
@@ -73,7 +75,7 @@ class People:
         texts = [c.name for c in own.columns.values() if c.bare in _TEXTS and c not in self._key]
         hashes = listed(
             f'{literal(name)}, hashtext((asked.v::text || own.{quoted(name)}) COLLATE "C")::text'
-            for name in texts[:50] * (not (self.created or self.keys_are_unique_for_ever))
+            for name in texts[:50] * (not self.keys_are_unique_for_ever)
         )
         created = f"own.{quoted(self.created)}" if self.created else "NULL"
         query = (
@@ -85,16 +87,35 @@ class People:
         found = tx.all(tuple[int, datetime | None, int, dict[str, str]], query)
         return {keys[n - 1]: Sighting(keys[n - 1], at, traits, age) for n, at, age, traits in found}
 
-    def is_same(self, known_at: datetime | None, seen: Sighting) -> bool | None:
-        """Whether this row's person was there at that time. None if the row does not show it."""
-        if self.keys_are_unique_for_ever:
+    def is_same(
+        self, created_at: datetime | None, asked_at: datetime, seen: Sighting
+    ) -> bool | None:
+        """Whether this is the row that a request meant. None if the row does not show that.
+
+        `created_at` is that of the row which had the key then, if that is known.
+        """
+        if self.keys_are_unique_for_ever or not seen.created_at:
+            return self.keys_are_unique_for_ever or None
+        if created_at and created_at != seen.created_at:
+            return False
+        if seen.created_at + self._slack <= asked_at or (created_at and not self._is_by_day):
             return True
-        return seen.created_at <= known_at if seen.created_at and known_at else None
+        return False if seen.created_at - self._slack > asked_at else None
+
+    def has_come_since(self, request: Working, seen: Sighting) -> bool:
+        """For the first look at a request, which may be a tick later than the request itself."""
+        is_untouched = seen.age >= request.age
+        is_new = bool(seen.created_at) and not self.is_same(None, request.requested_at, seen)
+        return is_new and not is_untouched
 
     def may_be_another(self, request: Working, seen: Sighting) -> bool:
-        if (is_same := self.is_same(request.known_at, seen)) is not None:
+        if request.begun_at and not self.row_goes:  # The erasure itself may have changed it.
+            return False
+        if not request.was_there and not self.keys_are_unique_for_ever:
+            return True
+        if (is_same := self.is_same(request.row_created, request.requested_at, seen)) is not None:
             return not is_same
-        if request.gone_at or not request.was_there:
+        if request.gone_at:
             return True
         before = {} if request.begun_at else request.traits or {}
         changes = [before[name] != seen.traits[name] for name in before.keys() & seen.traits.keys()]
@@ -106,26 +127,16 @@ class People:
             return []
         if len(self._key) == 1:
             return [text if self._key[0].collation else text.strip()]
-        parts = next(csv.reader(io.StringIO(text), skipinitialspace=True))
-        return parts if len(parts) == len(self._key) else []
+        with suppress(csv.Error):
+            parts, *more = csv.reader(io.StringIO(text), skipinitialspace=True)
+            return parts if len(parts) == len(self._key) and not more else []
+        return []
 
     def _each(self, keys: Sequence[Sequence[str]]) -> str:
         """A FROM item with the values `v` of each key, and its number `n`."""
         given = f"jsonb_array_elements({literal(json.dumps(keys))}) WITH ORDINALITY given (j, n)"
         values = "ARRAY(SELECT jsonb_array_elements_text(j)) AS v"
         return f"(SELECT n, {values} FROM {given} OFFSET 0) asked"
-
-    def _created(self, tx: Transaction, subject: Subject) -> str | None:
-        own = self._own
-        if not subject.created:
-            times = {c.name.lower().replace("_", ""): c for c in own.columns.values()}
-            found = (times[name] for name in _CREATED if name in times)
-            return next((one.name for one in found if one.bare in _TIMES), None)
-        column = names.find_column(tx, own.table, subject.created, "created")
-        if column.bare not in _TIMES:
-            said = f"created: {column.name} of {own.table.label} is no timestamp or date. Name one."
-            raise Refused(said, code=Code.BAD_COLUMN)
-        return column.name
 
 
 def _joined(values: list[str]) -> str:

@@ -90,10 +90,11 @@ class Working(NamedTuple):
     stuck_in: list[str]
     in_ledger: bool
     was_there: bool | None
-    known_at: datetime | None
+    row_created: datetime | None
     traits: dict[str, str] | None
     gone_at: datetime | None
     cleared_at: datetime | None
+    age: int  # of its last change, in transactions
 
 
 class Trouble(NamedTuple):
@@ -135,19 +136,22 @@ def renew_unchecked(tx: Transaction, subject: str) -> None:
 @query
 def new(tx: Transaction, subject: str, most: int = MOST_AT_ONCE) -> list[Working]: ...
 @query
-def admit(tx: Transaction, found: Json, grace: str) -> None:
+def admit(tx: Transaction, subject: str, found: Json, grace: str) -> None:
     """Each entry has the columns of a `Working`. One whose key has an open request is repeated."""
 
 
 @query
-def due(tx: Transaction, subject: str, most: int = MOST_AT_ONCE) -> list[int]: ...
+def due(tx: Transaction, subject: str, most: int = MOST_AT_ONCE) -> list[int]:
+    """Also those in their grace whose parents are not noted yet. They stay `waiting` in a run."""
+
+
 @query
 def give_to(tx: Transaction, ids: list[int], run_id: int) -> None: ...
 @query
-def of_run(tx: Transaction, run_id: int) -> list[Working]: ...
+def of_run(tx: Transaction, run_id: int, state: State = State.ERASING) -> list[Working]: ...
 @query
 def set_aside(tx: Transaction, ids: list[int], state: State, reason: str) -> None:
-    """It stays open. If nothing of it was taken, what was noted of the person is forgotten."""
+    """For a hold, which can last for years, its parents are forgotten if they can be."""
 
 
 @query
@@ -171,7 +175,12 @@ def note_in_ledger(tx: Transaction, ids: list[int]) -> None: ...
 @query
 def finish(tx: Transaction, ids: list[int]) -> None: ...
 @query
-def cancel(tx: Transaction, id: int, reason: str, even_if_begun: bool) -> bool: ...
+def cancel(tx: Transaction, id: int, reason: str, even_if_begun: bool) -> Working | None: ...
+@query
+def open_counts(tx: Transaction) -> list[tuple[str, int]]:
+    """Of each subject that is applied."""
+
+
 @query
 def follow_the_config(tx: Transaction, subject: str | None, grace: str | None) -> None:
     """Has the open requests tried again. Without a `subject`, those of all."""

@@ -20,9 +20,9 @@ with asked as (
 select id from again union all select id from added
 
 -- name: add_again
-insert into pgdrain.erasure_requests (subject, key, requested_by, approved_by, is_replay, known_at)
-select %(subject)s, key, coalesce(%(by)s, session_user), coalesce(%(by)s, session_user), true, known_at
-from jsonb_to_recordset(%(entries)s) as each (key text, known_at timestamptz)
+insert into pgdrain.erasure_requests (subject, key, requested_by, approved_by, is_replay)
+select %(subject)s, key, coalesce(%(by)s, session_user), coalesce(%(by)s, session_user), true
+from jsonb_to_recordset(%(entries)s) as each (key text)
 returning id
 
 -- name: approve
@@ -30,7 +30,7 @@ update pgdrain.erasure_requests set approved_by = %(by)s where id = any(%(ids)s:
 
 -- name: has_work
 select distinct subject from pgdrain.erasure_requests r
-where is_open and (state = 'new' or retry_at <= least(pgdrain.now(), pgdrain.worker_now())
+where is_open and (state = 'new' or retry_at <= pgdrain.now()
                    or (state = 'exempt' and held_under <> (select pgdrain.holds_mark()))
                    or (state = 'erasing' and not exists (select from pgdrain.runs where id = r.run_id and not is_over)))
 
@@ -50,44 +50,47 @@ update pgdrain.erasure_requests set state = 'new'
 where is_open and state = 'blocked' and subject = %(subject)s and due_at is null and retry_at <= pgdrain.now()
 
 -- name: new
-select * from pgdrain.erasure_requests
+select *, age(xmin) from pgdrain.erasure_requests
 where is_open and state = 'new' and subject = %(subject)s order by id limit %(most)s
 
 -- name: admit
-with found as (
-    select given.*, least(
-               min(given.id) over (partition by given.key),
-               (select min(o.id) from pgdrain.erasure_requests o
-                where o.key = given.key and o.subject = own.subject and o.is_open
-                  and o.state not in ('new', 'invalid'))) as first
-    from jsonb_to_recordset(%(found)s)
-         as given (id bigint, key text, was_there bool, known_at timestamptz, traits jsonb)
-    join pgdrain.erasure_requests own on own.id = given.id
+with given as (
+    select * from jsonb_to_recordset(%(found)s)
+        as given (id bigint, key text, was_there bool, row_created timestamptz, traits jsonb)
+), found as (
+    -- A request that has been admitted earlier comes first, whatever its id.
+    select *, first_value(id) over (partition by key order by was_there is not null, id) as first
+    from (table given
+          union all
+          select id, key, null, null, null from pgdrain.erasure_requests
+          where is_open and subject = %(subject)s and due_at is not null and state <> 'new') asked
 )
 update pgdrain.erasure_requests r
-set key = found.key, was_there = found.was_there, known_at = found.known_at, gone_at = null,
+set key = found.key, was_there = found.was_there, gone_at = null,
+    row_created = case when first = r.id then found.row_created end,
     state = case when first = r.id then 'waiting' else 'repeated' end,
     reason = case when first <> r.id then format('Request %%s asks the same.', first) end,
     traits = case when first = r.id then found.traits end,
     ended_at = case when first <> r.id then pgdrain.now() end,
-    (due_at, retry_at) = (select at, at from (
-        select requested_at + case when is_replay then '0' else %(grace)s::interval end) due (at))
+    retry_at = requested_at, due_at = requested_at + case when is_replay then '0' else %(grace)s::interval end
 from found where r.id = found.id and state = 'new'
 
 -- name: due
 select id from pgdrain.erasure_requests
 where is_open and subject = %(subject)s and state in ('waiting', 'exempt', 'held', 'blocked')
-  and due_at <= least(pgdrain.now(), pgdrain.worker_now() + interval '1 min')
-  and (retry_at <= pgdrain.now() or (state = 'exempt' and held_under <> (select pgdrain.holds_mark())))
+  and due_at is not null  and (retry_at <= pgdrain.now() or (state = 'exempt' and held_under <> (select pgdrain.holds_mark())))
 order by id limit %(most)s for no key update
 
 -- name: give_to
 update pgdrain.erasure_requests
-set state = 'erasing', run_id = %(run_id)s, reason = null, retry_at = null, found_in = 0
+set state = case when due_at <= pgdrain.now() then 'erasing' else 'waiting' end,
+    retry_at = case when due_at > pgdrain.now() then due_at end,
+    run_id = %(run_id)s, reason = null, found_in = 0
 where id = any(%(ids)s::bigint[])
 
 -- name: of_run
-select * from pgdrain.erasure_requests where is_open and state = 'erasing' and run_id = %(run_id)s order by id
+select *, age(xmin) from pgdrain.erasure_requests
+where state = %(state)s and run_id = %(run_id)s and (state = 'erasing' or due_at > pgdrain.now()) order by id
 
 -- name: set_aside
 -- The wait before the next try grows with the time that it has taken so far.
@@ -102,7 +105,7 @@ with moved as (
     where id = any(%(ids)s::bigint[]) and state in ('new', 'erasing')
     returning id, begun_at
 )
-delete from pgdrain.erasure_parents where request_id in (select id from moved where begun_at is null)
+delete from pgdrain.erasure_parents where request_id in (select id from moved where begun_at is null and %(state)s = 'exempt')
 
 -- name: note_found
 update pgdrain.erasure_requests set found_in = %(round)s, reason = coalesce(%(reason)s, reason)
@@ -145,7 +148,7 @@ with ended as (
             (select format('Request %%s erased it on %%s.', id, to_char(ended_at, 'YYYY-MM-DD'))
              from pgdrain.erasure_requests where (key, subject, state) = (r.key, r.subject, 'erased')
              order by id desc limit 1), 'No table and no archive has a row with this key.') end,
-        ended_at = pgdrain.now(), traits = null
+        ended_at = pgdrain.now(), traits = null, row_created = null
     where id = any(%(ids)s::bigint[]) and state = 'erasing'
     returning id
 ), of_dead_looks as (
@@ -161,8 +164,13 @@ with forgotten as (
       and (select begun_at is null or %(even_if_begun)s from pgdrain.erasure_requests where id = %(id)s for no key update)
 )
 update pgdrain.erasure_requests
-set state = 'cancelled', reason = %(reason)s, ended_at = pgdrain.now(), traits = null
+set state = 'cancelled', reason = %(reason)s, ended_at = pgdrain.now(), traits = null, row_created = null
 where id = %(id)s and is_open and (begun_at is null or %(even_if_begun)s)
+returning *, 0 as age
+
+-- name: open_counts
+select name, (select count(*) from pgdrain.erasure_requests where is_open and subject = name) as n
+from pgdrain.subjects order by name
 
 -- name: follow_the_config
 update pgdrain.erasure_requests

@@ -76,7 +76,11 @@ class Purpose(ABC):
     def cannot_reach(
         self, requests: list[int], location: str, why: str, passes: bool = False
     ) -> None:
-        """For an archive. With `passes`, that is likely to end by itself."""
+        """For an archive or a whole table. With `passes`, that is likely to end by itself."""
+
+    def cannot_place(self, requests: list[int], location: str, why: str) -> None:
+        """For an archive with rows that the subject does not account for."""
+        self.cannot_reach(requests, location, why)
 
 
 class Search:
@@ -89,6 +93,7 @@ class Search:
         self.run_id, self.progress = run_id, progress
         self.requests: list[int] = []  # those that it still searches for
         self.notes_keys = False  # of every row, because more than its children may be found by it
+        self._few_parents: dict[object, list[int]] = {}
         self._exempt: dict[tuple[int, bool], str | None] = {}
 
     def in_a_batch(self, work: Callable[[Transaction], T]) -> T:
@@ -107,7 +112,17 @@ class Search:
         return parents.marks(tx, self.tree.oids)
 
     def parents(self, names: list[str], after: int, most: int, last: int = 0) -> list[int]:
-        return self.db.read(parents.ids, self.requests, names, after, last or None, most)
+        """The next ones that are noted under these names. Most ways ask for the same few."""
+        asked = (*names, after, most, last, len(self.requests))
+        if (found := self._few_parents.get(asked)) is None:
+            found = self.db.read(parents.ids, self.requests, names, after, last or None, most)
+            self._few_parents |= {asked: found} if len(found) < most else {}
+        return found
+
+    def judge(self, tx: Transaction, statement: str, notes_parents: bool) -> list[Found]:
+        if notes_parents:
+            self._few_parents.clear()
+        return tx.all(Found, statement)
 
     @cached_property
     def has_holds(self) -> bool:

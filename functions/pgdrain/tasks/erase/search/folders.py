@@ -16,6 +16,12 @@ from pgdrain.errors import Refused
 from pgdrain.rows.shapes import Shape
 from pgdrain.store import Database, Json, Transaction, query
 
+NOT_OURS = (
+    "This database cannot tell that it wrote that archive. If it has taken the place of the one "
+    "that did, run `pgdrain archive adopt`. If it is a copy, give it an `archive` of its own. If a "
+    "copy wrote that archive, remove it."
+)
+
 
 class Folder(NamedTuple):
     location: str

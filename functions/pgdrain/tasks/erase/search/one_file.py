@@ -11,7 +11,6 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
@@ -19,7 +18,7 @@ from typing import IO
 import msgspec
 
 from pgdrain.archive import files, fit, lines, records, rewrites, stage
-from pgdrain.archive.manifest import File
+from pgdrain.archive.manifest import File, Manifest
 from pgdrain.archive.stage import LINE, Rows, Stage
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.engine.batches.batcher import Batch
@@ -29,9 +28,10 @@ from pgdrain.rows.shapes import Shape
 from pgdrain.store import Transaction, listed, quoted
 from pgdrain.tables import catalog
 from pgdrain.tasks.erase.search import Found, Purpose, Search, parents
-from pgdrain.tasks.erase.search.folders import Folder
+from pgdrain.tasks.erase.search.archived_tables import ArchivedTables
+from pgdrain.tasks.erase.search.folders import NOT_OURS, Folder
 from pgdrain.tasks.erase.search.statements import Statements
-from pgdrain.tasks.erase.tree import Fate, Place, Step, Way
+from pgdrain.tasks.erase.tree import Archived, Fate, Place, Step, Way
 
 _STAGED_BYTES, _STAGED_ROWS = 8 * 2**20, 50_000
 # Two values of one of these kinds are equal only if their texts are.
@@ -53,25 +53,29 @@ class FileSearch:
         search: Search,
         purpose: Purpose,
         folder: Folder,
-        started_at: datetime,
+        found: Manifest,
         shape: Shape,
-        oid: int,
-        steps: list[Step],
+        tables: ArchivedTables,
     ) -> None:
         self._search, self._purpose, self._db = search, purpose, search.db
         self.folder, self._shape = folder, shape
+        steps, oid = tables.steps(shape), tables.oid_of(shape)
         table = steps[0].table
         is_heir = oid != table.oid
         live = self._db.read(catalog.columns, oid) if is_heir else [*steps[0].columns.values()]
         self._fit = fit.of(shape, oid, live, fit.Choices(accepts_changes=True))
         has = frozenset(one.name for one in self._fit.columns.values())
         afters = dict.fromkeys(has, "") if shape.changed else None
-        self._place = Place("", table.label, table.oid, has, afters, (), started_at.isoformat())
+        tables.require_a_way(shape, has)
+        archived = Archived(
+            found.id, found.started_at.isoformat(), folder.is_own, self._went_by(found)
+        )
+        self._place = Place("", table.label, table.oid, has, afters, (), archived)
         self._steps = [step for step in steps if purpose.wants(step, self._place)]
         self._ways = [(step, way) for step in self._steps for way in self._place.ways(step)]
         self.parent_names = sorted({way.parent for _, way in self._ways})
         self.ways_in_words = [f"{step.name} {way.name}" for step, way in self._ways]
-        self._needed = {name for step in self._steps for way in step.ways for name in way.reads}
+        self._needed = {name for step in self._steps for name in tables.needed(step)}
         self._require_no_doubt(self._fit.doubts(shape, self._needed))
         self._needed |= {one.column for step in self._steps for one in step.new_values}
 
@@ -95,6 +99,12 @@ class FileSearch:
                 raise
             except StoreError as error:
                 raise Unwritable(rewrite.requests, error) from None
+
+    def _went_by(self, found: Manifest) -> tuple[str, ...]:
+        shape, now = self._shape, self._fit.columns
+        if shape.is_own or shape.changed or found.split_families or len(shape.parents) != 1:
+            return ()
+        return tuple(now[name].name for name in shape.parents[0].columns if name in now)
 
     def _sought(
         self, ids: list[int]
@@ -170,7 +180,7 @@ class FileSearch:
             sql = Statements(self._search, purpose, step, way, place, exempt)
             if not (known and sql.is_needed):
                 continue
-            found = tx.all(Found, sql.judge(known))
+            found = self._search.judge(tx, sql.judge_all(known), sql.notes_parents)
             done = [one for one in found if one.is_done]
             left = [self._located(one, picked, staged, file) for one in found if not one.is_done]
             purpose.take(tx, step, place, left)
@@ -239,11 +249,7 @@ class FileSearch:
     ) -> File:
         location = self.folder.location
         if not self.folder.is_own:
-            raise StoreError(
-                "This database cannot tell that it wrote that archive. If it has taken the place "
-                f"of the one that did, run `pgdrain archive adopt {location.split('/')[-2]}`. If "
-                "it is a copy, give it an `archive` of its own. If a copy wrote it, remove it."
-            )
+            raise StoreError(NOT_OURS)
         self._require_no_restore(self._db.read(records.is_being_restored, location))
         with TemporaryFile() as text:
             lines.write(copy, spans, rewrite.edits(), text)

@@ -30,7 +30,10 @@ def note_searched(tx: Transaction, run_id: int, search: str, up_to: int) -> None
 @query
 def numbers_for_a_look(tx: Transaction, count: int) -> list[int]: ...
 @query
-def forget(tx: Transaction, run_id: int, requests: list[int]) -> None: ...
+def forget(tx: Transaction, run_id: int, requests: list[int]) -> None:
+    """The run's searches, and the parents of these requests and of its own that have ended."""
+
+
 @query
 def need_keys(tx: Transaction) -> bool:
     """Whether a policy may archive what it scrubs, or a run has listed any row by its key."""

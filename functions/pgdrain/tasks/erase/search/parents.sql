@@ -41,7 +41,9 @@ with searches as (
     where run_id = %(run_id)s
        or (run_id > 0 and not exists (select from pgdrain.runs where id = run_id and not is_over))
 )
-delete from pgdrain.erasure_parents where request_id = any(%(requests)s::bigint[])
+delete from pgdrain.erasure_parents
+where request_id = any(%(requests)s::bigint[] || array(
+    select id from pgdrain.erasure_requests where run_id = %(run_id)s and not is_open))
 
 -- name: need_keys
 select where exists (select from pgdrain.definitions where spec ?& '{scrub,archive}')

@@ -3,6 +3,8 @@
 It has no value of the person's, so none reaches the server's log. They stay in erasure_parents.
 """
 
+import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +15,7 @@ from pgdrain.rows.family import Link, joins
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.target import Scrubbed
 from pgdrain.store import listed, literal, quoted
-from pgdrain.tasks.erase.search import Obstacle, Purpose, Search, owners
+from pgdrain.tasks.erase.search import Obstacle, Purpose, Search, notes, owners
 from pgdrain.tasks.erase.tree import PERSON, Fate, Place, Step, Way
 
 _NOTED = "pgdrain_noted"
@@ -37,7 +39,7 @@ class Statements:
         rows = self._rows(scope, "", " OFFSET 0" * bool(scope))
         return (
             f"SELECT {alias}.pgdrain_relid::bigint, {alias}.ctid::text, pgdrain_id"
-            f" FROM {rows}, {self._parents(parents)} WHERE {self._match} LIMIT {most}"
+            f" FROM {rows}, {self._parents(_each(parents))} WHERE {self._match} LIMIT {most}"
         )
 
     def sample(self, clause: str) -> str:
@@ -49,32 +51,45 @@ class Statements:
             f" FROM {rows} {alias}, {self._parents(None)} WHERE {self._match} GROUP BY 1"
         )
 
-    def judge(self, parents: Sequence[int], rows: Sequence[tuple[int, str]] | None = None) -> str:
-        """For a `Found` of each of these rows that is the person's. It also acts, if it is to."""
-        tree, step, alias = self.search.tree, self.step, self.step.alias
-        scope = [f"NOT ({moved})" for moved in owners.has_moved(tree, step, self.way)]
-        at_ctids = "true"
-        if rows is not None:
-            at_ctids = f"ctid = ANY ({literal([tid for _, tid in rows])}::tid[])"
-            scope.append(at_ctids)
-            if step.table.is_partitioned or step.table.heirs or self.place.has is not None:
-                pairs = literal([f"{relid}{tid}" for relid, tid in rows])
-                scope.append(f"{self._relid}::text || ctid::text = ANY ({pairs}::text[])")
+    def judge_all(self, parents: Sequence[int]) -> str:
+        """For a `Found` of each of the person's rows in a small place. It may also act."""
+        return self._judge([], self._parents(_each(parents)))
+
+    def judge(self, rows: Sequence[tuple[int, str, int]]) -> str:
+        """The same for rows that `find` gave. Each is tested again, against its own parents."""
+        parents = defaultdict(list)
+        for relid, tid, parent in rows:
+            parents[f"{relid}{tid}"].append(parent)
+        own = f"{literal(json.dumps(parents))}::jsonb -> ({self._identity})"
+        given = f"(SELECT value::bigint FROM pg_catalog.jsonb_array_elements({own})) given (given)"
+        at_ctids = f"ctid = ANY ({literal([tid for _, tid, _ in rows])}::tid[])"
+        return self._judge([at_ctids], f"LATERAL {self._parents(given)}")
+
+    @property
+    def notes_parents(self) -> bool:
+        return self._to_note is not None
+
+    def _judge(self, scope: list[str], parents: str) -> str:
+        tree, alias = self.search.tree, self.step.alias
+        moved = () if self._went_with_parent else owners.has_moved(tree, self.step, self.way)
+        scope, match = [*scope, *(f"NOT ({one})" for one in moved)], self._match
+        if self.step.name == PERSON and self.place.has is not None:
+            match += f" AND NOT {owners.is_a_predecessor(tree)}"
         found = (
             f"SELECT {alias}.pgdrain_relid, {alias}.ctid AS pgdrain_tid, pgdrain_request,"
             f" {self._identity} AS pgdrain_row, {self._obstacle} AS pgdrain_obstacle,"
-            f" {self._to_note} AS pgdrain_note FROM {self._rows(scope, self._facts)},"
-            f" {self._parents(parents)} WHERE {self._match}"
+            f" {self._to_note or 'NULL'} AS pgdrain_note, {alias}.pgdrain_is_undone"
+            f" FROM {self._rows(scope, self._facts)}, {parents} WHERE {match}"
         )
         parts = [
             owners.asked(tree, self.search.requests),
             f"pgdrain_found AS MATERIALIZED ({found})",
         ]
-        if self._to_note != "NULL::jsonb":
+        if self.notes_parents:
             parts.append(f"{_NOTED} AS ({self._noting})")
-        done, told = "false", "true" if self.can_change else "pgdrain_obstacle IS NOT NULL"
+        done, told = "false", "true" if self.purpose.shows else "pgdrain_is_undone"
         if self.purpose.acts and self.can_change:
-            parts.append(f"pgdrain_done AS ({self._act(at_ctids)})")
+            parts.append(f"pgdrain_done AS ({self._act})")
             done = "(pgdrain_relid, pgdrain_tid, true) IN (TABLE pgdrain_done)"
         return (
             f"WITH {listed(parts)} SELECT DISTINCT ON (1, 2) pgdrain_request AS request,"
@@ -92,8 +107,8 @@ class Statements:
 
     @property
     def is_needed(self) -> bool:
-        """A cut link leads on to its row, even where the step has nothing to change beside it."""
-        return self.can_change or self._is_by_a_cut_link
+        """A row may lead on to others, even where the step has nothing to change in it."""
+        return self.can_change or self.notes_parents
 
     # The two sides of the join
 
@@ -124,7 +139,7 @@ class Statements:
                 for name, one in step.columns.items()
             ]
             columns += map(quoted, [*(place.afters or {}).values(), *place.strays])
-            columns += [LINE] * bool(place.archived_at)
+            columns += [LINE] * bool(place.archive)
             own = f"tableoid AS pgdrain_table, {step.table.oid}::oid AS tableoid, ctid"
             source = f"(SELECT {own}, {listed(columns)} FROM {place.name})"
         if self.new_values and not self._takes_done_rows:
@@ -138,18 +153,26 @@ class Statements:
     @property
     def _takes_done_rows(self) -> bool:
         """Other rows may hang from one that needs no change itself."""
-        return self.purpose.shows or (not self.purpose.acts and self.step.name == PERSON)
+        return self.purpose.shows or (self.notes_parents and not self.purpose.acts)
 
-    def _parents(self, ids: Sequence[int] | None) -> str:
-        """Postgres can tell from the array how many there are, and so chooses the right join."""
+    @property
+    def _went_with_parent(self) -> bool:
+        """Then the parent in its own archive is the right one, whoever has that key elsewhere."""
+        archive = self.place.archive
+        return bool(archive and self.way.link.key and archive.went_by == self.way.reads)
+
+    def _parents(self, ids: str | None) -> str:
+        """`ids` is a FROM item with the column `given`. Without it, this gives all parents."""
         step = self.search.tree.step(self.way.parent)
         noted = f"pgdrain.erasure_parents noted WHERE step = {literal(self.way.parent)}"
         if ids is None:
             noted += f" AND request_id = ANY ({literal(self.search.requests)}::bigint[])"
         else:
             one = f"LATERAL (SELECT * FROM {noted} AND id = given OFFSET 0) noted"
-            noted = f"pg_catalog.unnest({literal(list(ids))}::bigint[]) given, {one} WHERE true"
-        if step.name == PERSON:
+            noted = f"{ids}, {one} WHERE true"
+        if self.place.archive and self._went_with_parent:
+            noted += f" AND noted.row ->> '{notes.FOLDER}' = {literal(self.place.archive.folder)}"
+        elif step.name == PERSON:
             noted += f" AND NOT {owners.has_a_successor(step, self.place)}"
         columns = [owners.noted(step, name) for name in sorted({*step.referred_to, *step.key})]
         columns += ["(noted.row ->> 'tableoid')::oid AS tableoid"] * self._needs_partition
@@ -167,7 +190,7 @@ class Statements:
     @property
     def _identity(self) -> str:
         alias = self.step.alias
-        if self.place.archived_at:
+        if self.place.archive:
             return f"{alias}.{LINE}::text"
         return f"{alias}.pgdrain_relid::text || {alias}.ctid::text"
 
@@ -183,6 +206,8 @@ class Statements:
         facts = [
             f"CASE{cases} END AS pgdrain_obstacle" if cases else "NULL::text AS pgdrain_obstacle"
         ]
+        is_undone = overwriting.is_undone(self.new_values, step.alias) or literal(self.can_change)
+        facts.append(f"({is_undone}) AS pgdrain_is_undone")
         for n, (scrub, _) in enumerate(self._scrubs_before):
             undone = overwriting.is_undone(list(new_values(scrub, self.place)), step.alias)
             facts.append(f"({undone or 'false'}) AS pgdrain_undone_{n}")
@@ -219,28 +244,13 @@ class Statements:
         later = f"CASE WHEN {' OR '.join(waits) or 'false'} THEN '{Obstacle.LATER}' END"
         return f"coalesce({alias}.pgdrain_obstacle, {later})"
 
-    @property
-    def _is_by_a_cut_link(self) -> bool:
-        return self.place.afters is not None and not self.way.is_by_key
-
     @cached_property
-    def _to_note(self) -> str:
-        step = self.step
-        if self._is_by_a_cut_link:
-            names = {*step.key} if step.fate is not Fate.UNLINKED else set()
-        elif self.place.afters is None and (step.referred_to or self.search.notes_keys):
-            names = {*step.referred_to, *step.key}
-        else:
-            names = set()
-        has_partitions = step.table.is_partitioned or step.table.heirs
-        names |= {"tableoid"} if step.referred_to and names and has_partitions else set()
-        each = [(literal(name), f"{step.alias}.{quoted(name)}::text") for name in sorted(names)]
-        keys, values = (f"ARRAY[{listed(one[n] for one in each)}]" for n in (0, 1))
-        return f"pg_catalog.jsonb_object({keys}, {values})" if names else "NULL::jsonb"
+    def _to_note(self) -> str | None:
+        return notes.value(self.step, self.way, self.place, self.search.notes_keys)
 
     @property
     def _noting(self) -> str:
-        name = self.step.cut_name if self._is_by_a_cut_link else self.step.name
+        name = notes.name(self.step, self.way, self.place)
         digest = "left(encode(sha256(textsend(pgdrain_note::text)), 'hex'), 32)::uuid"
         return (
             "INSERT INTO pgdrain.erasure_parents (request_id, step, digest, row)"
@@ -256,14 +266,15 @@ class Statements:
         row = f"pg_catalog.to_jsonb(pgdrain_shown.*) - '{LINE}'"
         return f"(SELECT ({row})::text FROM {self.place.name} pgdrain_shown WHERE {there})"
 
-    def _act(self, at_ctids: str) -> str:
+    @property
+    def _act(self) -> str:
         """A row that has been updated since the statement began has another ctid, and is left."""
         alias, target = self.step.alias, f"{self.place.name} {self.step.alias}"
         free = (
             "(SELECT pgdrain_relid, pgdrain_tid FROM pgdrain_found GROUP BY 1, 2"
             " HAVING count(pgdrain_obstacle) = 0) pgdrain_free"
         )
-        where = f"{at_ctids} AND {alias}.ctid = pgdrain_tid AND {alias}.tableoid = pgdrain_relid"
+        where = f"{alias}.ctid = pgdrain_tid AND {alias}.tableoid = pgdrain_relid"
         returning = "RETURNING pgdrain_relid AS relid, pgdrain_tid AS tid"
         if self.step.fate is Fate.DELETED:
             return f"DELETE FROM {target} USING {free} WHERE {where} {returning}, true AS is_done"
@@ -274,18 +285,21 @@ class Statements:
         )
 
 
+def _each(ids: Sequence[int]) -> str:
+    """Postgres can tell from an array how many there are, and so chooses the right join."""
+    return f"pg_catalog.unnest({literal(list(ids))}::bigint[]) given"
+
+
 def new_values(step: Step, place: Place) -> Iterator[Scrubbed]:
     """A copy or a file also loses what may follow from those, and what cannot be computed there."""
     if place.has is None:
         yield from step.new_values
         return
-    blank = [name for name in step.derived if name in place.has]
-    blank += place.strays if step.fate is Fate.SCRUBBED else ()
+    yield from (one for one in step.derived if one.column in place.has)
+    blank = list(place.strays) if step.fate is Fate.SCRUBBED else []
     for one in (one for one in step.new_values if one.column in place.has):
         if place.afters is None and place.has.issuperset(one.reads):
             yield one
-        elif place.afters is None:
-            blank.append(one.column)
-        elif one.column in place.afters or not step.key:
-            blank += filter(None, [one.column, place.afters.get(one.column)])
+        else:
+            blank += filter(None, [one.column, (place.afters or {}).get(one.column)])
     yield from (Scrubbed(name, "text", None) for name in blank)

@@ -9,12 +9,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
+import psycopg
+
 from pgdrain.engine.batches.batcher import Batch, Rejected
 from pgdrain.engine.batches.halving import Halving, Part
 from pgdrain.engine.batches.hold_guard import Guard
 from pgdrain.engine.batches.sizing import TARGET_SECONDS
 from pgdrain.store import Transaction, query
-from pgdrain.tasks.erase.search import Found, Obstacle, Purpose, Search, parents
+from pgdrain.tasks.erase.causes import in_words
+from pgdrain.tasks.erase.search import Obstacle, Purpose, Search, parents
 from pgdrain.tasks.erase.search.statements import Statements
 from pgdrain.tasks.erase.tree import Fate
 
@@ -44,7 +47,13 @@ class Tables:
             after, last, page = search.progress.cursors.get(name, (0, 0, 0))
             while ids := search.parents([sql.way.parent], after, MOST_PARENTS, last):
                 had_parents = True
-                self._follow(sql, ids, name, after, page if last else None)
+                try:
+                    self._follow(sql, ids, name, after, page if last else None)
+                except (
+                    psycopg.DataError
+                ) as error:  # Some row makes an `on` or an `expression` fail.
+                    said = f"{sql.place.label} cannot be searched. {in_words(error)}"
+                    self._purpose.cannot_reach(search.requests, sql.place.label, said)
                 after, last, page = search.progress.cursors[name] = ids[-1], 0, 0
             if last:  # Those parents' requests have left the run.
                 search.progress.cursors[name], had_parents = (after, 0, 0), True
@@ -52,7 +61,7 @@ class Tables:
 
     def _each_way(self) -> Iterator[Statements]:
         search, purpose = self._search, self._purpose
-        for step in search.tree.steps if purpose.acts else reversed(search.tree.steps):
+        for step in search.tree.steps if purpose.acts else search.tree.from_the_top:
             for place in search.tree.places(step):
                 for way in place.ways(step) if purpose.wants(step, place) else ():
                     sql = Statements(search, purpose, step, way, place, search.exempt(step, place))
@@ -112,10 +121,9 @@ class _Judging(Halving[Batch, _Row]):
 
     def act(self, batch: Batch, part: Part[_Row]) -> None:
         sql, tx = self._sql, batch.tx
-        ids, rows = sorted({row.parent for row in part.items}), [row[:2] for row in part.items]
         is_guarded = sql.purpose.acts and self._search.has_holds
         with self._guard.around(tx, sql.step.table.tree) if is_guarded else nullcontext() as own:
-            found = tx.all(Found, sql.judge(ids, rows))
+            found = self._search.judge(tx, sql.judge(part.items), sql.notes_parents)
             done = len({one.row for one in found if one.is_done})
             if done:  # COMMIT would run them outside statement_timeout.
                 tx.run_with_next("SET CONSTRAINTS ALL IMMEDIATE")

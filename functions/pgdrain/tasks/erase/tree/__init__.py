@@ -29,6 +29,7 @@ class Way(NamedTuple):
     parent: str  # the name under which those parents are noted
     link: Link
     reads: tuple[str, ...]  # the child's columns
+    of_parent: tuple[str, ...]  # the same of the parent
     equal: tuple[tuple[str, str], ...] = ()  # columns of the child and the parent that it compares
     is_by_key: bool = False  # It leads from a noted row to another form of the same row.
 
@@ -46,7 +47,7 @@ class Step:
     key: tuple[str, ...]  # Empty if the table has none that is never NULL.
     ways: list[Way] = field(default_factory=list)
     new_values: tuple[Scrubbed, ...] = ()
-    derived: tuple[str, ...] = ()  # the generated columns that follow from those
+    derived: tuple[Scrubbed, ...] = ()  # the columns that follow from those, each with a blank
     may_be_shared: bool = False
     # For the tables below it: the columns that their ways read, and the keys that keep a row.
     referred_to: set[str] = field(default_factory=set)
@@ -66,7 +67,9 @@ class Step:
         on, names = " AND ".join(same) + more, ("pgdrain_parent", self.table.name)
         link = Link(self.table.oid, self.table.oid, Effect.DELETED, on=on, names=names)
         equal = tuple((name, name) for name in self.key)
-        return [Way(parent, link, tuple(mentioned(self.columns, on)), equal, True)] * bool(same)
+        return [
+            Way(parent, link, tuple(mentioned(self.columns, on)), self.key, equal, True)
+        ] * bool(same)
 
     @cached_property
     def ways_to_rows(self) -> list[Way]:
@@ -83,6 +86,15 @@ class Step:
         return self.ways if self.name == PERSON else self.ways + self.by_key(self.name)
 
 
+class Archived(NamedTuple):
+    """Of a place that is part of a file."""
+
+    folder: str  # its name
+    started_at: str
+    is_own: bool  # This database may rewrite it.
+    went_by: tuple[str, ...]  # the columns of the one key by which its rows went with their parents
+
+
 class Place(NamedTuple):
     """Where rows of a step's table lie: that table, a copy of it, or part of an archive's file."""
 
@@ -92,7 +104,7 @@ class Place(NamedTuple):
     has: frozenset[str] | None = None  # of the table's columns. None for the table itself.
     afters: dict[str, str] | None = None  # only if it has changes. See `Shape.afters`.
     strays: tuple[str, ...] = ()  # archived columns that the table no longer has
-    archived_at: str | None = None  # when its run began
+    archive: Archived | None = None
 
     def ways(self, step: Step) -> list[Way]:
         ways = step.ways_to_rows if self.afters is None else step.ways_to_changes
@@ -103,10 +115,17 @@ class Place(NamedTuple):
 class Tree:
     steps: list[Step]  # in the order in which an erasure takes them
     copies: dict[int, list[Place]]  # by the oid of a step's table
+    ignored: tuple[str, ...] = ()  # as the config has them
+    added_later: set[tuple[int, str]] = field(default_factory=set)
+    created: str | None = None  # the column for the time at which a person's row was created
 
     @cached_property
     def root(self) -> Step:
         return self.step(PERSON)
+
+    @property
+    def from_the_top(self) -> list[Step]:
+        return [self.root, *(one for one in reversed(self.steps) if one is not self.root)]
 
     def step(self, name: str) -> Step:
         """The one whose rows are noted under this name."""

@@ -5,35 +5,34 @@ from itertools import permutations
 from pgdrain.errors import Code, Refused
 from pgdrain.rows.family import Link, checks
 from pgdrain.rows.family.catalog import Member
-from pgdrain.store import listed, quoted
-from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree
+from pgdrain.store import Transaction, listed, quoted
+from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree, coverage, triggers
 
 _KEYS = {Fate.DELETED: "children", Fate.SCRUBBED: "scrub", Fate.UNLINKED: "unlink"}
 
 
-def check(tree: Tree) -> None:
-    grants = []
+def check(tx: Transaction, tree: Tree, ignored: set[int]) -> None:
+    grants, named = [], {*tree.oids, *ignored}
     for step in tree.steps:
         table, key = step.table, "table" if step.name == PERSON else _KEYS[step.fate]
-        if step.fate is Fate.DELETED:
-            checks.require_no_rule(table, key, table.has_delete_rule)
-            grants += checks.missing(table, key, None if "DELETE" in table.privileges else "DELETE")
-        else:
-            checks.require_no_rule(table, key, table.has_update_rule)
-            barred = [c.column for c in step.new_values if not step.columns[c.column].may_update]
-            update = f"UPDATE ({listed(map(quoted, barred))})" if barred else None
-            grants += checks.missing(table, key, update)
-    checks.require_none(grants, f"The role {tree.root.table.role} lacks privileges on its tables.")
+        goes, written = step.fate is Fate.DELETED, [one.column for one in step.new_values]
+        checks.require_no_rule(table, key, table.has_delete_rule if goes else table.has_update_rule)
+        if barred := [name for name in written if not step.columns[name].may_update]:
+            grants += checks.missing(table, key, f"UPDATE ({listed(map(quoted, barred))})")
+        if table.reacts_to_delete if goes else table.reacts_to_update:
+            inserts = list(triggers.inserts(tx, table.tree, step.columns, written or None))
+            grants += [
+                g for one in inserts if one.lacks_privilege for g in one.table.grants("INSERT")
+            ]
+            for one in triggers.unnamed(inserts, named) if step.fate is not Fate.UNLINKED else ():
+                raise coverage.unnamed_history(tx, one, table, tree.root.table)
+    checks.require_none(grants, f"Keys and triggers need more of the role {tree.root.table.role}.")
     for step, other in permutations(tree.steps, 2):
         if step.table.oid == other.table.oid and other.fate is not Fate.UNLINKED:
             _require_not_hidden(step, other)
     if overwritten := [one.column for one in tree.root.new_values if one.column in tree.root.key]:
         said = f"scrub: a request names its row by {overwritten[0]}. Take that out of `scrub`."
         raise Refused(said, code=Code.BAD_SCRUB)
-
-
-def require_unlinkable(table: Member, link: Link) -> None:
-    checks.check_unlinked(table, link)
 
 
 def cannot_stay(table: Member, link: Link) -> Refused:

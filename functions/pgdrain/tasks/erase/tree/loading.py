@@ -11,12 +11,16 @@ from pgdrain.errors import BadChildren, Code, Notice, Refused
 from pgdrain.rows import copies, scrubbing, shapes
 from pgdrain.rows.family import Effect, Family, Link, loading, mentioned, naming
 from pgdrain.rows.family import catalog as family_catalog
+from pgdrain.rows.family import checks as family_checks
 from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.target import Scrubbed
 from pgdrain.store import Transaction, enclosed
 from pgdrain.tables import catalog, updates
-from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree, Way, checks, coverage, places
+from pgdrain.tables.names import find_column
+from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree, Way, checks, coverage, named, places
 
+_TIMES = ("timestamp with time zone", "timestamp without time zone", "date")
+_CREATED = ("createdat", "insertedat", "datejoined", "createdon", "created", "registeredat")
 _COLUMN = r'\s*(?:("[^"]+"|\w+)\.)?("[^"]+"|\w+)\s*'
 
 
@@ -36,6 +40,18 @@ def own_step(tx: Transaction, subject: Subject) -> Step:
     return step
 
 
+def created_column(tx: Transaction, subject: Subject, own: Step) -> str | None:
+    if not subject.created:
+        times = {c.name.lower().replace("_", ""): c for c in own.columns.values()}
+        found = (times[name] for name in _CREATED if name in times)
+        return next((one.name for one in found if one.bare in _TIMES), None)
+    column = find_column(tx, own.table, subject.created, "created")
+    if column.bare not in _TIMES:
+        said = f"created: {column.name} of {own.table.label} is no timestamp or date. Name one."
+        raise Refused(said, code=Code.BAD_COLUMN)
+    return column.name
+
+
 def _step(tx: Transaction, name: str, table: Member, fate: Fate) -> Step:
     key = next((one.columns for one in shapes.unique_keys(tx, table.oid) if one.is_never_null), [])
     columns = {one.name: one for one in catalog.columns(tx, table.oid)}
@@ -47,26 +63,18 @@ class _Loader:
         self._tx, self._subject, self._warnings = tx, subject, warnings
         self._root = root = own_step(tx, subject)
         root.ways, root.referred_to = root.by_key(PERSON), set(root.key)
-        self._own = naming.whole_table(tx, subject.table, "table")
-        self._listed = naming.children(
-            tx, subject, self._own, [*root.table.tree, *root.table.heirs]
-        )
-        self._unlinked = naming.unlinked(tx, subject)
-        self._ignored = {naming.whole_table(tx, name, "ignore").oid for name in subject.ignore}
-        self._scrubs = [(naming.whole_table(tx, one.table, "scrub"), one) for one in subject.scrub]
-        named = (
-            {one.oid for one in self._listed} | {one.oid for one in self._unlinked} | self._ignored
-        )
-        self._members = {root.table.oid: root.table}
-        self._load(named | {table.oid for table, _ in self._scrubs})
+        self._named = named.find(tx, subject, root.table)
+        self._own, self._members = self._named.own, dict(self._named.members)
         self._going = {root.table.oid: root}  # the steps that others hang from, by their tables
         self._others: dict[str, Step] = {}
-        self._copies = copies.of_tables(tx, list(self._members))
+        self._blank: dict[int, Step] = {}
+        self._copies = copies.of_tables(tx, sorted(self._members.keys() - self._named.ignored))
+        self._copies = [one for one in self._copies if one.oid not in self._named.ignored]
 
     def tree(self) -> Tree:
         self._add_children()
         keys = list(self._keys())
-        for table, entry in self._scrubs:
+        for table, entry in self._named.scrubs:
             self._add_scrub(self._members[table.oid], entry, keys)
         uncovered = [link for link in keys if not self._cover(link, keys)]
         if uncovered:
@@ -76,19 +84,26 @@ class _Loader:
         self._require_all_used()
         steps = self._in_order()
         tree = Tree(steps, places.of_copies(self._tx, steps, self._copies))
-        checks.check(tree)
+        tree.ignored, tree.added_later = self._subject.ignore, self._named.added_later
+        tree.created = created_column(self._tx, self._subject, self._root)
+        checks.check(self._tx, tree, self._named.ignored)
         return tree
 
     def _load(self, oids: set[int]) -> None:
         if missing := sorted(oids - self._members.keys()):
             self._members |= {one.oid: one for one in family_catalog.members(self._tx, missing)}
 
+    def _step(self, name: str, table: Member, fate: Fate) -> Step:
+        if table.oid not in self._blank:
+            self._blank[table.oid] = _step(self._tx, name, table, fate)
+        return Step(name, table, fate, self._blank[table.oid].columns, self._blank[table.oid].key)
+
     def _add_children(self) -> None:
-        for one in self._listed:
+        for one in self._named.children:
             if one.oid not in self._going:
-                step = _step(self._tx, f"deletes {one.label}", self._members[one.oid], Fate.DELETED)
+                step = self._step(f"deletes {one.label}", self._members[one.oid], Fate.DELETED)
                 self._going[one.oid], step.may_be_shared = step, one.may_be_shared
-        for one in (one for one in self._listed if one.on):
+        for one in (one for one in self._named.children if one.on):
             parent = self._going[one.parent or self._root.table.oid]
             self._join(self._going[one.oid], parent, one.on or "", "children")
 
@@ -96,7 +111,7 @@ class _Loader:
         """Each foreign key to a table that loses rows. A table stands for those that inherit it."""
         above = {heir: oid for oid, step in self._going.items() for heir in step.table.heirs}
         above = {heir: oid for heir, oid in above.items() if heir not in self._going}
-        named, is_a_copy = dict(self._members), {one.oid for one in self._copies}
+        known, is_a_copy = self._named.members, {one.oid for one in self._copies}
         keys = family_catalog.foreign_keys(self._tx, None, [*self._going, *above], [])
         keys = [key for key in keys if key.referenced in self._going or key.referenced in above]
         self._load({key.referencing for key in keys})
@@ -104,8 +119,8 @@ class _Loader:
         for link in loading.merged(loading.link_of(key, Effect.DELETED) for key in keys):
             assert link.key is not None
             columns = {pair.child for pair in link.pairs}
-            for oid in self._members[link.child].inherits_from if link.child not in named else ():
-                if oid in named and columns <= named[oid].columns.keys():
+            for oid in self._members[link.child].inherits_from if link.child not in known else ():
+                if oid in known and columns <= known[oid].columns.keys():
                     link = replace(link, child=oid, only_in=())
             if link.key and link.parent in above:
                 key = link.key._replace(only_referenced=[link.parent])
@@ -122,13 +137,14 @@ class _Loader:
             self._set(self._root, Fate.SCRUBBED, values)
             return
         name = f"scrubs {table.label} by {entry.on or entry.parent or 'its key'}"
-        step = self._others.setdefault(name, _step(self._tx, name, table, Fate.SCRUBBED))
+        step = self._others.setdefault(name, self._step(name, table, Fate.SCRUBBED))
         self._set(step, Fate.SCRUBBED, values)
         listed = [
             naming.whole_table(self._tx, name, "children")
             for name in self._subject.child_tables * bool(entry.parent)
         ]
-        parent = naming.parent_of(self._tx, Child(entry.table, "", entry.parent), self._own, listed)
+        join = Child(entry.table, "", entry.parent)
+        parent = naming.parent_of(self._tx, join, self._own, listed, "scrub")
         if step.ways:
             return
         if entry.on:
@@ -151,9 +167,7 @@ class _Loader:
         if len(set(names)) < len(names):
             said = f"scrub: a column of {step.table.label} is listed twice. Keep one entry."
             raise Refused(said, code=Code.BAD_SCRUB)
-        if any(one.generated for one in step.columns.values()):
-            (written,) = updates.overwritten(self._tx, [{"oid": step.table.oid, "columns": names}])
-            step.derived = tuple(sorted(set(written) - set(names)))
+        step.derived = tuple(_derived(self._tx, step, names))
 
     def _cover(self, link: Link, keys: list[Link]) -> bool:
         """Gives a foreign key its step. False if the config does not say what becomes of it."""
@@ -161,22 +175,22 @@ class _Loader:
         parent, child = self._going[link.parent], self._members[link.child]
         own = [pair.child for pair in link.pairs]
         cut = tuple(
-            one.column for one in self._unlinked if one.oid == child.oid and one.column in own
+            one.column for one in self._named.unlinked if one.oid == child.oid and one.column in own
         )
         parent_goes = parent.fate is Fate.DELETED and link.key.is_enforced
         is_set, scrubs = link.key.on_delete in "nd", self._scrubs_of(child)
         step = self._going.get(child.oid) if child.oid != self._root.table.oid else None
         is_only_way = step and not step.ways and sum(one.child == child.oid for one in keys) == 1
         if cut:
-            checks.require_unlinkable(child, replace(link, unlinked=cut))
+            family_checks.check_unlinked(child, replace(link, unlinked=cut))
             self._add_unlink(link, dict.fromkeys(cut, "NULL"))
         elif step and (not is_set or is_only_way):
             self._follow(step, link)
-        elif not (step or scrubs or child.oid in self._ignored):
+        elif not (step or scrubs or child.oid in self._named.ignored):
             return False
         elif parent_goes and is_set:  # Postgres would do this in one statement of any size.
             self._add_unlink(link, dict(shapes.set_on_delete(self._tx, link.key.oid)))
-        elif parent_goes and (link.key.on_delete == "c" or child.oid not in self._ignored):
+        elif parent_goes and (link.key.on_delete == "c" or child.oid not in self._named.ignored):
             cutting = (
                 s for s in scrubs if any(c.is_null and c.column in own for c in s.new_values)
             )
@@ -194,7 +208,7 @@ class _Loader:
         table = self._members[link.child]
         name = f"unlinks {', '.join(values)} of {table.label}"
         if name not in self._others:
-            step = self._others[name] = _step(self._tx, name, table, Fate.UNLINKED)
+            step = self._others[name] = self._step(name, table, Fate.UNLINKED)
             new = (
                 Scrubbed(
                     column,
@@ -211,16 +225,20 @@ class _Loader:
         parent = self._going[link.parent]
         equal = tuple((pair.child, pair.parent) for pair in link.pairs)
         link = replace(link, has_one_parent=not (link.key and link.key.has_period))
-        step.ways.append(Way(parent.name, link, tuple(child for child, _ in equal), equal))
-        parent.referred_to.update(name for _, name in equal)
+        below, above = zip(*equal, strict=True)
+        step.ways.append(Way(parent.name, link, below, above, equal))
+        parent.referred_to.update(above)
 
     def _join(self, step: Step, parent: Step, on: str, key: str) -> None:
         above, below = parent.table, step.table
         link = Link(above.oid, below.oid, Effect.DELETED, on=on, names=(above.name, below.name))
         naming.check_join(self._tx, Family({above.oid: above, below.oid: below}), link, on, key)
         link = replace(link, has_one_parent=loading.has_one_parent(self._tx, above, below, on))
-        step.ways.append(Way(parent.name, link, _read(step, parent, on), _equal(step, parent, on)))
-        parent.referred_to.update(_read(parent, step, on) or parent.columns)
+        own, theirs = _read(step, parent, on), _read(parent, step, on) or tuple(parent.columns)
+        is_plain = re.fullmatch(f"{_COLUMN}={_COLUMN}", on) and len(own) == len(theirs) == 1
+        equal = ((own[0], theirs[0]),) if is_plain else ()
+        step.ways.append(Way(parent.name, link, own, theirs, equal))
+        parent.referred_to.update(theirs)
 
     def _require_all_used(self) -> None:
         reached = {PERSON}
@@ -239,7 +257,7 @@ class _Loader:
             for one in s.new_values
             if s.fate is Fate.UNLINKED
         }
-        for one in (one for one in self._unlinked if (one.oid, one.column) not in cut):
+        for one in (one for one in self._named.unlinked if (one.oid, one.column) not in cut):
             raise Refused(
                 f"unlink: {one.column} of {one.label} is in no foreign key to {self._own.label} or "
                 "to a listed table. To blank it, put it in `scrub` with an `on`.",
@@ -270,14 +288,19 @@ class _Loader:
         return [*sorted(self._others.values(), key=lambda s: s.fate is Fate.UNLINKED), *ordered]
 
 
+def _derived(tx: Transaction, step: Step, names: list[str]) -> Iterator[Scrubbed]:
+    table, found = step.table, set[str]()
+    if table.reacts_to_update:
+        found.update(updates.derived(tx, table.tree, set(names)))
+    if any(one.generated for one in step.columns.values()):
+        found.update(*updates.overwritten(tx, [{"oid": table.oid, "columns": [*names, *found]}]))
+    for name in sorted((found & step.columns.keys()) - set(names)):
+        column = step.columns[name]
+        needs_text = column.is_required and column.bare in ("text", "character varying", "tsvector")
+        yield Scrubbed(name, column.bare, "" if needs_text else None)
+
+
 def _read(step: Step, other: Step, on: str) -> tuple[str, ...]:
     """The step's columns that `on` may name. Those after the other table's name are not its own."""
     others = rf'(?i)(?<![\w"])"?{re.escape(other.table.name)}"?\s*\.\s*("[^"]+"|\w+)'
     return tuple(mentioned(step.columns, re.sub(others, " ", on)))
-
-
-def _equal(step: Step, parent: Step, on: str) -> tuple[tuple[str, str], ...]:
-    """The two columns, if `on` does nothing but compare them."""
-    below, above = _read(step, parent, on), _read(parent, step, on)
-    is_plain = re.fullmatch(f"{_COLUMN}={_COLUMN}", on) and len(below) == len(above) == 1
-    return ((below[0], above[0]),) if is_plain else ()

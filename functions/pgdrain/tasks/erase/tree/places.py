@@ -24,8 +24,11 @@ def of_copies(tx: Transaction, steps: list[Step], found: list[Copy]) -> dict[int
         afters = {name: after for name, after in afters.items() if after in member.columns}
         has = frozenset(member.columns.keys() & columns.keys())
         name = quoted(member.schema, member.name)
+        others = member.columns.keys() - has - {*afters.values()}
+        # Any other column of a table of `move_to` is the user's own.
+        strays = tuple(sorted(others if copy.has_changes else others.intersection(copy.columns)))
         places[copy.original].append(
-            Place(name, member.label, copy.oid, has, afters if copy.has_changes else None)
+            Place(name, member.label, copy.oid, has, afters if copy.has_changes else None, strays)
         )
         needed = {"DELETE" if step.fate is Fate.DELETED else "UPDATE" for step in own}
         grants += checks.missing(member, "table", ", ".join(sorted(needed - {*member.privileges})))
