@@ -31,14 +31,14 @@ class Statements:
     exempt: str | None
 
     def find(self, parents: Sequence[int], pages: range | None, most: int) -> str:
-        """For the `tableoid` and `ctid` of each row that may be the person's, and its parent."""
+        """For the `tableoid`, `ctid`, request and parent of each row that may be a person's."""
         scope, alias = [], self.step.alias
         if pages is not None:
             scope = [f"ctid >= '({pages.start},0)' AND ctid < '({pages.stop},0)'"]
         # OFFSET 0 keeps Postgres from reading all of a parent's rows for each range of pages.
         rows = self._rows(scope, "", " OFFSET 0" * bool(scope))
         return (
-            f"SELECT {alias}.pgdrain_relid::bigint, {alias}.ctid::text, pgdrain_id"
+            f"SELECT {alias}.pgdrain_relid::bigint, {alias}.ctid::text, pgdrain_request, pgdrain_id"
             f" FROM {rows}, {self._parents(_each(parents))} WHERE {self._match} LIMIT {most}"
         )
 
@@ -62,8 +62,10 @@ class Statements:
             parents[f"{relid}{tid}"].append(parent)
         own = f"{literal(json.dumps(parents))}::jsonb -> ({self._identity})"
         given = f"(SELECT value::bigint FROM pg_catalog.jsonb_array_elements({own})) given (given)"
-        at_ctids = f"ctid = ANY ({literal([tid for _, tid, _ in rows])}::tid[])"
-        return self._judge([at_ctids], f"LATERAL {self._parents(given)}")
+        # If Postgres could see how many ctids there are, it might read the whole table instead.
+        at_ctids = f"ctid = ANY ((SELECT {literal([tid for _, tid, _ in rows])}::tid[])::tid[])"
+        in_tables = f"{self._relid} = ANY ({literal(sorted({row[0] for row in rows}))}::oid[])"
+        return self._judge([at_ctids, in_tables], f"LATERAL {self._parents(given)}")
 
     @property
     def notes_parents(self) -> bool:
@@ -90,7 +92,9 @@ class Statements:
         done, told = "false", "true" if self.purpose.shows else "pgdrain_is_undone"
         if self.purpose.acts and self.can_change:
             parts.append(f"pgdrain_done AS ({self._act})")
-            done = "(pgdrain_relid, pgdrain_tid, true) IN (TABLE pgdrain_done)"
+            done = (
+                "(pgdrain_relid, pgdrain_tid) IN (SELECT relid, tid FROM pgdrain_done WHERE took)"
+            )
         return (
             f"WITH {listed(parts)} SELECT DISTINCT ON (1, 2) pgdrain_request AS request,"
             f" pgdrain_row AS row, pgdrain_obstacle AS obstacle, {done} AS is_done,"
@@ -277,11 +281,11 @@ class Statements:
         where = f"{alias}.ctid = pgdrain_tid AND {alias}.tableoid = pgdrain_relid"
         returning = "RETURNING pgdrain_relid AS relid, pgdrain_tid AS tid"
         if self.step.fate is Fate.DELETED:
-            return f"DELETE FROM {target} USING {free} WHERE {where} {returning}, true AS is_done"
+            return f"DELETE FROM {target} USING {free} WHERE {where} {returning}, true AS took"
         return (
             f"UPDATE {target} SET {overwriting.assignments(self.new_values, alias)} FROM {free}"
             f" WHERE {where} {returning},"
-            f" NOT ({overwriting.is_undone(self.new_values, alias)}) AS is_done"
+            f" NOT ({overwriting.is_undone(self.new_values, alias)}) AS took"
         )
 
 

@@ -89,12 +89,12 @@ class Tables:
         """None if that takes too long, or finds too many."""
         is_least = pages is not None and len(pages) == 1
 
-        def work(batch: Batch) -> list[_Row]:
-            found = batch.tx.all(tuple[int, str, int], sql.find(ids, pages, MOST_ROWS + 1))
+        def work(batch: Batch) -> list[tuple[int, str, int, int]]:
+            found = batch.tx.all(tuple[int, str, int, int], sql.find(ids, pages, MOST_ROWS + 1))
             if time.monotonic() > self._saved_at + _SECONDS_TO_SAVE:
                 self._saved_at = time.monotonic()
                 self._search.save(batch)
-            return sorted(map(_Row._make, found), key=lambda row: row.parent)
+            return found
 
         try:
             rows = self._batcher.attempt(work)
@@ -102,7 +102,11 @@ class Tables:
             if rejected.is_timeout and not is_least:
                 return None
             raise self._batcher.give_up(rejected) from None
-        return rows if len(rows) <= MOST_ROWS or is_least else None
+        if len(rows) > MOST_ROWS and not is_least:
+            return None
+        # One parent is enough for each request, and a person's own row is noted more than once.
+        once = {(relid, tid, request): _Row(relid, tid, id) for relid, tid, request, id in rows}
+        return sorted(once.values(), key=lambda row: (row.relid, row.parent))
 
     def _judge(self, sql: Statements, rows: list[_Row]) -> bool:
         """Says whether rows that had to wait for others of these may be free now."""
