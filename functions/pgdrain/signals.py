@@ -25,8 +25,8 @@ class Metric(StrEnum):
     BLOCKED_ROWS = "BlockedRows"
     ARCHIVES_FAILING = "ArchivesFailing"
     POLICIES_BEHIND = "PoliciesBehind"
-    ERASURES_OVERDUE = "ErasuresOverdue"
     ERASURES_STUCK = "ErasuresStuck"
+    ERASURES_OVERDUE = "ErasuresOverdue"
     RETENTION_LAG = "RetentionLag"
 
     # From the worker, on every invocation. BATCH_DURATION is its longest batch, in milliseconds.

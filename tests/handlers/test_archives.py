@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from pgdrain_cli import remote
 from pgdrain_cli.main import pgdrain
 from tests.support import faults
+from tests.support.project import POLICY
 from tests.support.waiting import wait_until
 
 KEY = "arn:aws:kms:us-east-1:123456789012:key/3c4d"
@@ -175,3 +176,28 @@ def test_a_run_that_leaves_its_folder_in_s3_takes_its_files_along_and_changes_no
         bucket.s3.delete_object(Bucket=bucket.name, Key=key)
     assert bucket.rows() + rows(project) == before
     assert project.do("archive.check", run="p")["problems"] == []
+
+
+def test_a_person_is_exported_and_erased_through_the_stack_beside_a_drain(
+    pipeline, project, bucket, through_stack
+):
+    project.table(faults.EXPIRED, faults.LIVE)
+    project.sql("""alter table t add body text default 'text';
+        create table users (id int primary key); insert into users values (0), (1)""")
+    user = {"table": "users", "children": [{"table": "t", "on": "t.id % 2 = users.id"}]}
+    policy = POLICY | {"archive": f"s3://{bucket.name}/a", "batch_rows": 100}
+    project.apply(policies={"p": policy}, subjects={"user": user})
+    before = rows(project)
+    project.do("start", name="p")
+    pipeline.tick()
+    faults.work_once(pipeline)
+    assert 0 < faults.expired_left(project) < faults.EXPIRED
+
+    _, index = through_stack("export", "user", "1", "--out", str(project.folder / "1.zip"))
+    project.do("erase", subject="user", keys=["1"])
+    assert [pipeline.drain(name)["state"] for name in ("erase:user", "p")] == ["complete"] * 2
+
+    (exported,) = (one for one in index["tables"] if one["table"] == "public.t")
+    assert exported["archived_rows"] and sum(list(exported.values())[2:]) == len(before) // 2
+    assert sorted(bucket.rows() + rows(project)) == [row for row in before if row[0] % 2 == 0]
+    assert through_stack("status", "erase:user")[0] == 0

@@ -102,7 +102,9 @@ def test_it_passes_without_touching_what_the_environment_names(scratch, tmp_path
     # 90 of 120 days, less the disputed 1% and the part of an hour since the slot.
     assert 14_830 <= result["receipt"]["rows_deleted"] <= 14_840
     drained, taken = result["receipt"]["rows_deleted"], result["mistake"]["rows_deleted"]
-    assert [row["sql"] for row in result["counts"]] == [drained, 0, 0, 1, taken, taken]
+    *counts, live, archived, left = (row["sql"] for row in result["counts"])
+    assert counts == [drained, 0, 0, 1, taken, taken]
+    assert (live > 0, archived > 0, left) == (True, True, 0)
     assert 11_000 <= taken <= 11_500  # All but 3 months of 208 days.
     assert result["mistake"]["archive"]["location"].startswith("s3://game-archive/")
     purchases = result["purchases"]
@@ -152,6 +154,8 @@ def test_it_fails_when_a_live_row_goes_or_a_restored_row_differs(monkeypatch):
         ("restore", {"rows_restored": 4}, "Purchases restored: pgdrain says 4, and SQL counts 5."),
         ("restore", {"state": "failed"}, "The run of p is failed."),
         ("purchases", {"after": {"rows": 9, "checksum": "c"}}, "The purchases after the restore"),
+        ("erasure", {"after": {"archive": 1}}, "Addresses left: pgdrain says 0, and SQL counts 1."),
+        ("erasure", {"before": {"tables": 2, "archive": 1}}, "Erased from tables: pgdrain says 1,"),
     ],
 )
 def test_each_broken_promise_fails_it(part, wrong, fault):
@@ -163,6 +167,14 @@ def test_each_broken_promise_fails_it(part, wrong, fault):
         "repeat": {"changed": False},
         "mistake": run | {"rows_deleted": 5},
         "restore": run | {"rows_restored": 5},
+        "erasure": {
+            "request": {
+                "state": "erased",
+                "tables": {"t": {"deleted": 1, "scrubbed_in_archives": 1}},
+            },
+            "before": {"tables": 1, "archive": 1},
+            "after": {"tables": 0, "archive": 0},
+        },
         "purchases": {
             "before": {"rows": 9, "checksum": "a"},
             "between": {"rows": 4, "checksum": "b"},
