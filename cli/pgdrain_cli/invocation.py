@@ -1,38 +1,50 @@
-"""The options that every command takes, and what they give it: a config, a database, an output."""
+"""What a command is given: a config, a database or a fleet of them, and an output."""
 
-import functools
 import getpass
-import inspect
+import io
 import json
+import math
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from textwrap import indent
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 import click
 import msgspec
 
-from pgdrain import config
-from pgdrain.errors import BadArgument, Refused
+from pgdrain import config, fleet
+from pgdrain.errors import BadArgument, Code, NotFound, NotTried, Refused
 from pgdrain.operations import perform, plain
 from pgdrain.store import Database
+from pgdrain_cli import outcomes
+from pgdrain_cli.outcomes import Outcome, Summary
 from pgdrain_cli.render.text import COMMAND_SUFFIX, printable
 
 T = TypeVar("T")
 Render = Callable[[T], Iterable[str]]
+Work = Callable[["Invocation"], None]  # It ends by calling `show`.
 _DEFAULT_CONFIG = Path("pgdrain.toml")
+_SECONDS_TO_CONNECT = 15
+_WRONG_ADDRESS = (Code.WRONG_DATABASE, Code.BAD_CONNECTION)
 
 
 @dataclass
 class Invocation:
     named_config: Path | None
-    dsn: str | None
+    db: Database  # It connects when it is first used.
     as_json: bool
     stack: str | None
     by: str | None = None  # who asks, if not the login name
+    members: dict[str, Database] = field(default_factory=dict)  # those of a fleet that it is for
+    changes: bool = False  # whether it changes anything in them
+    is_interrupted: threading.Event = field(default_factory=threading.Event)
+    read_config: config.Config | None = None
+    _kept: list[Outcome] | None = (
+        None  # While this is a list, `show` adds to it and prints nothing.
+    )
 
     @property
     def config_path(self) -> Path:
@@ -42,34 +54,120 @@ class Invocation:
     def has_config(self) -> bool:
         return self.named_config is not None or _DEFAULT_CONFIG.exists()
 
-    def config(self) -> config.Config:
-        return config.load(self.config_path)
+    @property
+    def database(self) -> str | None:
+        """Its name, if it is one of a fleet."""
+        return self.db.name.own
 
-    @functools.cached_property
-    def db(self) -> Database:
-        return click.get_current_context().with_resource(Database(self.dsn or ""))
+    @property
+    def where(self) -> str:
+        """The options that send another command to the same place."""
+        options = {"--database": self.database, "--stack": self.stack}
+        return "".join(f" {flag} {value}" for flag, value in options.items() if value)
+
+    def config(self) -> config.Config:
+        """For one database of a fleet, that database's part of it."""
+        self.read_config = whole = self.read_config or config.load(self.config_path)
+        if self.database and self.database not in whole.databases:
+            raise NotFound(f"{self.config_path} has no [databases.{self.database}]. Add it.")
+        return whole.for_database(self.database) if self.database else whole
 
     def perform(self, operation: str, result: type[T], /, **arguments: Any) -> T:
         by = self.by or login_name()
         if self.stack:
             from pgdrain_cli import remote  # boto3 would slow the start of every command.
 
-            return msgspec.convert(remote.perform(self.stack, operation, arguments, by), result)
+            found = remote.perform(self.stack, operation, arguments, by, self.database)
+            return msgspec.convert(found, result)
         return msgspec.convert(perform(self.db, operation, arguments, by), result)
 
+    # Output
+
     def text(self, result: T, render: Render[T]) -> str:
-        """The result for people. The commands that it suggests go through the same stack."""
-        COMMAND_SUFFIX.set(f" --stack {self.stack}" if self.stack else "")
+        """The result for people. The commands that it suggests go to the same place."""
+        COMMAND_SUFFIX.set(self.where)
         return printable("\n".join(render(result)))
 
     def show(self, result: T, render: Render[T], exit_code: int = 0) -> None:
-        """With --json, a result that needs a person is also told on standard error."""
-        if self.as_json:
-            click.echo(json.dumps(plain(result), indent=2))
-        if exit_code or not self.as_json:
-            click.echo(self.text(result, render), err=self.as_json)
-        if exit_code:
-            sys.exit(exit_code)
+        text = (
+            self.text(result, render) if exit_code or not self.as_json or self._kept == [] else ""
+        )
+        self.tell(Outcome(result, text, exit_code))
+
+    def show_csv(self, rows: T, write: Callable[[T, TextIO], None]) -> None:
+        write(rows, sheet := io.StringIO())
+        self.tell(Outcome(rows, "", csv=sheet.getvalue()))
+
+    def tell(self, outcome: Outcome) -> None:
+        """Beside JSON or CSV, a result that needs a person is also told on standard error."""
+        if self._kept is not None:
+            self._kept.append(outcome)
+            return
+        data = json.dumps(plain(outcome.result), indent=2) + "\n" if self.as_json else outcome.csv
+        click.echo(data or "", nl=False)
+        if outcome.exit_code or not data:
+            click.echo(outcome.text, err=bool(data) or outcome.is_error)
+        if outcome.exit_code:
+            sys.exit(outcome.exit_code)
+
+    # Fleets
+
+    def each(self, work: Work, summary: Summary | None = None, in_turn: bool = False) -> None:
+        """Does the work in each database, or in the only one, and shows the outcome."""
+        if self.members:
+            self.tell(self.gather(work, summary, in_turn))
+        else:
+            work(self)
+
+    def gather(
+        self,
+        work: Work,
+        summary: Summary | None = None,
+        in_turn: bool = False,
+        seconds: float = math.inf,
+    ) -> Outcome:
+        """`in_turn` is for work that needs the main thread. Quick work has `seconds`."""
+        if not self.members:
+            return self._outcome(work, self.db)
+
+        def attempt(name: str) -> Outcome:
+            if self.is_interrupted.is_set():
+                raise NotTried("Nothing was done here, because the command was interrupted.")
+            with self.members[name].clone() as db:
+                return self._outcome(work, db)
+
+        found: dict[str, Outcome | Exception] = {} if seconds < math.inf else {**self._unreached()}
+        names = [name for name in self.members if name not in found]
+        found |= fleet.in_turn(names, attempt) if in_turn else fleet.each(names, attempt, seconds)
+        return self.combined(found, summary)
+
+    def combined(
+        self, found: dict[str, Outcome | Exception], summary: Summary | None = None
+    ) -> Outcome:
+        each = {
+            name: outcomes.of_an_error(one) if isinstance(one := found[name], Exception) else one
+            for name in dict.fromkeys([*self.members, *found])
+        }
+        return outcomes.combined(each, self.changes, summary)
+
+    def _outcome(self, work: Work, db: Database) -> Outcome:
+        work(replace(self, db=db, members={}, _kept=(kept := list[Outcome]())))
+        return kept[-1]
+
+    def _unreached(self) -> dict[str, Exception]:
+        """If an address is wrong, the others cannot be trusted with a change either."""
+
+        def connect(name: str) -> None:
+            with self.members[name].clone() as db:
+                db.connection()
+
+        names = list(self.members) * (len(self.members) > 1 and not self.stack)
+        errors = {n: e for n, e in fleet.each(names, connect, _SECONDS_TO_CONNECT).items() if e}
+        wrong = [name for name, e in errors.items() if outcomes.as_error(e).code in _WRONG_ADDRESS]
+        if wrong and self.changes:
+            skipped = NotTried(f"Nothing was done here, because of the address of {wrong[0]}.")
+            return dict.fromkeys(self.members, skipped) | {name: errors[name] for name in wrong}
+        return errors
 
 
 def login_name() -> str | None:
@@ -96,64 +194,3 @@ def complete_name(context: click.Context, parameter: click.Parameter, typed: str
     except Refused:
         return []
     return [name for name in [*read.policies, *read.jobs, *read.subjects] if name.startswith(typed)]
-
-
-def with_examples(text: str | None) -> str:
-    """A help text ends with its examples. This heads them, and keeps click from wrapping them."""
-    prose, _, last = inspect.cleandoc(text or "").rpartition("\n\n")
-    return f"{prose}\n\n\b\nExample{'s' if last.splitlines()[1:] else ''}:\n{indent(last, '  ')}"
-
-
-class Command(click.Command):
-    """It takes the common options, and passes them to its function as `call`."""
-
-    def __init__(self, *args: Any, instead_of_stack: str | None = None, **options: Any) -> None:
-        """`instead_of_stack` is the cure where --stack cannot serve."""
-        super().__init__(*args, **options)
-        self.help, self._instead_of_stack = with_examples(self.help), instead_of_stack
-        self.params += [
-            click.Option(
-                ["--config", "config_path"],
-                envvar="PGDRAIN_CONFIG",
-                type=click.Path(path_type=Path),
-                metavar="FILE",
-                help="The config. [default: PGDRAIN_CONFIG, else ./pgdrain.toml]",
-            ),
-            click.Option(
-                ["--dsn"],
-                envvar="PGDRAIN_DSN",
-                metavar="DSN",
-                help="The database. [default: PGDRAIN_DSN, else libpq's variables]",
-            ),
-            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value."),
-            click.Option(
-                ["--stack"],
-                metavar="NAME",
-                hidden=instead_of_stack is not None,
-                help="Work through this deployed stack instead of connecting.",
-            ),
-        ]
-
-    def invoke(self, ctx: click.Context) -> Any:
-        call = Invocation(*map(ctx.params.pop, ("config_path", "dsn", "as_json", "stack")))
-        if call.stack == "":  # An unset shell variable must not fall back on another database.
-            raise BadArgument("--stack is empty. Give the name of the deployed stack.")
-        if call.stack and self._instead_of_stack:
-            raise BadArgument(f"This command does not work with --stack. {self._instead_of_stack}")
-        ctx.params["call"] = call
-        return super().invoke(ctx)
-
-
-class Group(click.Group):
-    command_class = Command
-
-    def __init__(self, *args: Any, default: str | None = None, **options: Any) -> None:
-        """`default` is the subcommand that may be left out."""
-        super().__init__(*args, **options)
-        self.help, self.default = with_examples(self.help), default
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_left_out = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
-        return super().parse_args(
-            ctx, [self.default, *args] if self.default and is_left_out else args
-        )

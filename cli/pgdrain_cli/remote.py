@@ -15,14 +15,15 @@ import boto3
 from botocore import exceptions as aws
 from botocore.config import Config
 
-from pgdrain.errors import Code, Notice, PgdrainError, Refused, Unreachable
+from pgdrain.errors import Code, Notice, PgdrainError, Refused, Unreachable, WrongDatabase
 from pgdrain.operations import version
+from pgdrain_cli.choosing import Fleet
 
 if TYPE_CHECKING:
     from mypy_boto3_lambda import LambdaClient
     from mypy_boto3_lambda.type_defs import InvocationResponseTypeDef
 
-_KINDS = {"Refused": Refused, "Unreachable": Unreachable}
+_KINDS = {kind.__name__: kind for kind in (Refused, Unreachable, WrongDatabase)}
 _NOT_SET_UP = (
     aws.NoCredentialsError,
     aws.PartialCredentialsError,
@@ -55,9 +56,22 @@ _SECONDS_BETWEEN_CALLS = 5
 _failure, _refusal = (partial(kind, code=Code.AWS_ERROR) for kind in (PgdrainError, Refused))
 
 
-def perform(stack: str, operation: str, arguments: dict[str, Any], by: str | None = None) -> Any:
+def fleet(stack: str) -> Fleet:
+    """It has no names if the stack serves one database."""
+    about = _require_up_to_date(stack)
+    return Fleet(about.get("databases", []), about.get("only_in", {}))
+
+
+def perform(
+    stack: str,
+    operation: str,
+    arguments: dict[str, Any],
+    by: str | None = None,
+    database: str | None = None,
+) -> Any:
     _require_up_to_date(stack)
-    answer = _ask(stack, {"operation": operation, "arguments": arguments, "by": by})
+    event = {"operation": operation, "arguments": arguments, "by": by}
+    answer = _ask(stack, event | ({"database": database} if database else {}))
     if "error" in answer:
         causes = [Notice(**one) for one in answer["notices"]]
         kind = _KINDS.get(answer["kind"], PgdrainError)
@@ -68,7 +82,7 @@ def perform(stack: str, operation: str, arguments: dict[str, Any], by: str | Non
 
 
 @cache
-def _require_up_to_date(stack: str) -> None:
+def _require_up_to_date(stack: str) -> Any:
     """Older code could carry out the same request with another meaning, such as a weaker hold."""
     answer = _ask(stack, {"operation": "version", "arguments": {}})
     if "result" not in answer or version.is_older(answer["result"]):
@@ -77,6 +91,7 @@ def _require_up_to_date(stack: str) -> None:
             f"Deploy first: run `cdk deploy` with this version, {version.version()['release']}.",
             code=Code.WRONG_VERSION,
         )
+    return answer["result"]
 
 
 def _ask(stack: str, event: dict[str, Any]) -> Any:

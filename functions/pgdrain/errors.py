@@ -79,6 +79,8 @@ class Code(StrEnum):
     WRONG_STATE = auto()
     OUTSIDE_WINDOW = auto()
     WRONG_VERSION = auto()
+    WRONG_DATABASE = auto()
+    NOT_TRIED = auto()
     UNREADABLE = auto()
     UNREACHABLE = auto()
     READ_ONLY = auto()
@@ -214,6 +216,18 @@ class Unreachable(PgdrainError):
     """The database cannot be reached, or the connection to it was lost."""
 
     code = Code.UNREACHABLE
+
+
+class WrongDatabase(Unreachable):
+    """Another one answers at its address. A command is refused, and a worker takes it as down."""
+
+    exit_code, code = 2, Code.WRONG_DATABASE
+
+
+class NotTried(PgdrainError):
+    """For one database of a fleet, because of what happened in another."""
+
+    code = Code.NOT_TRIED
 
 
 class Busy(PgdrainError):

@@ -5,6 +5,7 @@ from enum import StrEnum
 NAMESPACE = "pgdrain"
 STACK_DIMENSION = "service"  # On every metric. Its value is PGDRAIN_STACK.
 POLICY_DIMENSION = "policy"  # In CloudWatch, on RETENTION_LAG alone.
+DATABASE_DIMENSION = "database"  # In a fleet. CloudWatch also has each metric without it.
 STUCK_SECONDS = 1800  # A working run with no checkpoint for this long needs a person.
 
 
@@ -27,6 +28,7 @@ class Metric(StrEnum):
     POLICIES_BEHIND = "PoliciesBehind"
     ERASURES_STUCK = "ErasuresStuck"
     ERASURES_OVERDUE = "ErasuresOverdue"
+    DATABASES_DOWN = "DatabasesDown"  # Only a fleet has it.
     RETENTION_LAG = "RetentionLag"
 
     # From the worker, on every invocation. BATCH_DURATION is its longest batch, in milliseconds.

@@ -28,8 +28,11 @@ class Alarm:
     def breached(self, value: float) -> bool:
         return value < self.threshold if self.heartbeat else value > self.threshold
 
-    def description(self, stack: str) -> str:
+    def description(self, stack: str, in_a_fleet: bool = False) -> str:
         steps = [f"{n}. {step}" for n, step in enumerate(self.steps, 1)]
+        steps += [
+            "`status` names the database. Give the other commands --database NAME."
+        ] * in_a_fleet
         return "\n".join([self.meaning, *steps, f"Clears when {self.clears}"]).format(stack=stack)
 
 
@@ -39,7 +42,20 @@ def alarms(config: Config) -> tuple[Alarm, ...]:
 
     slow = _slow_drain_after(config)
     status = "`pgdrain status --stack {stack}`"
+    down = Alarm(
+        name="database-down",
+        metric=Metric.DATABASES_DOWN,
+        periods=max(2, ticks(5 * MINUTE)),
+        meaning="A database of the fleet gets no tick. Nothing is scheduled there, and the other "
+        "alarms are blind to it. The other databases go on.",
+        steps=(
+            f"Run {status} to see which, and why.",
+            "Mend that. If it is gone for good, remove it from the config and run `cdk deploy`.",
+        ),
+        clears="every database's tick succeeds.",
+    )
     return (
+        *[down] * bool(config.databases),
         Alarm(
             name="no-tick",
             metric=Metric.TICKS,

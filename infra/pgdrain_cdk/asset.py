@@ -30,9 +30,11 @@ class _Builder:
 
 
 class Asset(Construct):
-    def __init__(self, scope: Construct, id: str, config: Config) -> None:
+    def __init__(
+        self, scope: Construct, id: str, config: Config, more_files: dict[str, bytes]
+    ) -> None:
         super().__init__(scope, id)
-        builder = _Builder(Bundle(config))
+        builder = _Builder(Bundle(config, more_files))
         try:
             # Given the hash up front, the CDK skips the build when cdk.out already holds it.
             asset = assets.Asset(

@@ -6,7 +6,7 @@ from aws_cdk import Duration, Stack
 from aws_cdk import aws_cloudwatch as cloudwatch
 from constructs import Construct
 
-from pgdrain.signals import NAMESPACE, POLICY_DIMENSION, STACK_DIMENSION, Metric
+from pgdrain.signals import DATABASE_DIMENSION, NAMESPACE, POLICY_DIMENSION, STACK_DIMENSION, Metric
 from pgdrain_cdk.handler import Handler
 from pgdrain_cdk.paging import own_metric
 from pgdrain_cdk.queues import Queues
@@ -47,10 +47,16 @@ class Dashboard(Construct):
         alarm_names: Sequence[str],
         queues: Queues,
         handlers: Sequence[Handler],
+        is_a_fleet: bool,
     ) -> None:
         super().__init__(scope, id)
         stack, minute = Stack.of(self), Duration.minutes(1)
-        graphs = {"Behind retention, by policy (seconds)": [self._retention_lag()]}
+        by = [DATABASE_DIMENSION] * is_a_fleet
+        lag = self._each(Metric.RETENTION_LAG, "Maximum", *by, POLICY_DIMENSION)
+        graphs = {"Behind retention, by policy (seconds)": [lag]}
+        if is_a_fleet:
+            graphs["Databases that are down"] = [self._each(Metric.DATABASES_DOWN, "Maximum", *by)]
+            graphs["Rows in 5 minutes, by database"] = [self._each(Metric.ROWS_DELETED, "Sum", *by)]
         for title, (statistic, names) in _GRAPHS.items():
             graphs[title] = [own_metric(self, name, statistic, minute) for name in names]
         graphs["Messages"] = [
@@ -83,15 +89,13 @@ class Dashboard(Construct):
             ],
         )
 
-    def _retention_lag(self) -> cloudwatch.IMetric:
-        """A search expression draws one line for each policy, however many there are."""
-        schema = f"{{{NAMESPACE},{POLICY_DIMENSION},{STACK_DIMENSION}}}"
-        terms = (
-            f'MetricName="{Metric.RETENTION_LAG}" {STACK_DIMENSION}="{Stack.of(self).stack_name}"'
-        )
+    def _each(self, metric: Metric, statistic: str, *dimensions: str) -> cloudwatch.IMetric:
+        """One line for each policy or database, however many there are."""
+        schema = ",".join([NAMESPACE, *dimensions, STACK_DIMENSION])
+        terms = f'MetricName="{metric}" {STACK_DIMENSION}="{Stack.of(self).stack_name}"'
         return cloudwatch.SearchExpression(
-            expression=f"SEARCH('{schema} {terms}', 'Maximum', 300)",
-            label=f"${{PROP('Dim.{POLICY_DIMENSION}')}}",
+            expression=f"SEARCH('{{{schema}}} {terms}', '{statistic}', 300)",
+            label=" ".join(f"${{PROP('Dim.{name}')}}" for name in dimensions),
         )
 
     def _log_links(self, handlers: Sequence[Handler]) -> str:

@@ -10,14 +10,16 @@ from aws_cdk import aws_logs as logs
 from constructs import Construct
 
 from pgdrain.config import Aws
+from pgdrain.errors import BadConfig
 from pgdrain_cdk.asset import Asset
-from pgdrain_cdk.login import Login
+from pgdrain_cdk.login import Logins
 from pgdrain_cdk.network import Network
-from pgdrain_cdk.permissions import statement, waive
+from pgdrain_cdk.permissions import Right, packed, statement, waive
 
 # The only retention periods, in days, that CloudWatch Logs accepts.
 _LOG_DAYS = (1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731)
 _LOG_DAYS_LONG = (1096, 1827, 2192, 2557, 2922, 3288, 3653)
+_MOST_POLICIES = 10  # managed ones on a role, under IAM's default quota
 _NETWORK_INTERFACE_ACTIONS = [
     "ec2:AssignPrivateIpAddresses",
     "ec2:CreateNetworkInterface",
@@ -34,7 +36,7 @@ class Shared:
 
     aws: Aws
     asset: Asset
-    login: Login
+    login: Logins
     network: Network | None
     environment: dict[str, str]
 
@@ -45,6 +47,8 @@ class Handler(Construct):
     def __init__(self, scope: Construct, id: str, shared: Shared, timeout: int) -> None:
         super().__init__(scope, id)
         aws, network = shared.aws, shared.network
+        self._is_a_fleets, self._rights = shared.login.is_a_fleet, list(shared.login.rights)
+        self._waivers: dict[str, str] = {}
         self.logs = self._log_group(aws)
         self.function = lambda_.Function(
             self,
@@ -75,8 +79,30 @@ class Handler(Construct):
             "The asset's wheels are built for one Python version, which [aws] chooses.",
         )
 
-    def allow(self, resource_arn: str, *actions: str, like: dict[str, str] | None = None) -> None:
-        self.function.add_to_role_policy(statement(resource_arn, *actions, like=like))
+    def allow(self, resource_arn: str, *actions: str, like: tuple[str, str] | None = None) -> None:
+        self._rights.append(right := Right(resource_arn, actions, like))
+        if not self._is_a_fleets:
+            self.function.add_to_role_policy(right.statement)
+
+    def waive(self, rule: str, reason: str) -> None:
+        """For a right that `allow` has given."""
+        self._waivers[rule] = reason
+
+    def finish(self) -> None:
+        """A fleet's rights do not fit in a role's inline policies, so they go into managed ones."""
+        role = cast(iam.Role, self.function.role)
+        policies: list[Construct] = []
+        for n, statements in enumerate(packed(self._rights) if self._is_a_fleets else (), 1):
+            if n > _MOST_POLICIES:
+                raise BadConfig(
+                    "The rights on this fleet's secrets and archives are more than one IAM role "
+                    "can hold. Shorten the archives' prefixes, or split the fleet over two stacks."
+                )
+            policies.append(one := iam.ManagedPolicy(self, f"Rights{n}", statements=statements))
+            role.add_managed_policy(one)
+        for rule, reason in self._waivers.items():
+            for policy in policies or [cast(Construct, role.node.find_child("DefaultPolicy"))]:
+                waive(policy, rule, reason)
 
     def _log_group(self, aws: Aws) -> logs.LogGroup:
         # Retain the logs, or the rollback of a failed first deploy would delete the reason for it.
@@ -88,7 +114,10 @@ class Handler(Construct):
 
     def _role(self, shared: Shared) -> iam.Role:
         writing = statement(self.logs.log_group_arn, "logs:CreateLogStream", "logs:PutLogEvents")
-        statements = [writing, *shared.login.statements]
+        statements = [
+            writing,
+            *(right.statement for right in self._rights if not self._is_a_fleets),
+        ]
         if shared.network:
             statements.append(statement("*", *_NETWORK_INTERFACE_ACTIONS))
         # Use an inline policy, so that the cdk-nag waiver does not cover an app's later grants.

@@ -7,7 +7,7 @@ from aws_cdk import Annotations, Stack
 from aws_cdk import aws_ec2 as ec2
 from constructs import Construct
 
-from pgdrain.config import Aws
+from pgdrain.config import Aws, Config
 from pgdrain_cdk.at_synth import at_synth
 from pgdrain_cdk.permissions import waive
 
@@ -20,9 +20,10 @@ _NEED_A_VPC = (
 )
 
 
-def network_faults(aws: Aws, vpc_given: bool, subnets_given: bool) -> Iterator[str]:
+def network_faults(config: Config, vpc_given: bool, subnets_given: bool) -> Iterator[str]:
+    aws, each = config.aws, [config.aws, *(one.aws for one in config.databases.values())]
     if not vpc_given and not aws.vpc_id:
-        if keys := [key for key in _NEED_A_VPC if getattr(aws, key)]:
+        if keys := [key for key in _NEED_A_VPC if any(getattr(one, key) for one in each)]:
             yield f"[aws] vpc_id: is missing, and `{keys[0]}` needs it. Add it."
     elif not (vpc_given or subnets_given or aws.subnet_ids):
         yield "[aws] subnet_ids: is missing. Name the VPC's private subnets, one for each zone."
@@ -39,7 +40,7 @@ class Network(Construct):
         self,
         scope: Construct,
         id: str,
-        aws: Aws,
+        config: Config,
         *,
         vpc: ec2.IVpc | None,
         subnets: ec2.SubnetSelection | None,
@@ -48,6 +49,10 @@ class Network(Construct):
         reads_secret: bool,
     ) -> None:
         super().__init__(scope, id)
+        aws, each = config.aws, [one.aws for one in config.each]
+        ways_in = {
+            (id, one.port or 5432): 0 for one in each for id in one.database_security_group_ids
+        }
         # The CDK requires zones, but uses them only to choose subnets when none are named.
         self.vpc = vpc or ec2.Vpc.from_vpc_attributes(
             self, "Vpc", vpc_id=aws.vpc_id or "", availability_zones=["unused"]
@@ -59,14 +64,18 @@ class Network(Construct):
             self.security_groups = [
                 ec2.SecurityGroup(self, "Functions", vpc=self.vpc, description="pgdrain functions")
             ]
-            if not (database or aws.database_security_group_ids):
+            if not (database or ways_in):
                 Annotations.of(self).add_warning_v2(
                     "pgdrain:noWayIntoDatabase",
                     "The functions get a new security group, and no rule lets it into the "
                     "database. Set `database_security_group_ids` in [aws], or name a group that "
                     "is already let in with `security_group_ids`.",
                 )
-        self._open_database(aws, database)
+        if database:
+            self._open_database(aws, database)
+        for group_id, port in () if database else ways_in:
+            id = f"Into-{group_id}" + f"-{port}" * bool(config.databases)
+            self._allow(id, group_id, ec2.Port.tcp(port))
         Endpoints(self, "Endpoints", aws, self.vpc, self.subnets)
         if vpc and self._is_isolated():
             at_synth(self, lambda: warn_of_missing(self, vpc, reads_secret))
@@ -97,12 +106,8 @@ class Network(Construct):
             description="From pgdrain",
         )
 
-    def _open_database(self, aws: Aws, database: ec2.IConnectable | None) -> None:
+    def _open_database(self, aws: Aws, database: ec2.IConnectable) -> None:
         port = ec2.Port.tcp(aws.port or 5432)
-        if database is None:
-            for group_id in aws.database_security_group_ids:
-                self._allow(f"Into-{group_id}", group_id, port)
-            return
         if not aws.port:
             port = database.connections.default_port or port
         for n, group in enumerate(database.connections.security_groups):

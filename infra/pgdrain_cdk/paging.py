@@ -34,6 +34,7 @@ class Paging(Construct):
     ) -> None:
         super().__init__(scope, id)
         self._period = Duration.seconds(config.aws.tick.seconds)
+        self._is_a_fleet = bool(config.databases)
         self._queue_of = {DEAD_LETTERS: queues.dead_letters, MESSAGE_AGE: queues.ranges}
         self.topic = topic or self._topic(config.aws)
         if topic or not config.aws.alarm_topic_arn:
@@ -79,7 +80,7 @@ class Paging(Construct):
             self,
             alarm.name,
             alarm_name=name,
-            alarm_description=alarm.description(Stack.of(self).stack_name),
+            alarm_description=alarm.description(Stack.of(self).stack_name, self._is_a_fleet),
             metric=metric,
             threshold=alarm.threshold,
             comparison_operator=comparison,

@@ -19,7 +19,7 @@ from pgdrain_cdk.archives import allow_archives, archive_faults
 from pgdrain_cdk.asset import Asset
 from pgdrain_cdk.dashboard import Dashboard
 from pgdrain_cdk.handler import Handler, Shared
-from pgdrain_cdk.login import Login, address, login_faults
+from pgdrain_cdk.login import login_faults, logins
 from pgdrain_cdk.network import Network, network_faults
 from pgdrain_cdk.paging import Paging
 from pgdrain_cdk.queues import Queues
@@ -53,8 +53,8 @@ class Pgdrain(Construct):
             *timing.job_faults(config),
             *size_faults(config),
             *archive_faults(config),
-            *login_faults(aws, secret_given=bool(secret)),
-            *network_faults(aws, vpc_given=bool(vpc), subnets_given=bool(subnets)),
+            *login_faults(config, secret_given=bool(secret), database_given=bool(database)),
+            *network_faults(config, vpc_given=bool(vpc), subnets_given=bool(subnets)),
         ]:
             raise BadConfig("\n  ".join(["The config cannot be deployed:", *faults]))
         if (subnets or security_groups or database) and not (vpc or aws.vpc_id):
@@ -65,7 +65,7 @@ class Pgdrain(Construct):
         self._require_one_per_stack()
 
         queues = Queues(self, "Queues", config)
-        login = Login(self, "Login", aws, secret, address(aws, database))
+        login = logins(self, config, secret, database)
         environment = login.environment | {
             "PGDRAIN_QUEUE_URL": queues.ranges.queue_url,
             "PGDRAIN_STACK": Stack.of(self).stack_name,
@@ -77,14 +77,14 @@ class Pgdrain(Construct):
             network = Network(
                 self,
                 "Network",
-                aws,
+                config,
                 vpc=vpc,
                 subnets=subnets,
                 security_groups=security_groups,
                 database=database,
-                reads_secret=bool(secret or aws.secret_arn),
+                reads_secret=bool(secret) or any(one.aws.secret_arn for one in config.each),
             )
-        shared = Shared(aws, Asset(self, "Asset", config), login, network, environment)
+        shared = Shared(aws, Asset(self, "Asset", config, login.files), login, network, environment)
 
         apply = Apply(self, "Apply", config, shared)
         for needed in (network, vpc, database, secret, *(security_groups or ())):
@@ -96,6 +96,8 @@ class Pgdrain(Construct):
         tick = Tick(self, "Tick", trigger.function, int(aws.tick.seconds))
         _connect(trigger, queues, worker, aws.workers)
         allow_archives(config, worker, control)
+        for handler in (trigger, worker, control, apply.handler):
+            handler.finish()
         # Migrate before updating the functions. Old code stops by itself on the new schema, and
         # new code cannot use the old one.
         for later in (trigger.function, worker.function, control.function, tick):
@@ -112,9 +114,8 @@ class Pgdrain(Construct):
         for alarm in paging.alarms:
             # Delete the alarms before the tick, or `cdk destroy` would set off the no-tick alarm.
             alarm.node.add_dependency(tick)
-        Dashboard(
-            self, "Dashboard", paging.alarm_names, queues, [trigger, worker, control, apply.handler]
-        )
+        handlers = [trigger, worker, control, apply.handler]
+        Dashboard(self, "Dashboard", paging.alarm_names, queues, handlers, login.is_a_fleet)
         for name, value in aws.tags.items():
             Tags.of(self).add(name, value)
 

@@ -12,7 +12,7 @@ from pgdrain.control import leases
 def take_out_fencing():
     """The range must still be leased, but no longer by the worker that writes to it."""
     with psycopg.connect(os.environ["PGDRAIN_DSN"]) as connection:
-        for name in ("pgdrain.begin_batch", "pgdrain.checkpoint"):
+        for name in ("pgdrain.lock_batch", "pgdrain.checkpoint"):
             (text,) = connection.execute(
                 "select pg_get_functiondef(%s::regproc)", [name]
             ).fetchone()

@@ -11,7 +11,6 @@ from pgdrain.errors import PgdrainError, Unreachable
 from pgdrain.signals import Metric
 from pgdrain.store.schema import TooOld
 from pgdrain_cdk import PgdrainStack
-from pgdrain_cli import remote
 from pgdrain_cli.main import pgdrain
 from tests.erase.support import shop
 from tests.infra.templates import ROOT, Template, config, flat, new_app
@@ -99,12 +98,7 @@ def breach(alarm, seen):
 def on_call(template, pipeline, monkeypatch):
     (name,) = {template.environment(each)["PGDRAIN_STACK"] for each in ("trigger", "worker")}
     monkeypatch.setenv("PGDRAIN_STACK", name)
-
-    def invoke(stack, operation, arguments, by):
-        assert stack == template.name
-        return pipeline.control(operation, arguments)
-
-    monkeypatch.setattr(remote, "perform", invoke)
+    pipeline.stand_in_for_lambda(monkeypatch)
     return OnCall(template, pipeline)
 
 

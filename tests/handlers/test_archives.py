@@ -5,7 +5,6 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from pgdrain_cli import remote
 from pgdrain_cli.main import pgdrain
 from tests.support import faults
 from tests.support.project import POLICY
@@ -19,9 +18,7 @@ MOST_BYTES_OF_A_BATCH = 35_000
 @pytest.fixture
 def through_stack(pipeline, monkeypatch):
     """Runs a command with `--stack`. Returns its exit code and its JSON."""
-    monkeypatch.setattr(
-        remote, "perform", lambda stack, name, given, by: pipeline.control(name, given)
-    )
+    pipeline.stand_in_for_lambda(monkeypatch)
 
     def run(*words):
         arguments = [*words, "--stack", "staging", "--json"]

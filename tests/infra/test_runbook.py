@@ -2,14 +2,15 @@ import re
 
 import pytest
 
-from pgdrain.config import Config
+from pgdrain.config import Config, Limits
+from pgdrain.config.models import Member
 from pgdrain.signals import Metric
 from pgdrain_cdk.alarms import alarms
 from tests.infra.templates import ROOT
 
 PAGE = (ROOT / "docs/runbook.md").read_text()
 SECTIONS = dict(re.findall(r"^### `([\w-]+)`\n(.*?)(?=^##)", PAGE, re.MULTILINE | re.DOTALL))
-ALARMS = {alarm.name: alarm for alarm in alarms(Config())}
+ALARMS = {alarm.name: alarm for alarm in alarms(Config(databases={"eu": Member(Limits())}))}
 
 
 def commands(text):

@@ -2,7 +2,6 @@
 
 import json
 
-from pgdrain_cli import remote
 from tests.support.command import call
 from tests.support.project import POLICY
 
@@ -74,9 +73,7 @@ def test_a_role_that_may_not_read_what_is_applied_still_gets_a_plan(project):
 def test_start_through_a_stack_warns_if_the_file_is_not_what_is_deployed(
     project, pipeline, monkeypatch
 ):
-    monkeypatch.setattr(
-        remote, "perform", lambda stack, name, given, by: pipeline.control(name, given)
-    )
+    pipeline.stand_in_for_lambda(monkeypatch)
     project.table(expired=1, live=0)
     project.policy()
     assert call(project, "start", "p", "--stack", "s").stderr == ""

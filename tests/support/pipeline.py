@@ -5,6 +5,7 @@ import time
 
 from pgdrain.errors import PgdrainError
 from pgdrain.handlers import control, trigger, worker
+from pgdrain_cli import remote
 from pgdrain_cli.sandbox import poller
 
 
@@ -34,8 +35,16 @@ class Pipeline:
             delivered += 1
         return delivered
 
+    def stand_in_for_lambda(self, monkeypatch):
+        """Sends `--stack` to the control handler, for moto can invoke one only with Docker."""
+
+        def ask(stack, event):
+            return control.handler(json.loads(json.dumps(event)), poller.LambdaContext(60))
+
+        monkeypatch.setattr(remote, "_ask", ask)
+        monkeypatch.setattr(remote, "_require_up_to_date", remote._require_up_to_date.__wrapped__)
+
     def control(self, operation, arguments):
-        """Stands for Lambda's Invoke alone, which moto can do only with Docker."""
         event = json.loads(json.dumps({"operation": operation, "arguments": arguments}))
         answer = control.handler(event, poller.LambdaContext(60))
         if "error" in answer:

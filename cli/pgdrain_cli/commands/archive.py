@@ -12,8 +12,10 @@ from pgdrain.errors import BadArgument
 from pgdrain.operations.archive_check import Checked
 from pgdrain.operations.archive_list import Listing
 from pgdrain.operations.restore import Begun
+from pgdrain_cli.choosing import Reach
 from pgdrain_cli.commands.work import work_here, workers_option
-from pgdrain_cli.invocation import Command, Group, Invocation, complete_name, login_name
+from pgdrain_cli.invocation import Invocation, complete_name, login_name
+from pgdrain_cli.options import Command, Group
 from pgdrain_cli.render import archives, receipts
 
 _run = click.argument("run", required=False, shell_complete=complete_name)
@@ -22,7 +24,7 @@ _from = click.option(
 )
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, reach=Reach.ONE, in_turn=True)
 @_run
 @_from
 @click.option("--key", "keys", multiple=True, metavar="VALUE", help="Only this row and its family.")
@@ -68,7 +70,9 @@ def restore(call: Invocation, source: str | None, workers: int, **asked: Any) ->
         return
     receipt = replace(begun, **asdict(work_here(call, begun.run_id, begun.policy, workers)))
     if receipt.state in WORKING:
-        click.echo(f"Stopped at a commit. To go on: pgdrain restore {receipt.run_id}", err=True)
+        click.echo(
+            f"Stopped at a commit. To go on: pgdrain restore {receipt.run_id}{call.where}", err=True
+        )
     is_whole = receipt.state == "complete" and not receipt.rows_blocked
     is_whole &= not (receipt.restore and receipt.restore.keys_not_found)
     call.show(receipt, receipts.receipt, 0 if is_whole else 1)
@@ -83,7 +87,7 @@ def archive() -> None:
     """
 
 
-@archive.command("list")
+@archive.command("list", reach=Reach.ALL)
 @click.argument("policy", required=False, shell_complete=complete_name)
 def list_all(call: Invocation, policy: str | None) -> None:
     """List each archived run, with its rows, its size and when it expires.
@@ -110,7 +114,7 @@ def adopt(call: Invocation, policy: str | None) -> None:
     call.show(call.perform("archive.adopt", Listing, policy=policy), archives.adopted)
 
 
-@archive.command()
+@archive.command(reach=Reach.ALL)
 @_run
 @_from
 def check(call: Invocation, run: str | None, source: str | None) -> None:

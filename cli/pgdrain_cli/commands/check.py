@@ -4,11 +4,13 @@ import click
 
 from pgdrain.errors import count
 from pgdrain.tasks.drain.config_warnings import config_warnings
-from pgdrain_cli.invocation import Command, Invocation
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation
+from pgdrain_cli.options import Command
 from pgdrain_cli.render.text import notices
 
 
-@click.command(cls=Command, instead_of_stack="It reads only the file.")
+@click.command(cls=Command, instead_of_stack="It reads only the file.", reach=Reach.NONE)
 def check(call: Invocation) -> None:
     """Validate the config without a database, as in CI.
 
@@ -22,6 +24,7 @@ def check(call: Invocation) -> None:
     ]
     policies, jobs = len(config.policies), count(len(config.jobs), "job")
     has = f"{policies:,} {'policy' if policies == 1 else 'policies'} and {jobs}"
+    has += f", for {count(len(config.databases), 'database')}" if config.databases else ""
     lines = [f"{call.config_path} is valid. It has {has}.", *notices("warning", found)]
     result = {
         "config": str(call.config_path),

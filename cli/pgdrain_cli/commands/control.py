@@ -7,7 +7,8 @@ import click
 from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument
 from pgdrain.operations.control import AllPaused, Changed
-from pgdrain_cli.invocation import Command, Invocation, by_option, complete_name
+from pgdrain_cli.invocation import Invocation, by_option, complete_name
+from pgdrain_cli.options import Command
 from pgdrain_cli.render import receipts
 
 _all = click.option("--all", "everything", is_flag=True, help="Every run, later ones included.")

@@ -7,12 +7,16 @@ from importlib.util import find_spec
 import click
 
 from pgdrain.errors import Code, Refused
-from pgdrain_cli.invocation import Command, Invocation
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation
+from pgdrain_cli.options import Command
 
 _NEEDS = ("moto", "flask", "rattler")  # moto's server runs on Flask.
 
 
-@click.command(cls=Command, instead_of_stack="The demo brings its own database and queue.")
+@click.command(
+    cls=Command, instead_of_stack="The demo brings its own database and queue.", reach=Reach.NONE
+)
 @click.option(
     "--rows",
     type=click.IntRange(1000, 100_000_000),

@@ -1,6 +1,7 @@
 """`erase`, `export` and `erasures`."""
 
 import base64
+import dataclasses
 import sys
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -15,15 +16,18 @@ from pgdrain.operations.erasures import Asked, Replayed, Shown
 from pgdrain.operations.exports import Packed, Preview, export_to
 from pgdrain.tasks.erase.requests.ledger import Verdict
 from pgdrain_cli import value_files
+from pgdrain_cli.choosing import Reach
 from pgdrain_cli.commands.work import work_here
-from pgdrain_cli.invocation import Command, Group, Invocation, by_option, complete_name
+from pgdrain_cli.invocation import Invocation, by_option, complete_name
+from pgdrain_cli.options import Command, Group
+from pgdrain_cli.outcomes import Outcome
 from pgdrain_cli.render import erasures as render
 
 A = TypeVar("A", bound=Asked)
 _subject = click.argument("subject", shell_complete=complete_name)
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, spreads_itself=True)
 @_subject
 @click.argument("keys", nargs=-1, metavar="KEY...")
 @value_files.file_option
@@ -45,29 +49,47 @@ def erase(
     """
     headers = "id", "key", "uuid", "email", "username", subject, f"{subject}_id"
     keys = [*more["keys"], *value_files.read(files, *headers, verbatim=more["verbatim"])]
-    in_file = call.config().subjects.get(subject) if call.has_config and not call.stack else None
-    asked = {"subject": subject, "keys": keys, "expected": in_file and to_json(in_file)}
     if sys.stderr.isatty() and not (yes or dry_run or sys.stdin.isatty()):
         raise BadArgument(
             "Its input is no terminal, so it cannot ask. Add --dry-run, and then --yes."
         )
-    if dry_run or (sys.stdin.isatty() and not yes):
-        preview = call.perform("erase.preview", Preview, **asked)
-        if dry_run:
-            is_clear = not (
-                preview.refused or preview.problems or any(p.obstacle for p in preview.people)
-            )
-            call.show(preview, render.preview, 0 if is_clear else 1)
-            return
-        click.echo(call.text(preview, render.preview), err=True)
-        if not click.confirm("Erase this for good?", err=True):
-            raise BadArgument("Nothing was erased, and no request was made.")
     call.by = more["by"]
-    result = _carried_out(call, call.perform("erase", Asked, approve=more["approve"], **asked))
-    call.show(result, render.asked, 0 if _went_well(call, result) else 1)
+
+    def asked(one: Invocation) -> dict[str, Any]:
+        in_file = one.config().subjects.get(subject) if one.has_config and not one.stack else None
+        return {"subject": subject, "keys": keys, "expected": in_file and to_json(in_file)}
+
+    def look(one: Invocation) -> None:
+        seen = one.perform("erase.preview", Preview, **asked(one))
+        has_obstacles = seen.refused or seen.problems or any(p.obstacle for p in seen.people)
+        one.show(seen, render.preview, 1 if has_obstacles else 0)
+
+    def carry_out(one: Invocation) -> None:
+        result = _carried_out(
+            one, one.perform("erase", Asked, approve=more["approve"], **asked(one))
+        )
+        one.show(result, render.asked, 0 if _went_well(one, result) else 1)
+
+    only_looking = dataclasses.replace(call, changes=False)
+    if dry_run:
+        only_looking.each(look)
+        return
+    if sys.stdin.isatty() and not yes:
+        _confirm(call, only_looking.gather(look))
+    call.each(carry_out, in_turn=True)
 
 
-@click.command(cls=Command)
+def _confirm(call: Invocation, seen: Outcome) -> None:
+    """Nothing may be erased in a database whose rows the user has not been shown."""
+    each = seen.result["databases"].values() if call.members else ()
+    click.echo(seen.text, err=True)
+    if not all(isinstance(one, Preview) for one in each):
+        raise BadArgument("Nothing was erased. Mend that, or name the others with --database.")
+    if not click.confirm("Erase this for good?", err=True):
+        raise BadArgument("Nothing was erased, and no request was made.")
+
+
+@click.command(cls=Command, reach=Reach.ONE)
 @_subject
 @click.argument("key")
 @click.option(
@@ -107,7 +129,7 @@ def erasures() -> None:
     """
 
 
-@erasures.command("list")
+@erasures.command("list", reach=Reach.ALL)
 @click.option("--since", metavar="ISO", help="Leave out those that ended before.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a line for each request.")
 def list_all(call: Invocation, since: str | None, as_csv: bool) -> None:
@@ -119,7 +141,7 @@ def list_all(call: Invocation, since: str | None, as_csv: bool) -> None:
         raise BadArgument("Give either --csv or --json.")
     requests = call.perform("erasures.list", list[Shown], since=since)
     if as_csv:
-        render.write_csv(requests, sys.stdout)
+        call.show_csv(requests, render.write_csv)
     else:
         call.show(requests, render.listing)
 
@@ -138,7 +160,7 @@ def cancel(call: Invocation, by: str | None, **asked: Any) -> None:
     call.show(call.perform("erasures.cancel", Shown, **asked), render.request)
 
 
-@erasures.command()
+@erasures.command(in_turn=True)
 @click.option("--approve", is_flag=True, help="Erase them again, and cancel what was cancelled.")
 @by_option
 def replay(call: Invocation, approve: bool, by: str | None) -> None:

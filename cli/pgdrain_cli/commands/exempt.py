@@ -8,7 +8,9 @@ from pgdrain.errors import BadArgument
 from pgdrain.operations.exemption_reach import Added
 from pgdrain.operations.exemptions import Exemption, Removed
 from pgdrain_cli import value_files
-from pgdrain_cli.invocation import Group, Invocation, login_name
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation, login_name
+from pgdrain_cli.options import Group
 from pgdrain_cli.render import exemptions
 
 
@@ -31,7 +33,7 @@ def exempt() -> None:
     """
 
 
-@exempt.command()
+@exempt.command(spreads_itself=True)
 @click.argument("table")
 @click.argument("column")
 @click.argument("values", nargs=-1, metavar="VALUE...")
@@ -51,10 +53,11 @@ def add(call: Invocation, files: tuple[str, ...], verbatim: bool, **asked: Any) 
     pgdrain exempt add orders id --file ids --reason Audit --until 2031-01-01
     """
     given = [*asked.pop("values"), *value_files.read(files, asked["column"], verbatim=verbatim)]
-    call.show(call.perform("exempt.add", Added, values=given, **asked), exemptions.added)
+    asked["values"] = given
+    call.each(lambda one: one.show(one.perform("exempt.add", Added, **asked), exemptions.added))
 
 
-@exempt.command()
+@exempt.command(spreads_itself=True)
 @click.argument("table")
 @click.argument("column")
 @click.argument("values", nargs=-1, metavar="VALUE...")
@@ -76,11 +79,13 @@ def remove(
     given = [*asked.pop("values"), *value_files.read(files, asked["column"], verbatim=verbatim)]
     if bool(given) + everything + asked["stale"] != 1:
         raise BadArgument("Give either the values to remove, --all or --stale.")
-    result = call.perform("exempt.remove", Removed, values=given or None, **asked)
-    call.show(result, exemptions.removed)
+    asked["values"] = given or None
+    call.each(
+        lambda one: one.show(one.perform("exempt.remove", Removed, **asked), exemptions.removed)
+    )
 
 
-@exempt.command("list")
+@exempt.command("list", reach=Reach.ALL)
 @click.option("--all", "ended_too", is_flag=True, help="Those that have ended too.")
 def list_all(call: Invocation, ended_too: bool) -> None:
     """Show who placed each exemption, when and why.

@@ -1,18 +1,18 @@
 """`history`."""
 
-import sys
-
 import click
 
 from pgdrain.errors import BadArgument
 from pgdrain.operations.history import Page
-from pgdrain_cli.invocation import Command, Invocation, complete_name
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation, complete_name
+from pgdrain_cli.options import Command
 from pgdrain_cli.render import history as render
 
 _RECENT_RUNS = 30
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, reach=Reach.ALL)
 @click.argument("name", required=False, shell_complete=complete_name)
 @click.option("--since", metavar="ISO", help="Only the runs that were not over by then.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV for a spreadsheet.")
@@ -34,6 +34,6 @@ def history(call: Invocation, name: str | None, since: str | None, as_csv: bool)
         page = call.perform("history", Page, **asked, before=page.before)
         runs += page.runs
     if as_csv:
-        render.write_csv(runs, sys.stdout)
+        call.show_csv(runs, render.write_csv)
     else:
         call.show(render.History(runs, page.before is not None), render.history)

@@ -9,7 +9,9 @@ from typing import Any
 import click
 
 from pgdrain.errors import BadArgument, Refused
-from pgdrain_cli.invocation import Command, Invocation
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation
+from pgdrain_cli.options import Command
 from pgdrain_cli.render.text import wrapped
 from pgdrain_cli.suggestions import config_file, grants, schema, tables
 from pgdrain_cli.suggestions.quoting import comment
@@ -17,7 +19,9 @@ from pgdrain_cli.suggestions.trial import Suggestion
 
 
 @click.command(
-    cls=Command, instead_of_stack="Run it where the database, or a copy of it, can be reached."
+    cls=Command,
+    instead_of_stack="Run it where the database, or a copy of it, can be reached.",
+    reach=Reach.NONE,
 )
 @click.option("--role", default="pgdrain", show_default=True, help="The role to print grants for.")
 def init(call: Invocation, role: str) -> None:

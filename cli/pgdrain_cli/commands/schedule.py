@@ -9,7 +9,9 @@ from pgdrain.control.schedules import Listed
 from pgdrain.cron import Cron, zone
 from pgdrain.operations.lookup import instant
 from pgdrain.operations.schedules import Backfilled
-from pgdrain_cli.invocation import Group, Invocation, complete_name
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation, complete_name
+from pgdrain_cli.options import Group
 from pgdrain_cli.render import schedules
 
 
@@ -21,7 +23,7 @@ def schedule() -> None:
     """
 
 
-@schedule.command("list")
+@schedule.command("list", reach=Reach.ALL)
 def list_all(call: Invocation) -> None:
     """Show every schedule, the application's own included.
 
@@ -63,7 +65,7 @@ def backfill(call: Invocation, name: str, since: str, until: str) -> None:
     call.show(result, schedules.backfilled)
 
 
-@schedule.command("next")
+@schedule.command("next", reach=Reach.NONE)
 @click.argument("expression")
 @click.option("--timezone", default="UTC", show_default=True, metavar="ZONE", help="An IANA zone.")
 @click.option("--after", metavar="ISO", help="Start after this instant. [default: now]")

@@ -1,8 +1,8 @@
 """`status`."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
 import click
 
@@ -10,14 +10,17 @@ from pgdrain.control import WORKING
 from pgdrain.engine.receipts import Receipt
 from pgdrain.errors import BadArgument, Unreachable
 from pgdrain.operations.status import Overview
-from pgdrain_cli.invocation import Command, Invocation, Render, complete_name
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation, complete_name
+from pgdrain_cli.options import Command
+from pgdrain_cli.outcomes import Outcome
 from pgdrain_cli.render import overview, receipts
 
 _WATCH_SECONDS = 2
-T = TypeVar("T")
+_MOST_SECONDS = 20  # for each database of a fleet
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, reach=Reach.ALL, spreads_itself=True)
 @click.argument("run", required=False, shell_complete=complete_name)
 @click.option("--watch", is_flag=True, help="Refresh until Ctrl-C, or until RUN stops.")
 def status(call: Invocation, run: str | None, watch: bool) -> None:
@@ -31,34 +34,47 @@ def status(call: Invocation, run: str | None, watch: bool) -> None:
     """
     if watch and call.as_json and run is None:
         raise BadArgument("--watch without a RUN never ends, so it cannot print one JSON value.")
-    if run is None:
-        whole = call.perform("status", Overview)
-        whole = _watch(call, whole, overview.overview) if watch else whole
-        call.show(whole, overview.overview, 1 if whole.needs_a_person else 0)
-        return
-    one = call.perform("status", Receipt, run=run)
-    one = _watch(call, one, receipts.receipt) if watch else one
-    # A run that ended badly did so even if its alarm has been cleared.
-    call.show(one, receipts.receipt, 1 if one.next_step or one.cleared else 0)
+    is_brief, latest = run is None and len(call.members) > 1, dict[str | None, Receipt]()
+
+    def look(one: Invocation) -> None:
+        if run is None:
+            whole = one.perform("status", Overview)
+            render = overview.what_stands_out if is_brief else overview.overview
+            one.show(whole, render, 1 if whole.needs_a_person else 0)
+            return
+        seen = latest.get(one.database)  # A name must go on meaning the same run.
+        found = one.perform("status", Receipt, run=str(seen.run_id) if seen else run)
+        latest[one.database] = found
+        # A run that ended badly did so even if its alarm has been cleared.
+        one.show(found, receipts.receipt, 1 if found.next_step or found.cleared else 0)
+
+    def gather() -> Outcome:
+        return call.gather(look, overview.of_a_fleet if is_brief else None, seconds=_MOST_SECONDS)
+
+    def goes_on() -> bool:
+        return run is None or any(one.state in WORKING for one in latest.values())
+
+    first = gather()
+    call.tell(_watch(call, first, gather, goes_on) if watch else first)
 
 
-def _watch(call: Invocation, result: T, render: Render[T]) -> T:
+def _watch(
+    call: Invocation, last: Outcome, gather: Callable[[], Outcome], goes_on: Callable[[], bool]
+) -> Outcome:
     from rich.console import Console
     from rich.live import Live
     from rich.text import Text
 
-    run = str(result.run_id) if isinstance(result, Receipt) else None
     console, note = Console(stderr=call.as_json), ""
     with suppress(KeyboardInterrupt), Live(console=console, transient=True) as live:
-        while not isinstance(result, Receipt) or result.state in WORKING:
-            frame = call.text(result, render) + note
+        while goes_on():
             if console.is_interactive:
-                live.update(Text(frame), refresh=True)
+                live.update(Text(last.text + note), refresh=True)
             else:
-                click.echo(f"{frame}\n", err=call.as_json)
+                click.echo(f"{last.text}{note}\n", err=call.as_json)
             time.sleep(_WATCH_SECONDS)
             try:
-                result, note = call.perform("status", type(result), run=run), ""
+                last, note = gather(), ""
             except Unreachable:
                 note = "\n\nThe database cannot be reached. This is the last that it said."
-    return result
+    return last

@@ -9,13 +9,15 @@ from pgdrain.errors import BadArgument, Busy, PgdrainError, Refused
 from pgdrain.operations import plain
 from pgdrain.operations.lookup import instant
 from pgdrain.operations.verify import Verified
-from pgdrain_cli.invocation import Command, Invocation, complete_name
+from pgdrain_cli.choosing import Reach
+from pgdrain_cli.invocation import Invocation, complete_name
+from pgdrain_cli.options import Command
 from pgdrain_cli.render.verify import NotVerified, verified
 
 _COUNTS = ("rows_overdue", "rows_exempt", "rows_failing")
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, reach=Reach.ALL)
 @click.argument("policy", required=False, shell_complete=complete_name)
 @click.option("--cutoff", metavar="ISO", help="Count the rows before this time instead.")
 def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:

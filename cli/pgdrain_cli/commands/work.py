@@ -19,7 +19,8 @@ from pgdrain.operations.lookup import only_a_schedule
 from pgdrain.operations.start import follow
 from pgdrain.tasks.drain import archiving
 from pgdrain_cli.commands.changes import changes_in
-from pgdrain_cli.invocation import Command, Invocation, by_option, complete_name
+from pgdrain_cli.invocation import Invocation, by_option, complete_name
+from pgdrain_cli.options import Command
 from pgdrain_cli.render import receipts
 from pgdrain_cli.render.changes import undeployed
 from pgdrain_cli.render.progress import progress_bar
@@ -41,7 +42,11 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     return name(cutoff(approve(window(by_option(command)))))
 
 
-@click.command(cls=Command, instead_of_stack="Use `pgdrain start`, and the stack's workers run it.")
+@click.command(
+    cls=Command,
+    instead_of_stack="Use `pgdrain start`, and the stack's workers run it.",
+    in_turn=True,
+)
 @_run_options
 @workers_option
 def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any) -> None:
@@ -56,7 +61,7 @@ def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any)
     begun = call.perform("start", Receipt, name=name, resume_stalled=True, **asked)
     receipt = work_here(call, begun.run_id, name, workers)
     if receipt.state in WORKING:
-        click.echo(f"Stopped at a commit. To go on: pgdrain run {name}", err=True)
+        click.echo(f"Stopped at a commit. To go on: pgdrain run {name}{call.where}", err=True)
     is_clean = receipt.state == "complete" and not receipt.rows_blocked
     call.show(receipt, receipts.receipt, 0 if is_clean else 1)
 
@@ -79,7 +84,7 @@ def start(call: Invocation, name: str, by: str | None, **asked: Any) -> None:
 def work_here(call: Invocation, run_id: int, name: str, workers: int) -> Receipt:
     """Works on one run until it stops or this process is told to. Returns its receipt."""
     context = until_signalled(call, run_id)
-    with progress_bar(name) as show:
+    with progress_bar(f"{name} in {call.database}" if call.database else name) as show:
 
         def goes_on() -> bool:
             show(now := follow(call.db, run_id))
@@ -124,6 +129,7 @@ def until_signalled(call: Invocation, run_id: int | None = None) -> WorkerContex
         signal.signal(number, signal.SIG_DFL)  # A second one ends it at once, which is safe too.
         # Not in the handler itself, which may have interrupted a holder of the event's lock.
         threading.Thread(target=context.stopping.set).start()
+        call.is_interrupted.set()
 
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)

@@ -4,6 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from pgdrain import fleet
 from pgdrain_cli.render.text import printable
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message"}
@@ -12,6 +13,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message"}
 def to_standard_error(as_json: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
+    handler.addFilter(fleet.label)
     logger = logging.getLogger("pgdrain")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -16,15 +16,9 @@ def overview(status: Overview) -> Iterator[str]:
     """The most urgent first, because --watch shows only what fits the screen."""
     yield from _heading(status)
     yield from ["", "NEEDS A PERSON" if status.needs_a_person else "Nothing needs a person."]
-    for trouble in status.needs_a_person:
-        yield from wrapped(f"{trouble.subject}: {trouble.problem}", "", "  ")
-        yield from advice(trouble.next_step)
-    if active := [run for run in status.runs if run.state in ("running", "draining")]:
-        yield from ["", "IN PROGRESS"]
-        for run in active[:_MOST_RUNS]:
-            yield from _progress(run)
-        if active[_MOST_RUNS:]:
-            yield "and more, which --json lists"
+    yield from _troubles(status)
+    if active := list(_in_progress(status)):
+        yield from ["", "IN PROGRESS", *active]
     if policies := status.policies:
         rows = [[*_cells(entry), _behind(entry)] for entry in policies]
         yield from ["", *table([["POLICY", "LAST RUN", "AT", "NEXT RUN", "BEHIND"], *rows])]
@@ -34,6 +28,37 @@ def overview(status: Overview) -> Iterator[str]:
         yield from ["", *table([["SUBJECT", "OPEN REQUESTS"], *subjects])]
     if not (policies or jobs or subjects):
         yield from ["", "No policy or job is applied."]
+
+
+def what_stands_out(status: Overview) -> Iterator[str]:
+    """For one of several databases. It is empty if all is quiet there."""
+    yield from _troubles(status)
+    if status.database.trouble:
+        yield from wrapped(f"Drains wait because {status.database.trouble}.")
+    yield from _in_progress(status)
+
+
+def of_a_fleet(each: dict[str, Overview]) -> Iterator[str]:
+    rows = [["DATABASE", "LAST TICK", "UNFINISHED RUNS", "OPEN ERASURES", "NEEDS A PERSON"]]
+    for name, one in each.items():
+        age = max((one.now - (one.last_tick or one.now)).total_seconds(), 0)
+        counts = len(one.runs), sum(one.subjects.values()), len(one.needs_a_person)
+        rows.append([name, f"{span(age)} ago" if one.last_tick else "never", *map(str, counts)])
+    yield from table(rows)
+
+
+def _troubles(status: Overview) -> Iterator[str]:
+    for trouble in status.needs_a_person:
+        yield from wrapped(f"{trouble.subject}: {trouble.problem}", "", "  ")
+        yield from advice(trouble.next_step)
+
+
+def _in_progress(status: Overview) -> Iterator[str]:
+    active = [run for run in status.runs if run.state in ("running", "draining")]
+    for run in active[:_MOST_RUNS]:
+        yield from _progress(run)
+    if active[_MOST_RUNS:]:
+        yield "and more, which --json lists"
 
 
 def _heading(status: Overview) -> Iterator[str]:

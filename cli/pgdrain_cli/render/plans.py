@@ -10,7 +10,17 @@ from pgdrain.operations.subjects import Branch, SubjectPlan
 from pgdrain.tasks.drain.planning.description import Description
 from pgdrain.tasks.drain.planning.survey import Example
 from pgdrain_cli.render.changes import listed
-from pgdrain_cli.render.text import EXACT, drawn, field, fields, moment, notices, some
+from pgdrain_cli.render.text import (
+    EXACT,
+    drawn,
+    field,
+    fields,
+    moment,
+    notices,
+    printable,
+    some,
+    together,
+)
 
 _MOST_LINKS = 60
 _EFFECTS = {
@@ -24,6 +34,16 @@ _EFFECTS = {
 
 class Planned(Plans):
     changes: Changes | None
+
+
+def plans_and_changes(result: Planned) -> Iterator[str]:
+    yield from plans(result)
+    yield from ["", *_changes(result.changes)] if result.changes else []
+
+
+def changes_of_a_fleet(each: dict[str, Planned]) -> Iterator[str]:
+    texts = {n: "\n".join(_changes(one.changes)) for n, one in each.items() if one.changes}
+    yield from list(together({name: printable(text) for name, text in texts.items()}))[:-1]
 
 
 def plans(result: Planned) -> Iterator[str]:
@@ -41,10 +61,14 @@ def plans(result: Planned) -> Iterator[str]:
         yield from [""] if place else []
         yield from _subject(subject)
     yield from notices("warning", result.notices)
-    if changes := result.changes:
-        lines = list(listed(changes))
-        heading = "The file differs from what is applied:" if lines else "This is what is applied."
-        yield from ["", heading, *lines]
+
+
+def _changes(changes: Changes) -> list[str]:
+    lines = list(listed(changes))
+    return [
+        "The file differs from what is applied:" if lines else "This is what is applied.",
+        *lines,
+    ]
 
 
 def _plan(plan: Description) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
@@ -81,6 +82,15 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
             yield first
             first = ""
         yield "  ".join(c.ljust(w) for c, w in zip([first, *cells], widths, strict=True)).rstrip()
+
+
+def together(texts: Mapping[str, str]) -> Iterator[str]:
+    """Each text once, under the names of all the databases that have it."""
+    names = defaultdict(list)
+    for name, text in texts.items():
+        names[text].append(name)
+    for text in filter(None, names):
+        yield from [*wrapped(", ".join(names[text]), "== "), text, ""]
 
 
 def some(lines: Sequence[str], most: int = 10, total: int = 0) -> list[str]:

@@ -20,7 +20,10 @@ _SYNONYMS = {
 def for_key(key: str, value: Any, known: tuple[str, ...]) -> str:
     folded = key.lower()
     if folded in ("dsn", "url", "password"):
-        return " The file never holds a login: use --dsn, PGDRAIN_DSN or the stack's secret."
+        instead = "`dsn_env`" if "dsn_env" in known else "--dsn, PGDRAIN_DSN"
+        return f" The file never holds a login: use {instead} or the stack's secret."
+    if folded == "database" and "deadline" in known:
+        return ' Did you mean databases = ["NAME"]?'
     for meant, words in _SYNONYMS.items():
         if folded in words and meant in known:
             return f" Did you mean {meant}?"

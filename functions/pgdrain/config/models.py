@@ -8,9 +8,11 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from pgdrain.config.aws import Aws
 from pgdrain.config.entries import Child, Count, NewValue, Text, scrub_faults, table_of, too_many
+from pgdrain.config.location import of_database
 from pgdrain.config.section import Section
 from pgdrain.config.subjects import Subject
 from pgdrain.config.units import Duration, Size
@@ -231,6 +233,16 @@ class Limits(Section, frozen=True):
             yield "history", "must be at least 1 day."
 
 
+class Member(msgspec.Struct, frozen=True):
+    """One database of a fleet."""
+
+    limits: Limits
+    was: str | None = None  # the name under which it may still answer
+    dsn_env: str | None = None
+    aws: Aws = Aws()  # with its own login
+    moved_from: tuple[str, ...] = ()
+
+
 class Config(msgspec.Struct, frozen=True):
     policies: dict[str, Policy] = msgspec.field(default_factory=dict)
     jobs: dict[str, JobSpec] = msgspec.field(default_factory=dict)
@@ -238,6 +250,36 @@ class Config(msgspec.Struct, frozen=True):
     aws: Aws = Aws()
     folder: Path | None = None  # Where the file lies; handlers are looked up from there.
     subjects: dict[str, Subject] = msgspec.field(default_factory=dict)
+    databases: dict[str, Member] = msgspec.field(default_factory=dict)  # empty unless a fleet
+    # The databases of each policy, job and subject that is not for all of them.
+    only_in: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
+
+    def for_database(self, name: str) -> "Config":
+        """The config of one of the fleet's databases, as if it were alone."""
+
+        def own(named: dict[str, S], key: str = "") -> dict[str, S]:
+            return {
+                n: replace(one, **{key: of_database(at, name)})
+                if (at := getattr(one, key, None))
+                else one
+                for n, one in named.items()
+                if name in self.only_in.get(n, [name])
+            }
+
+        member, subjects = self.databases[name], own(self.subjects, "ledger")
+        policies = own(self.policies, "archive")
+        return Config(policies, own(self.jobs), member.limits, member.aws, self.folder, subjects)
+
+    @property
+    def each(self) -> "list[Config]":
+        """The config of each database, even where there is only one."""
+        return [self.for_database(name) for name in self.databases] or [self]
+
+    @property
+    def places(self) -> dict[str, str]:
+        """Each policy's `archive` and each subject's `ledger`."""
+        archives = {name: one.archive for name, one in self.policies.items() if one.archive}
+        return archives | {name: one.ledger for name, one in self.subjects.items() if one.ledger}
 
     @property
     def definitions(self) -> dict[str, Scheduled]:
@@ -246,11 +288,15 @@ class Config(msgspec.Struct, frozen=True):
     def to_apply(self) -> dict[str, Any]:
         """The sections that the database stores, as JSON."""
         subjects = {name: to_json(subject) for name, subject in self.subjects.items()}
+        members = {
+            n: {"limits": to_json(m.limits), "was": m.was} for n, m in self.databases.items()
+        }
+        optional = {"subjects": subjects, "databases": members, "only_in": self.only_in}
         return {
             "policies": {name: to_json(policy) for name, policy in self.policies.items()},
             "jobs": {name: to_json(job) for name, job in self.jobs.items()},
             "database": to_json(self.database),
-        } | ({"subjects": subjects} if subjects else {})
+        } | {key: section for key, section in optional.items() if section}
 
 
 def matches(pattern: str, schema: str) -> bool:

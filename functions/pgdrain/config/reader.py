@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from pgdrain.config import cures
+from pgdrain.config import cures, fleet
 from pgdrain.config.aws import Aws
-from pgdrain.config.models import Config, JobSpec, Limits, Policy, Scheduled
+from pgdrain.config.models import Config, JobSpec, Limits, Member, Policy, Scheduled
 from pgdrain.config.section import Section
 from pgdrain.config.subjects import Subject
 from pgdrain.config.values import read_value
@@ -19,7 +19,7 @@ from pgdrain.errors import BadConfig, Code, Notice, Refused
 MAX_BYTES = 262_144
 MAX_ENTRIES = 500
 MAX_KEY_PARTS = 40
-_SECTIONS = ("policies", "jobs", "subjects", "database", "aws")
+_SECTIONS = ("policies", "jobs", "subjects", "database", "aws", "databases")
 S = TypeVar("S", bound=Section)
 
 
@@ -56,15 +56,70 @@ def parse(
             "For many schedules of one job, insert rows into pgdrain.cron_schedules."
         )
     faults += _name_faults(entries)
+    entries, only_in = _without_databases(entries, faults)
     policies = _entries(Policy, "policies", entries["policies"], faults)
     jobs = _entries(JobSpec, "jobs", entries["jobs"], faults)
     subjects = _entries(Subject, "subjects", entries["subjects"], faults)
     database = _section(Limits, "[database]", sections.get("database", {}), faults)
-    aws = _section(Aws, "[aws]", sections.get("aws", {}), faults)
-    if faults or database is None or aws is None:
-        causes = [Notice(Code.BAD_CONFIG, fault) for fault in faults]
-        raise BadConfig("\n  ".join([f"{source} cannot be used:", *faults]), causes=causes)
-    return Config(policies, jobs, database, aws, folder, subjects)
+    members, raw_aws = (
+        _table(sections.get("databases", {}), "[databases]", faults),
+        sections.get("aws", {}),
+    )
+    # In a fleet, [aws] may hold the part of a login that the entries share.
+    shared, raw_aws = _split(raw_aws, fleet.LOGIN_KEYS if members else ())
+    aws = _section(Aws, "[aws]", raw_aws, faults)
+    if not faults and database and aws:
+        databases = _members(members, sections.get("database", {}), shared, faults)
+        config = Config(policies, jobs, database, aws, folder, subjects, databases, only_in)
+        if not (faults := faults or list(fleet.faults(config))):
+            return config
+    causes = [Notice(Code.BAD_CONFIG, fault) for fault in faults]
+    raise BadConfig("\n  ".join([f"{source} cannot be used:", *faults]), causes=causes)
+
+
+def _members(
+    named: dict[str, Any], limits: dict[str, Any], login: dict[str, Any], faults: list[str]
+) -> dict[str, Member]:
+    if len(named) > fleet.MAX_DATABASES:
+        faults.append(
+            f"[databases]: there are {len(named)}, and the limit is {fleet.MAX_DATABASES}. Split "
+            "them over several files, each with a worker or a stack of its own."
+        )
+        return {}
+    faults += fleet.name_faults(list(named))
+    members, of_limits = {}, Limits.__struct_fields__
+    known = (*fleet.OwnKeys.__struct_fields__, *fleet.LOGIN_KEYS, *of_limits)
+    for name, raw in named.items():
+        place = f"[databases.{name}]"
+        given = dict(_known(_table(raw, place, faults), known, f"{place} ", "key", faults))
+        own_limits, given = _split(given, of_limits)
+        own_login, given = _split(given, fleet.LOGIN_KEYS)
+        read = _section(Limits, place, _split(limits, of_limits)[0] | own_limits, faults)
+        aws = _section(Aws, place, fleet.login(login, own_login), faults)
+        if (own := _section(fleet.OwnKeys, place, given, faults)) and read and aws:
+            members[name] = Member(read, own.was, own.dsn_env, aws, own.moved_from)
+    return members
+
+
+def _without_databases(
+    entries: dict[str, dict[str, Any]], faults: list[str]
+) -> tuple[dict[str, dict[str, Any]], dict[str, tuple[str, ...]]]:
+    """Takes that key out, so that a database stores the same policy in a fleet as alone."""
+    rest, only_in = {kind: dict[str, Any]() for kind in entries}, {}
+    for kind, named in entries.items():
+        for name, keys in named.items():
+            given, rest[kind][name] = _split(keys, ("databases",))
+            if given and (placed := _section(fleet.Placed, f"[{kind}.{name}]", given, faults)):
+                only_in[name] = placed.databases
+    return rest, only_in
+
+
+def _split(raw: Any, keys: tuple[str, ...]) -> tuple[dict[str, Any], Any]:
+    """A section's values for these keys, and the rest of it."""
+    if not isinstance(raw, dict):
+        return {}, raw
+    taken = {key.lower(): value for key, value in raw.items() if key.lower() in keys}
+    return taken, {key: value for key, value in raw.items() if key.lower() not in keys}
 
 
 def _document(text: str) -> dict[str, Any]:

@@ -32,6 +32,7 @@ _LISTS = {
     "in braces has `column`, and `value` or `expression`. A date or JSON goes in quotes there",
     "ignore": 'a list of tables, such as ["invoices"]',
     "added_later": 'a list of columns with their tables, such as ["events.user_id"]',
+    "databases": 'a list of names from [databases.NAME], such as ["eu"]',
     "per": 'a list of columns, such as ["page_id"]',
     "schemas": 'a pattern in quotes, such as "tenant_*", or a list of them',
 }

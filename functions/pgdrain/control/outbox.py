@@ -17,6 +17,7 @@ class Message(msgspec.Struct, frozen=True):
     range_id: Id
     run_id: Id
     publication: Id  # counts the times that the range was sent, so that an old message is stale
+    database: str | None = None  # only in a fleet
 
 
 class Demand(NamedTuple):

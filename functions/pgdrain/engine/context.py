@@ -33,6 +33,7 @@ class WorkerContext:
     stopping: threading.Event = field(default_factory=threading.Event)
     seconds_left: Callable[[], float] = lambda: math.inf
     only_run: int | None = None  # `pgdrain run` serves one run, and gives way to no other
+    must_give_way: Callable[[], bool] = lambda: False  # to another database of the fleet
     # A tick or a command only plans, until this monotonic time. It leaves the rest to the workers.
     plans_until: float | None = None
     folder: Path | None = None  # where this machine keeps the jobs' handlers

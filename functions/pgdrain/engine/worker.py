@@ -168,6 +168,7 @@ class Worker:
         turn = Turn(self._db, held, self._context, self._settings, limits, counters, last_look)
         self._unreleased, before = held, counters.rows_deleted
         ending, quarantined = self._attempt(turn), False
+        self._db.is_gentle = False
         about["rows_deleted"] = counters.rows_deleted - before
         if ending is None:
             counters.ranges_done += held.is_planned

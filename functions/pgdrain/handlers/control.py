@@ -7,9 +7,11 @@ from typing import Any
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
-from pgdrain.errors import Code, PgdrainError, Refused, Unreachable
+from pgdrain.errors import Code, PgdrainError, Refused, Unreachable, WrongDatabase
 from pgdrain.handlers.container import database, logger
+from pgdrain.hosts.aws import members
 from pgdrain.operations import perform
+from pgdrain.operations.version import version
 
 _MOST_BYTES = 6_000_000  # Lambda drops a response of over 6 MiB.
 
@@ -17,10 +19,16 @@ _MOST_BYTES = 6_000_000  # Lambda drops a response of over 6 MiB.
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     logger.info("operation", extra={"operation": event["operation"]})
     try:
-        result = perform(database(), event["operation"], event["arguments"], event.get("by"))
-        return _response(result)
+        known = members.read()
+        if event["operation"] == "version":
+            fleet = {"databases": list(known.logins), "only_in": known.only_in}
+            return _response(version() | (fleet if known.logins else {}))
+        db = database(known.resolve(event.get("database")))
+        return _response(perform(db, event["operation"], event["arguments"], event.get("by")))
     except PgdrainError as error:
-        kind = next((k for k in (Refused, Unreachable) if isinstance(error, k)), type(error))
+        kind = next(
+            (k for k in (Refused, WrongDatabase, Unreachable) if isinstance(error, k)), type(error)
+        )
         return error.as_json() | {"kind": kind.__name__}
 
 

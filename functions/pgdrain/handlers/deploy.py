@@ -9,15 +9,20 @@ from typing import Any
 import psycopg
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from pgdrain import fleet
 from pgdrain.config import Config, from_json
-from pgdrain.errors import PgdrainError, Refused, Unreachable
-from pgdrain.handlers.container import database, logger
+from pgdrain.engine.faults import describe
+from pgdrain.errors import NotTried, PgdrainError, Refused, Unreachable, WrongDatabase
+from pgdrain.handlers.container import connect, logger
 from pgdrain.hosts.aws import cloudformation
 from pgdrain.operations import explain, plain
-from pgdrain.operations.apply import apply
+from pgdrain.operations.apply import Applied, apply
+from pgdrain.operations.apply_fleet import apply_to_each
 from pgdrain.store import Database, schema
+from pgdrain.store.naming import Name
 
 SECONDS_TO_ANSWER = 30
+_PROPERTIES = ("ResourceProperties", "OldResourceProperties")
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
@@ -35,10 +40,9 @@ def handler(event: dict[str, Any], context: LambdaContext) -> None:
 def _apply(event: dict[str, Any], seconds: float) -> str | None:
     """Returns why it failed. Unanswered, CloudFormation would wait, and then give no reason."""
     try:
-        with _interrupted_after(seconds), database() as db:
-            _refuse_a_newer_schema(db)
-            config = from_json(Config, json.loads(event["ResourceProperties"]["Config"]))
-            logger.info("applied", extra=plain(apply(db, config, check_unchanged=False)))
+        with _interrupted_after(seconds):
+            config, before = (_config(event, key) for key in _PROPERTIES)
+            (_apply_to_each if config.databases else _apply_to_one)(config, before)
     except KeyboardInterrupt:
         return (
             "Applying the config ran out of time. End any transaction that holds a lock on "
@@ -50,6 +54,8 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
         # A rollback looks like any other Update, and one that fails would block the next deploy.
         # The alarm code-too-old tells the user.
         logger.error("not applied", extra={"reason": str(error)})
+    except WrongDatabase as error:
+        return f'{error} For a stack, write that as was = "NAME" under [databases.NAME].'
     except Unreachable as error:
         return (
             f"{error} In [aws], check the login, `host`, `port`, `subnet_ids`, "
@@ -64,6 +70,36 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
         logger.exception("unexpected error")
         return f"{type(error).__name__}: {error}"
     return None
+
+
+def _config(event: dict[str, Any], key: str) -> Config:
+    sections = json.loads(event.get(key, {}).get("Config", "{}"))
+    is_old = key != _PROPERTIES[0]  # A newer pgdrain may have written that one.
+    return from_json(Config, {"databases": sections.get("databases", {})} if is_old else sections)
+
+
+def _apply_to_one(config: Config, before: Config) -> None:
+    """If the stack has served a fleet until now, the database leaves it, as in a rollback."""
+    with connect(None, Name(None, list(before.databases))) as db:
+        _refuse_a_newer_schema(db)
+        logger.info("applied", extra=plain(apply(db, config, check_unchanged=False)))
+
+
+def _apply_to_each(config: Config, before: Config) -> None:
+    """A rollback gives a renamed database its earlier name again."""
+    renamed = {n: one.was for n, one in before.databases.items() if n not in config.databases}
+    was = {old: new for new, old in renamed.items() if old and old not in before.databases}
+    results = apply_to_each(connect, config, config.databases, was, check_unchanged=False)
+    applied = [name for name, one in results.items() if isinstance(one, Applied)]
+    for name in applied:
+        with fleet.about(name):
+            logger.info("applied", extra=plain(results[name]))
+    errors = {n: e for n, e in results.items() if not isinstance(e, Applied | NotTried)}
+    if errors:
+        said = [f"[databases.{name}] {describe(error)}" for name, error in errors.items()]
+        got_to = f"It was applied to {', '.join(applied)}." if applied else "Nothing was applied."
+        is_too_old = all(isinstance(one, schema.TooOld) for one in errors.values())
+        raise (schema.TooOld if is_too_old else PgdrainError)("\n".join([got_to, *said]))
 
 
 def _refuse_a_newer_schema(db: Database) -> None:

@@ -86,6 +86,11 @@ def longest_waiter(tx: Transaction) -> list[Waiter]:
 
 @view("other sessions' activity")
 def others_work(tx: Transaction) -> list[bool | None]: ...
+@view("other sessions' activity")
+def gentle_neighbours(tx: Transaction) -> list[int]:
+    """How many of the server's other databases pgdrain is working on at the gentle pace."""
+
+
 @query
 def buffer_bytes(tx: Transaction) -> int: ...
 @view(_VACUUMS)

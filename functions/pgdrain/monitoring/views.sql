@@ -50,6 +50,11 @@ from (select case when query = '<insufficient privilege>'
       from pg_stat_activity
       where datname <> 'rdsadmin' and usesysid is not null and pid <> pg_backend_pid()) sessions
 
+-- name: gentle_neighbours
+select count(distinct datid) from pg_stat_activity
+where datname <> current_database() and query like '/* pgdrain */ /* gentle */%%'
+  and state_change > clock_timestamp() - interval '5 seconds'
+
 -- name: buffer_bytes
 select pg_size_bytes(current_setting('shared_buffers')) as bytes
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+import psycopg
 from msgspec import Struct
 
 from pgdrain.archive import records
@@ -26,7 +27,7 @@ from pgdrain.operations import changes, exemptions, publications, subjects
 from pgdrain.operations.control import wind_up
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.operations.plan import scope_now
-from pgdrain.store import Database, Transaction, schema
+from pgdrain.store import Database, Transaction, naming, schema
 from pgdrain.tasks.drain.planning import clashes
 from pgdrain.tasks.drain.planning.description import describe
 from pgdrain.tasks.drain.task import is_a_policy
@@ -47,6 +48,13 @@ class Applied(Struct):
 
 def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Applied:
     """A deploy passes `check_unchanged=False`, so that a rollback cannot be refused."""
+    return store(db, config, check(db, config, check_unchanged))
+
+
+def check(db: Database, config: Config, check_unchanged: bool) -> list[Notice]:
+    """Returns the warnings."""
+    with suppress(psycopg.errors.InsufficientPrivilege):  # `store` says which one is missing.
+        db.name.require(db.read(naming.stored))
     path = session_search_path(db)
     known = {} if check_unchanged else db.once(_accepted_before, config)
     to_check = {
@@ -57,9 +65,18 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
     warnings = _preflight(db, config, to_check, path)
     if check_unchanged or not db.once(_has_had_wait_while, config.database.wait_while):
         warnings += wait_while.check(db, config.database)
+    return warnings
+
+
+def store(db: Database, config: Config, found_before: list[Notice], lasts: bool = True) -> Applied:
+    """Without `lasts`, it undoes everything at the end, and so only shows that it would work."""
+    path, warnings = session_search_path(db), list(found_before)
     _settle(db)
     with db.transaction(lock_timeout="'30s'", statement_timeout="'10min'") as tx:
+        if not lasts:
+            tx.roll_back_at_the_end()
         migrated = publications.migrate(tx, config.database.allow_publications)
+        naming.take(tx, db.name)
         warnings += publications.warnings(tx, config.database.allow_publications)
         stored = definitions.lock_all(tx)
         before = {row.name: row.spec for row in stored if is_a_policy(row)}
@@ -76,8 +93,8 @@ def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Appl
         schedules.retry_invalid(tx, [one.name for one in found if one.new])
         limits = changes.of_limits(tx, config.database)
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)
-    # A deploy leaves the archives to the workers.
-    (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
+    if lasts:  # A deploy leaves the archives to the workers.
+        (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
     each = [(one.name, bool(one.old), bool(one.new)) for one in found]
     each += [(one.name, one.was_applied, bool(one.new)) for one in of_subjects]
     return Applied(

@@ -124,7 +124,11 @@ def replay(db: Database, approve: bool = False, by: str | None = None) -> Replay
     result, ids = Replayed([], [], [], 0, [], []), list[int]()
     for name, root in roots.items():
         try:
-            entries = ledger.read(db.read(ledger.place, root), name)
+            with db.transaction(read_only=True) as tx:
+                earlier = {
+                    ledger.place(tx, at): to for at, to in subjects.earlier_ledgers(tx, name)
+                }
+            entries = ledger.read(db.read(ledger.place, root), name, earlier)
         except (StoreError, Refused) as error:
             result.problems.append(str(error))
             continue

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -10,7 +11,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from pgdrain.errors import BadConnection, Code, Refused, Unreachable
+from pgdrain.errors import BadConnection, Code, MissingPrivilege, Refused, Unreachable
+from pgdrain.store import naming
+from pgdrain.store.naming import Name
+from pgdrain.store.quoting import quoted
 from pgdrain.store.transaction import Transaction, set_local
 from pgdrain.store.versions import VERSION
 
@@ -43,13 +47,15 @@ T = TypeVar("T")
 class Database:
     """Not for sharing between threads: give each its own `clone()`."""
 
-    def __init__(self, conninfo: str | Callable[[bool], str]) -> None:
+    def __init__(self, conninfo: str | Callable[[bool], str], name: Name = Name()) -> None:  # noqa: B008
         """A callable gives the connection string. It gets True when the last one was rejected."""
         self.conninfo = (lambda fresh: conninfo) if isinstance(conninfo, str) else conninfo
+        self.name = name
+        self.is_gentle = False  # Its statements then say so, for the server's other databases.
         self._connection: psycopg.Connection[Any] | None = None
 
     def clone(self) -> "Database":
-        return Database(self.conninfo)
+        return Database(self.conninfo, self.name)
 
     def __enter__(self) -> Self:
         return self
@@ -62,18 +68,46 @@ class Database:
             self._connection.close()
             self._connection = None
 
+    def cut(self) -> None:
+        """From another thread. Whoever waits for an answer then finds the connection lost."""
+        if connection := self._connection:
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=os.dup(connection.fileno())) as link,
+            ):
+                link.shutdown(socket.SHUT_RDWR)
+
     def connection(self) -> psycopg.Connection[Any]:
         if self._connection is None or self._connection.closed:
             known = self.conninfo(False)
+            source = "its `dsn_env`" if self.name.own else "--dsn, PGDRAIN_DSN"
             try:
-                self._connection = _connect(known)
+                self._connection = _connect(known, source)
             except Unreachable:
                 # The secret may have been rotated. The error's wording depends on the server's
                 # locale and on any proxy, so read the secret again after any failure.
                 if (fresh := self.conninfo(True)) == known:
                     raise
-                self._connection = _connect(fresh)
+                self._connection = _connect(fresh, source)
+            if self.name.own:
+                self._require_its_name(self._connection)
         return self._connection
+
+    def _require_its_name(self, connection: psycopg.Connection[Any]) -> None:
+        """On each new connection, because an address can come to mean another database."""
+        tx = Transaction(connection, f"BEGIN READ ONLY; {set_local(_chosen(connection, {}))}")
+        try:
+            stored = naming.stored(tx)
+            tx.end(failed=False)
+            self.name.require(stored)
+        except BaseException as error:
+            role = tx.role if not tx.is_lost else ""
+            self.close()
+            if isinstance(error, psycopg.errors.InsufficientPrivilege):
+                raise no_access(role) from None
+            if isinstance(error, psycopg.Error):
+                raise Unreachable(f"Cannot read the database's name: {brief(error)}") from None
+            raise
 
     @contextmanager
     def transaction(
@@ -88,7 +122,7 @@ class Database:
         connection = self.connection()
         chosen = set_local(_chosen(connection, settings))
         opening = "; ".join(filter(None, [begin, chosen, snapshot_after]))
-        tx = Transaction(connection, opening, self._anew)
+        tx = Transaction(connection, opening, self._anew, self.is_gentle)
         with self.reachable(read_only):
             try:
                 yield tx
@@ -151,6 +185,15 @@ def _chosen(connection: psycopg.Connection[Any], settings: dict[str, str | None]
     return {name: value for name, value in every.items() if value is not None}
 
 
+def no_access(role: str) -> MissingPrivilege:
+    return MissingPrivilege(
+        "This role may not use the schema pgdrain. Connect as the role that ran `apply`. "
+        "For `status` alone, it is enough to run:",
+        sql=f"GRANT USAGE ON SCHEMA pgdrain TO {quoted(role)}; "
+        f"GRANT SELECT ON ALL TABLES IN SCHEMA pgdrain TO {quoted(role)};",
+    )
+
+
 def brief(error: psycopg.Error) -> str:
     """The server's message and detail, on one line."""
     message = error.diag.message_primary or str(error).split("\n")[0]
@@ -161,7 +204,7 @@ def on_one_line(*said: str | None) -> str:
     return " ".join(". ".join(filter(None, said)).split())[:1000].rstrip(".") + "."
 
 
-def _connect(conninfo: str) -> psycopg.Connection[Any]:
+def _connect(conninfo: str, source: str) -> psycopg.Connection[Any]:
     params: dict[str, Any] = _CONNECTION_DEFAULTS | _parse(conninfo) | {"client_encoding": "utf8"}
     params.setdefault("connect_timeout", os.environ.get("PGCONNECT_TIMEOUT", 10))
     try:
@@ -169,7 +212,7 @@ def _connect(conninfo: str) -> psycopg.Connection[Any]:
     except psycopg.Error as error:
         raise Unreachable(
             f"Cannot reach the database: {brief(error)} "
-            "Check that it is up, and check --dsn, PGDRAIN_DSN or the secret."
+            f"Check that it is up, and check {source} or the secret."
         ) from None
     if connection.info.server_version < 140000:
         connection.close()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import psycopg
 
 from pgdrain.errors import Code, MissingPrivilege, Refused
-from pgdrain.store.database import brief
+from pgdrain.store.database import brief, no_access
 from pgdrain.store.queries import query
-from pgdrain.store.quoting import literal, quoted
+from pgdrain.store.quoting import literal
 from pgdrain.store.transaction import Transaction
 from pgdrain.store.versions import MIGRATIONS, VERSION
 
@@ -95,7 +95,7 @@ def migrate(tx: Transaction) -> list[int]:
             create_schema(tx)
         if not found.has_ledger:
             create_ledger(tx)
-        missing = list(range(_version(tx) + 1, VERSION + 1))
+        missing = list(range(refuse_a_newer_one(tx) + 1, VERSION + 1))
         if missing and found.has_ledger:
             lock_all(tx)
         for version in missing:
@@ -115,19 +115,13 @@ def migrate(tx: Transaction) -> list[int]:
 
 def require(tx: Transaction) -> None:
     try:
-        version = _version(tx)
+        version = refuse_a_newer_one(tx)
     except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
         raise Refused(
             "pgdrain is not set up in this database. Run `pgdrain apply`.", code=Code.NOT_APPLIED
         ) from None
     except psycopg.errors.InsufficientPrivilege:
-        role = quoted(tx.role)
-        raise MissingPrivilege(
-            "This role may not use the schema pgdrain. Connect as the role that ran `apply`. "
-            "For `status` alone, it is enough to run:",
-            sql=f"GRANT USAGE ON SCHEMA pgdrain TO {role}; "
-            f"GRANT SELECT ON ALL TABLES IN SCHEMA pgdrain TO {role};",
-        ) from None
+        raise no_access(tx.role) from None
     if version < VERSION:
         raise Refused(
             f"The control schema is at version {version}, and this pgdrain needs {VERSION}. "
@@ -136,7 +130,8 @@ def require(tx: Transaction) -> None:
         )
 
 
-def _version(tx: Transaction) -> int:
+def refuse_a_newer_one(tx: Transaction) -> int:
+    """Returns the control schema's version."""
     if (version := newest(tx)) > VERSION:
         raise TooOld(
             f"The control schema is at version {version}, which this pgdrain "

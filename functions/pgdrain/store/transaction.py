@@ -17,6 +17,7 @@ Connection = psycopg.Connection[Any]
 # Under the session's own defaults, a query might wait for a snapshot, or fail after a commit.
 _BEGIN_UNHINDERED = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = 0"
 _MARK = "/* pgdrain */ "  # By this, monitoring/views.sql tells pgdrain's sessions from the others.
+_GENTLE = "/* gentle */ "  # It follows that, while the session works at the gentle pace.
 
 
 class Transaction:
@@ -31,10 +32,12 @@ class Transaction:
         connection: Connection,
         opening: str = "",
         reconnect: Callable[[], Connection] | None = None,
+        is_gentle: bool = False,
     ) -> None:
         """`opening` is BEGIN and the settings. Without it, the caller has begun the transaction."""
         self._connection, self._opening, self._reconnect = connection, opening, reconnect
         self._unsent = [opening] if opening else []
+        self._mark = _MARK + _GENTLE * is_gentle
         self._cursor = rows.cursor(connection)
         self._adapters = Transformer(connection)
         self._must_roll_back = False
@@ -69,7 +72,7 @@ class Transaction:
 
     def alone(self, statement: str) -> psycopg.Cursor[Any]:
         """For text that is not checked yet. Binary mode refuses a second statement in it."""
-        return self.connection.execute(_MARK + statement, binary=True)
+        return self.connection.execute(self._mark + statement, binary=True)
 
     def explain(self, query: str) -> Any:
         ((plans,),) = self.alone(f"EXPLAIN (VERBOSE, FORMAT JSON) {query}")
@@ -126,7 +129,7 @@ class Transaction:
         """
         connection = self.connection
         link, more = connection.pgconn, True
-        with connection.cursor().copy(_MARK + statement):
+        with connection.cursor().copy(self._mark + statement):
             while more:
                 arrived = []
                 while (row := link.get_copy_data(1))[0] > 0:
@@ -186,7 +189,7 @@ class Transaction:
         if quoting != b"on" and self._unsent and (statements or self._unsent[1:]):
             statements, self._unsent = [*self._unsent[1:], *statements], self._unsent[:1]
             self._send([])
-        message = _MARK + "\n; ".join([*self._unsent, *statements])
+        message = self._mark + "\n; ".join([*self._unsent, *statements])
         reconnect, self._reconnect, self._unsent = self._reconnect, None, []
         try:
             self._cursor.execute(message)

@@ -16,5 +16,6 @@ MIGRATIONS = (
     "0012_undo.sql",
     "0013_listening.sql",
     "0014_erasures.sql",
+    "0015_fleets.sql",
 )
 VERSION = len(MIGRATIONS)

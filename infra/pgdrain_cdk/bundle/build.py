@@ -16,7 +16,7 @@ from pgdrain.config import Config
 from pgdrain.errors import BadConfig
 from pgdrain_cdk.bundle.pins import installed_versions, is_pinned, own_requirements
 from pgdrain_cdk.bundle.sources import Sources, files_under
-from pgdrain_cdk.bundle.trust import CA_FILE, certificates
+from pgdrain_cdk.bundle.trust import ca_files
 
 LAMBDA_ROOT = "/var/task"
 MAX_BYTES = 250 * 2**20  # Lambda's limit, unzipped.
@@ -25,7 +25,7 @@ MAX_BYTES = 250 * 2**20  # Lambda's limit, unzipped.
 class Bundle:
     """The asset's inputs. Gathering them reads only local files, so `digest` is cheap."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, more_files: dict[str, bytes] | None = None) -> None:
         aws = config.aws
         self._python, self._architecture = aws.python_version, aws.architecture
         self._platform = _platform(aws.architecture, aws.python_version)
@@ -35,7 +35,7 @@ class Bundle:
         self._pins = installed_versions([*own_requirements(), *unpinned])
         sources = Sources(config)
         self._packages = sources.packages
-        self._own = _own_files() | {CA_FILE: certificates(config)}
+        self._own = _own_files() | ca_files(config) | (more_files or {})
         self._user_files = _read(sources.files, sources.folder)
 
     @property

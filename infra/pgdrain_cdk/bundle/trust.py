@@ -1,14 +1,26 @@
 """The CA certificates with which the functions verify the database's TLS certificate."""
 
+import hashlib
 import ssl
 from importlib import resources
 from pathlib import Path
 
-from pgdrain.config import Config
+from pgdrain.config import Aws, Config
 from pgdrain.errors import BadConfig
 
 CA_FILE = "pgdrain-ca.pem"
 DOWNLOAD = "https://truststore.pki.rds.amazonaws.com/global/global-bundle.pem"
+
+
+def ca_file(aws: Aws, in_a_fleet: bool) -> str:
+    """Each database trusts only its own bundle."""
+    own = hashlib.sha256(str(aws.ca_bundle).encode()).hexdigest()[:8]
+    return f"pgdrain-ca-{own}.pem" if in_a_fleet else CA_FILE
+
+
+def ca_files(config: Config) -> dict[str, bytes]:
+    named = {ca_file(one.aws, bool(config.databases)): one for one in config.each}
+    return {name: certificates(one) for name, one in named.items()}
 
 
 def certificates(config: Config) -> bytes:

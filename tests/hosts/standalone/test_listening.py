@@ -43,7 +43,8 @@ def serving_in_a_thread(project, monkeypatch):
     port, context = free_port(), WorkerContext()
     with listening(f"{LOOPBACK}:{port}") as watcher, project.db.clone() as db:
         assert get(port, "/healthz") == (503, "No tick has ended yet.\n")
-        thread = threading.Thread(target=serving.serve, args=[db, 1, context, watcher.after_tick])
+        after_tick = watcher.of[None].after_tick
+        thread = threading.Thread(target=serving.serve, args=[db, 1, context, after_tick])
         thread.start()
         try:
             wait_until(lambda: get(port, "/healthz") == (200, "ok\n"))
@@ -99,7 +100,7 @@ def test_a_name_stays_text_in_a_label():
     name = 'a"} 1\nforged{b="\\'
     with listening(f"{LOOPBACK}:{(port := free_port())}") as watcher:
         for rows in (3, 4):  # As two worker threads would.
-            watcher.new_counters(name).rows_deleted += rows
+            watcher.of[None].new_counters(name).rows_deleted += rows
         assert scrape(port)["pgdrain_rows_deleted_total", name] == 7
 
 

@@ -74,7 +74,8 @@ class Pacer:
         elif asked == "normal" and last.seen.others_work is not False:
             care = BESIDE_OTHERS
         else:
-            self._listener, self.size.pace = None, FAST
+            self._listener, self.size.pace, self.db.is_gentle = None, FAST, False
             return
+        self.db.is_gentle = care != BESIDE_OTHERS
         self._listener = last.listener(care)
-        self.size.pace = Pace(self._listener.wal_bytes, takes_turns=care != BESIDE_OTHERS)
+        self.size.pace = Pace(self._listener.wal_bytes, takes_turns=self.db.is_gentle)

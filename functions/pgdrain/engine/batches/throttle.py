@@ -13,6 +13,7 @@ from pgdrain.engine.batches.sizing import TARGET_SECONDS, BatchSize
 from pgdrain.engine.context import Turn
 from pgdrain.engine.endings import LeaseLost, Wait
 from pgdrain.engine.rules import Rules
+from pgdrain.monitoring import views
 from pgdrain.store import Call, call, commit_each
 
 RANGE_SECONDS = 60  # After this long, a range gives way to others that wait.
@@ -58,6 +59,8 @@ class Throttle(pace.Pacer):
     def _await_a_turn(self, listener: Listener) -> None:
         """All workers of one pace share a timetable, so that their rests add up."""
         _, seconds = listener.end_turn(self._last.seen.buffer_bytes)
+        if self.db.is_gentle:  # Each database has its own timetable, so leave room for the others.
+            seconds *= 1 + sum(self.db.read(views.gentle_neighbours))
         self._sleep(self._at_once(call(waits.book_turn, listener.care.timetable, seconds)))
         if time.monotonic() > self._last.timed_at + _SECONDS_BETWEEN_TINY_COMMITS:
             self._last.timed_at = time.monotonic()
@@ -133,6 +136,8 @@ class Throttle(pace.Pacer):
         )
 
     def _other_work_waits(self) -> bool:
+        if self._context.must_give_way():
+            return True
         with self.db.transaction() as tx:
             if leases.next_job(tx, self._context.seconds_left() - self._lease.seconds):
                 return True

@@ -22,7 +22,7 @@ _MOST_CHORES = 4  # Whoever gets one such message does every chore that is due.
 
 
 def publish(
-    db: Database, send: Send, workers: int, tick_seconds: float, *, jobs_only: bool = False
+    db: Database, send: Send, workers: float, tick_seconds: float, *, jobs_only: bool = False
 ) -> None:
     with db.transaction() as tx:
         demand = outbox.demand(tx, _RECENT_TICKS * tick_seconds, jobs_only)

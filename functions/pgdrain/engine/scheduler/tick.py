@@ -26,7 +26,7 @@ def tick(
     db: Database,
     send: publishing.Send | None = None,
     *,
-    workers: int = 4,
+    workers: float = 4,
     seconds: float = 60,
     planning_seconds: float = PLANNING_SECONDS,
     faults: Faults | None = None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -27,14 +28,14 @@ VARIABLES = {
 _SECRET_MAX_AGE_SECONDS = 300
 
 
-def conninfo(fresh: bool) -> str:
+def conninfo(fresh: bool, login: Mapping[str, str] = os.environ) -> str:
     """A libpq connection string. `fresh` reads the secret again, as after a rotation."""
-    if dsn := os.environ.get("PGDRAIN_DSN"):
+    if dsn := login.get("PGDRAIN_DSN"):
         return dsn
-    given = {key: value for key, name in VARIABLES.items() if (value := os.environ.get(name))}
-    if arn := os.environ.get("PGDRAIN_SECRET_ARN"):
+    given = {key: value for key, name in VARIABLES.items() if (value := login.get(name))}
+    if arn := login.get("PGDRAIN_SECRET_ARN"):
         return make_conninfo(**_require_address(_secret(arn, fresh) | given))
-    if user := os.environ.get("PGDRAIN_IAM_USER"):
+    if user := login.get("PGDRAIN_IAM_USER"):
         # RDS accepts a token only over TLS.
         address = _require_address({"port": "5432", "sslmode": "require"} | given)
         token = _rds().generate_db_auth_token(address["host"], _port(address["port"]), user)
@@ -65,7 +66,8 @@ def _secret(arn: str, fresh: bool) -> dict[str, str]:
     from aws_lambda_powertools.utilities.parameters import GetParameterError
 
     try:
-        text: Any = _provider(arn).get(arn, max_age=_SECRET_MAX_AGE_SECONDS, force_fetch=fresh)
+        region = arn.split(":")[3] if arn.startswith("arn:") and arn.count(":") > 3 else None
+        text: Any = _provider(region).get(arn, max_age=_SECRET_MAX_AGE_SECONDS, force_fetch=fresh)
     except GetParameterError as error:
         raise _unreadable(arn, error.__context__ or error) from None
     try:
@@ -100,7 +102,7 @@ def _unreadable(arn: str, cause: BaseException) -> PgdrainError:
 
 
 @cache
-def _provider(arn: str) -> SecretsProvider:
+def _provider(region: str | None) -> SecretsProvider:
     import boto3
     from aws_lambda_powertools.utilities.parameters import SecretsProvider
     from botocore.config import Config
@@ -110,7 +112,6 @@ def _provider(arn: str) -> SecretsProvider:
     timeouts = Config(
         connect_timeout=3, read_timeout=5, retries={"mode": "standard", "total_max_attempts": 2}
     )
-    region = arn.split(":")[3] if arn.startswith("arn:") and arn.count(":") > 3 else None
     client = boto3.Session().client("secretsmanager", region_name=region, config=timeouts)
     return SecretsProvider(boto3_client=client)
 

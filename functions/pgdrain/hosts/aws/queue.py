@@ -21,13 +21,14 @@ _MAX_BATCH_SIZE = 10
 _MAX_BYTES = 16_384
 
 
-def send(messages: Sequence[Outgoing]) -> list[Outgoing]:
+def send(messages: Sequence[Outgoing], database: str | None = None) -> list[Outgoing]:
     """Returns the messages that SQS accepted. It answers 200 even when some entries failed."""
     taken = []
     for start in range(0, len(messages), _MAX_BATCH_SIZE):
         batch = {str(n): m for n, m in enumerate(messages[start : start + _MAX_BATCH_SIZE])}
         answer = _client().send_message_batch(
-            QueueUrl=_url(), Entries=[{"Id": i, "MessageBody": _body(m)} for i, m in batch.items()]
+            QueueUrl=_url(),
+            Entries=[{"Id": i, "MessageBody": _body(m, database)} for i, m in batch.items()],
         )
         taken += [batch[entry["Id"]] for entry in answer.get("Successful", [])]
         for entry in answer.get("Failed", []):
@@ -48,12 +49,13 @@ def redeliver_soon(receipt_handle: str, seconds: int = 1) -> None:
         log.warning("message not hastened", extra={"error": str(error)})
 
 
-def _body(message: Outgoing) -> str:
-    body = msgspec.json.encode(message._asdict())
+def _body(message: Outgoing, database: str | None = None) -> str:
+    fields = ({"database": database} if database else {}) | message._asdict()
+    body = msgspec.json.encode(fields)
     # `lo` and `hi` are keys from the user's table, so they can be anything. Replace them if SQS
     # might reject the body for its length or its characters.
     if len(body) > _MAX_BYTES or "\ufffe" in body.decode() or "\uffff" in body.decode():
-        body = msgspec.json.encode(message._replace(lo="…", hi="…")._asdict())
+        body = msgspec.json.encode(fields | dict.fromkeys(("lo", "hi"), "…"))
     return body.decode()
 
 

@@ -6,7 +6,7 @@ import re
 import socket
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
@@ -25,10 +25,10 @@ _CURES: dict[int | None, str] = {
 
 
 @contextmanager
-def listening(address: str) -> Iterator[Exporter]:
+def listening(address: str, names: Sequence[str] = ()) -> Iterator[Exporter]:
     """Serves /metrics and /healthz from a thread, until the block ends."""
     host, port = _parse(address)
-    exporter = Exporter()
+    exporter = Exporter(names)
     try:
         server = _Server(host, port, exporter)
     except OSError as error:
@@ -81,7 +81,7 @@ class _Handler(MetricsHandler):
             super().do_GET()
         elif path != "/healthz":
             self._answer(HTTPStatus.NOT_FOUND, "There are only /metrics and /healthz.")
-        elif problem := self.server.exporter.health.problem():
+        elif problem := self.server.exporter.problem():
             self._answer(HTTPStatus.SERVICE_UNAVAILABLE, problem)
         else:
             self._answer(HTTPStatus.OK, "ok")

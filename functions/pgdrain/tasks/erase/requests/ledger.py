@@ -46,22 +46,30 @@ def write(root: str, subject: str, requests: list[Working], cancelled: bool = Fa
     )
 
 
-def read(root: str, subject: str) -> list[Entry]:
-    """The latest erasure of each key, and every cancellation."""
-    if not stores.is_here(root):
+def read(root: str, subject: str, earlier: dict[str, datetime]) -> list[Entry]:
+    """The latest erasure of each key, and every cancellation.
+
+    `earlier` has the places that the ledger has left, and when. A clone's original goes on there.
+    """
+    places = earlier | {root: datetime.max.replace(tzinfo=UTC)}
+    if not (places := {at: until for at, until in places.items() if stores.is_here(at)}):
         raise Missing(
             f"There is no ledger in {root}. The first erasure makes it. If there was one, put it "
             "back."
         )
-    store, entries = stores.at(f"{root}/{subject}"), list[Entry]()
+    entries = [e for at, to in places.items() for e in _entries(at, subject) if e.recorded_at <= to]
+    entries.sort(key=lambda one: one.recorded_at)
+    return list({(e.key, e.is_cancelled and e.requested_at): e for e in entries}.values())
+
+
+def _entries(root: str, subject: str) -> Iterator[Entry]:
+    store = stores.at(f"{root}/{subject}")
     for path in (path for path in store.files() if path.endswith(".jsonl")):
         try:
-            entries += msgspec.json.Decoder(Entry).decode_lines(b"".join(store.read(path)))
+            yield from msgspec.json.Decoder(Entry).decode_lines(b"".join(store.read(path)))
         except msgspec.DecodeError as error:
             said = f"{root}/{subject}/{path} cannot be read: {error}. Put the original file back."
             raise Damaged(said) from None
-    entries.sort(key=lambda one: one.recorded_at)
-    return list({(e.key, e.is_cancelled and e.requested_at): e for e in entries}.values())
 
 
 def judge(

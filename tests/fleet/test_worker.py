@@ -1,0 +1,121 @@
+import os
+import signal
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+
+from pgdrain.engine.batches.pace import Pacer
+from pgdrain.engine.batches.sizing import BatchSize
+from pgdrain.engine.context import LastLook
+from pgdrain.engine.rules import Rules
+from pgdrain.monitoring import views
+from pgdrain_cli.sandbox.host import LOOPBACK, free_port
+from tests.support.project import POLICY
+from tests.support.waiting import wait_until
+
+JOBS = {"j": {"sql": "delete from t where id = 5"}}
+MORE = "insert into t select g, '2020-01-01Z' from generate_series(10, 9000) g"
+
+
+@pytest.mark.parametrize("fault", ["down", "newer", "swapped"])
+def test_once_serves_the_others_and_names_the_one_that_it_could_not(fleet, fault):
+    fleet.apply()
+    fleet.call("start", "p", "--all-databases")
+    if fault == "down":
+        fleet.take_down("eu")
+    elif fault == "newer":
+        fleet.eu.sql("insert into pgdrain.migrations values (999, 999)")
+    else:
+        fleet.point("eu", fleet.us.dsn)
+
+    done = fleet.eu.pgdrain("worker", "--once")
+
+    assert (done.returncode, "Not read: eu" in done.stdout) == (1, True)
+    assert fleet.values() == [5, 2, 2]
+
+
+def test_one_that_hangs_stops_no_other_and_shows_in_the_metrics(fleet, silent_dsn):
+    fleet.apply()
+    fleet.call("start", "p", "--all-databases")
+    fleet.point("eu", silent_dsn)
+    worker = fleet.eu.spawn("worker", "--listen", address := f"{LOOPBACK}:{free_port()}")
+
+    def page(path):
+        with urllib.request.urlopen(f"http://{address}/{path}") as answer:
+            return answer.read().decode()
+
+    wait_until(lambda: fleet.values() == [5, 2, 2])
+    wait_until(lambda: 'rows_deleted_total{database="us",policy="p"} 3.0' in page("metrics"))
+    for name, is_down in (("eu", 1.0), ("us", 0.0)):
+        assert f'pgdrain_databases_down{{database="{name}"}} {is_down}' in page("metrics")
+    assert page("healthz") == "ok\n"
+    worker.send_signal(signal.SIGTERM)
+    assert worker.wait(60) == 0
+    assert 'database="us"' in worker.stderr.read()
+
+
+def test_a_long_drain_leaves_turns_for_the_others_even_with_one_worker(fleet):
+    fleet.eu.sql(MORE)
+    fleet.apply(policies={"p": POLICY | {"max_rows_per_second": 20}}, jobs=JOBS)
+    fleet.call("start", "p", "--database", "eu")
+    fleet.eu.spawn("worker", "--workers", 1)
+    wait_until(lambda: fleet.eu.receipt()["rows_deleted"])
+
+    fleet.call("start", "p", "--database", "us")
+    fleet.call("start", "j", "--database", "ap")
+
+    wait_until(lambda: fleet.values()[1:] == [2, 4])
+    deleted = fleet.eu.receipt()["rows_deleted"]
+    wait_until(lambda: deleted < fleet.eu.receipt()["rows_deleted"] < 8000)
+
+
+def test_workers_that_are_stuck_in_one_database_are_replaced(fleet):
+    fleet.eu.sql(MORE)
+    fleet.apply(policies={"p": POLICY | {"max_rows_per_second": 20}})
+    fleet.call("start", "p", "--database", "eu")
+    fleet.eu.spawn("worker", "--workers", 1)
+    wait_until(lambda: fleet.eu.receipt()["rows_deleted"])
+    sessions = "select pid from pg_stat_activity where datname = %s and usename = 'app'"
+    fleet.eu.db.close()
+    wait_until(lambda: len(fleet.eu.rows(sessions, fleet.eu.database)) == 2)
+
+    with stopped(pid for (pid,) in fleet.eu.rows(sessions, fleet.eu.database)):
+        fleet.call("start", "p", "--database", "us")
+        wait_until(lambda: fleet.us.value("select count(*) from t") == 2)
+
+
+@contextmanager
+def stopped(pids):
+    pids = list(pids)
+    try:
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_a_gentle_batch_waits_for_one_in_another_database(fleet):
+    begin = "select outcome from pgdrain.begin_batch(0, 0, %s, null, '{}')"
+    fleet.apply()
+
+    with fleet.us.connect() as other:
+        other.execute(begin, [True])
+        assert [fleet.eu.value(begin, gentle) for gentle in (True, False)] == [
+            "no_turn",
+            "lease_lost",
+        ]
+    assert fleet.eu.value(begin, True) == "lease_lost"
+
+
+@pytest.mark.parametrize(("pace", "neighbours"), [("gentle", 1), ("fast", 0)])
+def test_gentle_work_is_seen_from_the_servers_other_databases(fleet, pace, neighbours):
+    fleet.apply()
+    rules, db = Rules.of({"pace": pace}), fleet.us.db
+
+    Pacer(db, rules, BatchSize(rules), LastLook()).before_batch(1)
+    db.read(views.buffer_bytes)
+
+    assert fleet.eu.db.read(views.gentle_neighbours) == [neighbours]
