@@ -9,14 +9,21 @@ from pathlib import Path
 import click
 from click.decorators import FC
 
-from benchmarks import archives, erasure, families, policies, report, undo
+from benchmarks import archives, erasure, families, fleet, policies, report, undo
 from benchmarks.lab import Figures, Lab, open_lab, say
 from benchmarks.sections import SECTIONS, Options, parts
 from benchmarks.shapes import SHAPES
 from pgdrain.errors import PgdrainError
 
 DOCS = Path(__file__).parent.parent / "docs"
-_SECTIONS = [*SECTIONS, families.SECTION, archives.SECTION, policies.SECTION, erasure.SECTION]
+_SECTIONS = [
+    *SECTIONS,
+    families.SECTION,
+    archives.SECTION,
+    policies.SECTION,
+    erasure.SECTION,
+    fleet.SECTION,
+]
 
 
 def _some_of(known: Iterable[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
@@ -92,6 +99,7 @@ def main(
                 archives.SECTION: archives.parts(archive_measures) | undo.parts(archive_measures),
                 policies.SECTION: policies.parts(policy_measures),
                 erasure.SECTION: erasure.parts(erasure_measures),
+                fleet.SECTION: fleet.parts(),
             }
             _measure(sections, picked, options, results, file)
         if not results:

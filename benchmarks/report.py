@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import archives, erasure, families, policies, undo
+from benchmarks import archives, erasure, families, fleet, policies, undo
 from benchmarks.lab import BenchmarkError, Figures
 from benchmarks.sections import PLAIN
 from benchmarks.targets import (
@@ -12,18 +12,20 @@ from benchmarks.targets import (
     archive_targets,
     erasure_targets,
     family_targets,
+    fleet_targets,
     policy_targets,
     targets,
     time_ratio,
 )
 
 # The page's blocks, by the words that mark them.
-MAIN, FAMILIES, ARCHIVES, POLICIES, ERASURE = (
+MAIN, FAMILIES, ARCHIVES, POLICIES, ERASURE, FLEET = (
     "results",
     "family results",
     "archive results",
     "policy results",
     "erasure results",
+    "fleet results",
 )
 # Every other section and key is in MAIN.
 BLOCK_OF_SECTION = {
@@ -31,18 +33,21 @@ BLOCK_OF_SECTION = {
     archives.SECTION: ARCHIVES,
     policies.SECTION: POLICIES,
     erasure.SECTION: ERASURE,
+    fleet.SECTION: FLEET,
 }
 _BLOCK_OF_KEY = {
     **dict.fromkeys(families.KEYS, FAMILIES),
     **dict.fromkeys([*archives.KEYS, *undo.KEYS.values()], ARCHIVES),
     **dict.fromkeys(policies.MEASURES, POLICIES),
     **dict.fromkeys(erasure.KEYS.values(), ERASURE),
+    fleet.KEY: FLEET,
 }
 _TARGETS = {
     FAMILIES: family_targets,
     ARCHIVES: archive_targets,
     POLICIES: policy_targets,
     ERASURE: erasure_targets,
+    FLEET: fleet_targets,
 }
 
 

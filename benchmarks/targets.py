@@ -5,7 +5,7 @@ from functools import partial
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks import erasure, undo
+from benchmarks import erasure, fleet, undo
 from benchmarks.application import p95_alone
 from benchmarks.archives import COPY_IN, COPY_OUT, DRAIN, RESTORE, WIDE_MB
 from benchmarks.families import DJANGO, DJANGO_LARGE, EXEMPT, FIXED, SMALL, SQL
@@ -64,6 +64,16 @@ def erasure_targets(results: Figures) -> Iterator[Target]:
             yield _memory("Its memory", rows, result["tenth"][name], found[name])
     if result := results.get(erasure.KEYS["customer"]):
         yield _memory("Memory for one customer", result["rows"], result["tenth"], result["whole"])
+
+
+def fleet_targets(results: Figures) -> Iterator[Target]:
+    result = results[fleet.KEY]
+    found, size, late, memory = (result[key] for key in ("contenders", "size", "late", "mb"))
+    for what in fleet.COMMANDS:
+        measure = f"{what}, {size} databases ÷ one"
+        yield _time(measure, found[f"{what}, {size}"], found[f"{what}, 1"], 15)
+    yield Target("The worker's memory, MB", "under 250", f"{memory:.0f}", memory < 250)
+    yield _at_most(f"The latest start of a slot while {result['hanging']} hang, seconds", late, 15)
 
 
 def _memory(what: str, rows: int, tenth: Figures, whole: Figures) -> Target:

@@ -64,9 +64,9 @@ def _verdict(each: Mapping[str, Outcome], changes: bool) -> Iterator[str]:
     missed = [name for name, one in each.items() if one.is_error]
     reached = [name for name in each if name not in missed]
     if missed:
-        done, left = ("Done in", "Not done in") if changes else ("Read", "Not read:")
+        share, names = f"{len(reached)} of {len(each)} databases", ", ".join(missed)
         yield from wrapped(
-            f"{done} {len(reached)} of {len(each)} databases. {left} {', '.join(missed)}."
+            f"Done in {share}. Not done in {names}." if changes else f"It failed in {names}."
         )
     elif changes:
         yield f"Done in all {count(len(each), 'database')}."

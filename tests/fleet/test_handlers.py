@@ -67,7 +67,7 @@ def test_counts_are_exact_although_one_goes_down_in_mid_drain(fleet, pipeline, s
         assert downs == {"us", None}
         assert fleet.values()[1] > 2
         done = fleet.call("status", "--stack", "s")
-        assert (done.returncode, "Not read: us" in done.stdout) == (1, True)
+        assert (done.returncode, "It failed in us" in done.stdout) == (1, True)
     fleet.us.travel("2 hours")
     wait_until(lambda: turn() and states(fleet) == ["complete"] * 3)
 

@@ -31,7 +31,7 @@ def test_once_serves_the_others_and_names_the_one_that_it_could_not(fleet, fault
 
     done = fleet.eu.pgdrain("worker", "--once")
 
-    assert (done.returncode, "Not read: eu" in done.stdout) == (1, True)
+    assert (done.returncode, "It failed in eu" in done.stdout) == (1, True)
     assert fleet.values() == [5, 2, 2]
 
 
