@@ -11,7 +11,7 @@ from pgdrain.errors import Code, PgdrainError, count, first_few
 from pgdrain.operations import explain
 from pgdrain_cli.render.text import printable, together, wrapped
 
-Summary = Callable[[dict[str, Any]], Iterable[str]]  # of the databases that gave a result
+Summary = Callable[[dict[str, Any]], Iterable[str]]  # It gets None for a database that failed.
 
 
 class Outcome(NamedTuple):
@@ -48,7 +48,7 @@ def combined(each: Mapping[str, Outcome], changes: bool, summary: Summary | None
     )
     exit_code = 2 if is_refused else int(any(codes) or bool(errors))
     lines = list(together({name: one.text for name, one in each.items()}))
-    lines += [*summary(results), ""] if summary and results else []
+    lines += [*summary(dict.fromkeys(each) | results), ""] if summary and results else []
     lines += _verdict(each, changes) if len(each) > 1 else []
     whole = (causes or errors)[0].result | {"exit_code": exit_code} if not results else {}
     return Outcome(

@@ -16,12 +16,7 @@ from pgdrain_cdk.handler import Handler
 def archive_faults(config: Config) -> Iterator[str]:
     places = {f"[policies.{n}] archive": one.archive for n, one in config.policies.items()}
     places |= {f"[subjects.{n}] ledger": one.ledger for n, one in config.subjects.items()}
-    moved = [
-        (f"[databases.{n}] moved_from", at)
-        for n, m in config.databases.items()
-        for at in m.moved_from
-    ]
-    for key, place in [*places.items(), *moved]:
+    for key, place in places.items():
         if place and not in_s3(place):
             yield (
                 f"{key}: a Lambda keeps no folder. Write s3://bucket/prefix, "
@@ -33,8 +28,8 @@ def allow_archives(config: Config, worker: Handler, control: Handler) -> None:
     for one in config.each:
         _allow_archives(one, worker, control)
         _allow_ledgers(one, worker, control)
-    for place in (at for one in config.databases.values() for at in one.moved_from):
-        _allow_an_earlier_place(place, worker, control)
+        for place in one.aws.moved_from:
+            _allow_an_earlier_place(place, worker, control)
     if config.places and (key := config.aws.archive_key_arn):
         for handler in (worker, control):
             through_s3 = "kms:ViaService", "s3.*.amazonaws.com"

@@ -170,14 +170,70 @@ def test_a_renamed_database_takes_one_command(fleet):
 
 
 def test_so_does_a_clone_and_its_original_stays_as_it_is(fleet):
-    fleet.apply(("eu", "us"))
-    fleet.us.admin.close()
-    admin, copy = fleet.eu.admin, fleet.ap.database
-    admin.execute(f"drop database {copy} with (force)")
-    admin.execute(f"create database {copy} owner app template {fleet.us.database}")
-    fleet.ap.admin.close()
-    fleet.configure()
+    fleet.apply(("eu", "us"), policies=ARCHIVING, subjects=USER)
+    fleet.call("run", "p", "--database", "us")
+    copy_into(fleet, fleet.ap, fleet.us)
+    fleet.configure(policies=ARCHIVING, subjects=USER)
 
     assert fleet.codes("apply")[1][2] == "wrong_database"
-    assert fleet.call("apply", "--database", "ap", "--was", "us").returncode == 0
-    assert fleet.values("select name from pgdrain.settings") == ["eu", "us", "ap"]
+    assert fleet.json("apply", "--database", "ap", "--was", "us")[1]["ap"]["fleet"] == "cloned"
+    assert fleet.call("archive", "adopt", "--all-databases").returncode == 0
+    assert fleet.call("erase", "user", 2, "--database", "ap").returncode == 0
+    assert fleet.codes("restore", "p", "--database", "ap") == (2, ["not_found"])
+    assert "was copied" in fleet.call("restore", 1, "--database", "ap").stderr
+    assert fleet.call("restore", "p", "--database", "us").returncode == 0
+    assert fleet.values() == [5, 5, 2]
+
+
+def copy_into(fleet, copy, original):
+    original.admin.close()
+    copy.admin.close()
+    fleet.eu.admin.execute(f"drop database {copy.database} with (force)")
+    fleet.eu.admin.execute(
+        f"create database {copy.database} owner app template {original.database}"
+    )
+
+
+@pytest.mark.parametrize("is_an_older_backup", [False, True])
+def test_one_that_is_moved_and_renamed_never_skips_its_earlier_archives(fleet, is_an_older_backup):
+    fleet.apply(("us",), policies=ARCHIVING, subjects=USER)
+    steps = [
+        lambda: fleet.call("run", "p", "--all-databases"),
+        lambda: copy_into(fleet, fleet.ap, fleet.us),
+    ]
+    for step in reversed(steps) if is_an_older_backup else steps:
+        step()
+    fleet.configure(("ap",), {"ap": {"was": "us"}}, policies=ARCHIVING, subjects=USER)
+    assert fleet.json("apply")[1]["ap"]["fleet"] == "renamed"
+
+    (request,) = fleet.json("erase", "user", 2, "--database", "ap")[1]["ap"]["requests"]
+
+    assert (request["state"], "archive adopt" in request["reason"]) == ("blocked", True)
+
+
+def test_a_copy_outside_a_fleet_erases_once_it_has_disowned_the_archives(fleet):
+    fleet.us.apply(policies={"p": POLICY | {"archive": "a"}}, subjects={"user": {"table": "t"}})
+    call(fleet.us, "run", "p")
+    fleet.us.db.close()
+    copy_into(fleet, fleet.ap, fleet.us)
+    fleet.ap.apply(policies={"p": POLICY | {"archive": "b"}}, subjects={"user": {"table": "t"}})
+
+    assert "archive disown" in " ".join(call(fleet.ap, "erase", "user", 2).stdout.split())
+    assert "1 run to its original" in call(fleet.ap, "archive", "disown").stdout
+    assert call(fleet.ap, "erase", "user", 2).returncode == 0
+    assert call(fleet.us, "archive", "check", "p").returncode == 0
+
+
+def test_a_ledger_follows_its_database_and_is_not_obeyed_by_one_that_gets_its_name(fleet):
+    fleet.apply(("us",), subjects=USER)
+    fleet.call("erase", "user", 5, "--all-databases")
+    fleet.point("west", fleet.us.dsn)
+    fleet.apply(("west",), {"west": {"was": "us"}}, subjects=USER)
+    fleet.point("us", fleet.ap.dsn)
+    fleet.apply(("west", "us"), subjects=USER)
+    fleet.ap.sql("delete from t where id = 5")
+
+    code, each = fleet.json("erasures", "replay", "--approve", "--all-databases")
+
+    assert (code, [one["verdict"] for one in each["us"]["people"]]) == (1, ["unsure"])
+    assert len(list(fleet.eu.folder.glob("l/west/user/*.jsonl"))) == each["west"]["entries"] == 1

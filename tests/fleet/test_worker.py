@@ -70,6 +70,33 @@ def test_a_long_drain_leaves_turns_for_the_others_even_with_one_worker(fleet):
     wait_until(lambda: deleted < fleet.eu.receipt()["rows_deleted"] < 8000)
 
 
+def test_jobs_that_wait_in_one_database_do_not_keep_the_others_waiting(fleet):
+    fleet.apply(jobs=JOBS)
+    fleet.call("start", "j", "--database", "eu")
+    with fleet.eu.connect() as application:
+        application.execute("select from t for update")
+        fleet.eu.spawn("worker", "--workers", 1)
+        wait_until(lambda: fleet.eu.receipt("j")["ranges"]["leased"])
+        fleet.call("start", "p", "--database", "us")
+
+        wait_until(lambda: fleet.values()[:2] == [5, 2])
+
+
+def test_once_ends_although_its_workers_connection_is_stuck(fleet):
+    fleet.eu.sql("""create function slow() returns trigger language plpgsql as
+                        $$ begin perform pg_sleep(0.5); return null; end $$;
+                    create trigger slow after delete on t for each row execute function slow()""")
+    fleet.apply(database={"lease": "3 s", "statement_timeout": "20 s"})
+    fleet.call("start", "p", "--all-databases")
+    worker = fleet.eu.spawn("worker", "--once", "--workers", 1)
+    sleeping = "select pid from pg_stat_activity where datname = %s and wait_event = 'PgSleep'"
+
+    with stopped(wait_until(lambda: fleet.eu.rows(sleeping, fleet.eu.database))[0]):
+        assert worker.wait(90) == 1
+
+    assert fleet.values()[1:] == [2, 2]
+
+
 def test_workers_that_are_stuck_in_one_database_are_replaced(fleet):
     fleet.eu.sql(MORE)
     fleet.apply(policies={"p": POLICY | {"max_rows_per_second": 20}})

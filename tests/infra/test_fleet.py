@@ -56,7 +56,7 @@ def test_the_largest_fleet_has_one_queue_the_same_alarms_and_rights_by_name(tmp_
     ("size", "keys", "words"),
     [
         (2, {"host": "one.example", "dbname": "app"}, "is the same database as"),
-        (2, {"moved_from": ["folder"]}, "a Lambda keeps no folder"),
+        (2, {"moved_from": ["folder"]}, "moved_from: will not do"),
         (100, {"policies": 20}, "more than one IAM role can hold"),
     ],
 )

@@ -1,6 +1,7 @@
 """The real handlers, between real Postgres and moto's SQS."""
 
 import json
+import threading
 import time
 
 from pgdrain.errors import PgdrainError
@@ -38,8 +39,11 @@ class Pipeline:
     def stand_in_for_lambda(self, monkeypatch):
         """Sends `--stack` to the control handler, for moto can invoke one only with Docker."""
 
+        container = threading.Lock()  # It takes one event at a time.
+
         def ask(stack, event):
-            return control.handler(json.loads(json.dumps(event)), poller.LambdaContext(60))
+            with container:
+                return control.handler(json.loads(json.dumps(event)), poller.LambdaContext(60))
 
         monkeypatch.setattr(remote, "_ask", ask)
         monkeypatch.setattr(remote, "_require_up_to_date", remote._require_up_to_date.__wrapped__)

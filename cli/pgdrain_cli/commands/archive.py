@@ -114,6 +114,18 @@ def adopt(call: Invocation, policy: str | None) -> None:
     call.show(call.perform("archive.adopt", Listing, policy=policy), archives.adopted)
 
 
+@archive.command()
+def disown(call: Invocation) -> None:
+    """In a copy of a database, leave to the original the archives that it wrote.
+
+    The copy then no longer restores from them, erases from them or removes them. Never run this in
+    a database that has taken the original's place.
+
+    pgdrain archive disown
+    """
+    call.show(call.perform("archive.disown", list[int]), archives.disowned)
+
+
 @archive.command(reach=Reach.ALL)
 @_run
 @_from

@@ -24,6 +24,8 @@ def check(call: Invocation) -> None:
     ]
     policies, jobs = len(config.policies), count(len(config.jobs), "job")
     has = f"{policies:,} {'policy' if policies == 1 else 'policies'} and {jobs}"
+    if config.subjects:
+        has = f"{has.replace(' and', ',')} and {count(len(config.subjects), 'subject')}"
     has += f", for {count(len(config.databases), 'database')}" if config.databases else ""
     lines = [f"{call.config_path} is valid. It has {has}.", *notices("warning", found)]
     result = {

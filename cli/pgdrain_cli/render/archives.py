@@ -94,6 +94,10 @@ def adopted(result: Listing) -> Iterator[str]:
     yield from listing(result) if result.runs else ()
 
 
+def disowned(run_ids: list[int]) -> Iterator[str]:
+    yield f"This database has left the archives of {count(len(run_ids), 'run')} to its original."
+
+
 def _cells(run: Listed) -> list[str]:
     expiry = moment(run.expires_at) if run.expires_at else "never"
     if run.state == "running":

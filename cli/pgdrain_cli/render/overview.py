@@ -38,9 +38,12 @@ def what_stands_out(status: Overview) -> Iterator[str]:
     yield from _in_progress(status)
 
 
-def of_a_fleet(each: dict[str, Overview]) -> Iterator[str]:
+def of_a_fleet(each: dict[str, Overview | None]) -> Iterator[str]:
     rows = [["DATABASE", "LAST TICK", "UNFINISHED RUNS", "OPEN ERASURES", "NEEDS A PERSON"]]
     for name, one in each.items():
+        if not one:
+            rows.append([name, "unknown", "-", "-", "1"])
+            continue
         age = max((one.now - (one.last_tick or one.now)).total_seconds(), 0)
         counts = len(one.runs), sum(one.subjects.values()), len(one.needs_a_person)
         rows.append([name, f"{span(age)} ago" if one.last_tick else "never", *map(str, counts)])

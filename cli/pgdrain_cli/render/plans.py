@@ -41,8 +41,8 @@ def plans_and_changes(result: Planned) -> Iterator[str]:
     yield from ["", *_changes(result.changes)] if result.changes else []
 
 
-def changes_of_a_fleet(each: dict[str, Planned]) -> Iterator[str]:
-    texts = {n: "\n".join(_changes(one.changes)) for n, one in each.items() if one.changes}
+def changes_of_a_fleet(each: dict[str, Planned | None]) -> Iterator[str]:
+    texts = {n: "\n".join(_changes(one.changes)) for n, one in each.items() if one and one.changes}
     yield from list(together({name: printable(text) for name, text in texts.items()}))[:-1]
 
 
@@ -182,6 +182,8 @@ def applied(result: Applied) -> Iterator[str]:
         changes["cancelled"] = [f"run {run_id}" for run_id in result.cancelled_runs]
     if result.database:
         changes["database"] = result.database
+    if result.fleet:
+        changes["fleet"] = [f"{result.fleet}, so restart the fleet's workers"]
     if result.migrations:
         changes["schema"] = [f"migrated to version {result.migrations[-1]}"]
     yield "Applied." if changes else "Applied. No policy or job changed."

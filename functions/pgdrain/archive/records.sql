@@ -25,7 +25,7 @@ values (%(run_id)s, %(started_at)s, split_part(%(location)s, '/', -1), %(policy)
         pgdrain.addresses(%(route)s), %(ended_at)s)
 on conflict (run_id) do update
 set policy = excluded.policy, location = excluded.location, owner = excluded.owner,
-    ended_at = coalesce(f.ended_at, excluded.ended_at), checked_at = null, removed_at = null
+    ended_at = coalesce(f.ended_at, excluded.ended_at), checked_at = null, removed_at = null, is_disowned = false
 where f.name = excluded.name
 
 -- name: follow_the_config

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from pgdrain.config.location import BUCKET_AND_PREFIX, S3
 from pgdrain.config.section import Section
 from pgdrain.config.units import Duration
 
@@ -30,6 +31,7 @@ _FORMATS = {
     ),
     "secret_key_arn": (_ARN.format("kms", r"key/[\w-]+"), "the ARN of a KMS key, not of an alias"),
     "archive_key_arn": (_ARN.format("kms", r"key/[\w-]+"), "the ARN of a KMS key, not of an alias"),
+    "moved_from": (S3 + BUCKET_AND_PREFIX.pattern + "/?", 'places, such as "s3://acme/archive"'),
     "iam_user": (r"[\w+=,.@-]{1,63}", "the name of one database role"),
     "iam_resource_id": (
         r"(db|cluster|prx)-[A-Za-z0-9]+",
@@ -66,6 +68,7 @@ class Aws(Section, frozen=True):
     ca_bundle: str | None = None
 
     archive_key_arn: str | None = None
+    moved_from: tuple[str, ...] = ()
 
     workers: Annotated[int, Meta(ge=2, le=1000)] = 4
     tick: Duration = Duration("1 minute")

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from pgdrain.config.entries import Text
-from pgdrain.config.location import EACH_DATABASE, canonical, in_s3
+from pgdrain.config.location import EACH_DATABASE, in_s3
 from pgdrain.config.models import Config
 from pgdrain.config.section import Section
 from pgdrain.errors import BadConfig, nearest
@@ -18,7 +18,15 @@ _WAYS_TO_LOG_IN = (("secret_arn", "secret_key_arn"), ("iam_user", "iam_resource_
 # The keys of [aws] that describe one database.
 LOGIN_KEYS = (
     *(key for way in _WAYS_TO_LOG_IN for key in way),
-    *("host", "port", "dbname", "sslmode", "ca_bundle", "database_security_group_ids"),
+    *(
+        "host",
+        "port",
+        "dbname",
+        "sslmode",
+        "ca_bundle",
+        "database_security_group_ids",
+        "moved_from",
+    ),
 )
 
 
@@ -27,17 +35,11 @@ class OwnKeys(Section, frozen=True):
 
     dsn_env: Text | None = None
     was: Text | None = None
-    moved_from: tuple[Text, ...] = ()
 
     def faults(self) -> Iterator[tuple[str, str]]:
         # The error omits the value, which could be a DSN with its password.
         if self.dsn_env and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.dsn_env):
             yield "dsn_env", 'names the variable that holds the DSN, as in "EU_DSN".'
-        for place in self.moved_from:
-            try:
-                canonical(place)
-            except BadConfig as refusal:
-                yield "moved_from", str(refusal)
 
 
 class Placed(Section, frozen=True):

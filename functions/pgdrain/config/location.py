@@ -7,14 +7,14 @@ from pgdrain.errors import BadConfig
 S3 = "s3://"
 EACH_DATABASE = "{database}"  # In a fleet, this stands for a database's name.
 # No character that IAM or CloudFormation would read as a wildcard or a variable.
-_BUCKET_AND_PREFIX = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/(?!\.\.?(/|$))[\w!.'()=+@-]+)*")
+BUCKET_AND_PREFIX = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/(?!\.\.?(/|$))[\w!.'()=+@-]+)*")
 
 
 def canonical(text: str) -> str:
     text = text.strip()
     if text[: len(S3)].lower() == S3:
         rest = text[len(S3) :].rstrip("/")
-        if len(rest) > 500 or not _BUCKET_AND_PREFIX.fullmatch(rest.replace(EACH_DATABASE, "one")):
+        if len(rest) > 500 or not BUCKET_AND_PREFIX.fullmatch(rest.replace(EACH_DATABASE, "one")):
             raise BadConfig(
                 f'"{text[:80]}" will not do. Write s3://bucket/prefix, with the bucket in lower '
                 "case, and with letters, digits and !.'()=+@_- between the prefix's slashes."

@@ -240,7 +240,6 @@ class Member(msgspec.Struct, frozen=True):
     was: str | None = None  # the name under which it may still answer
     dsn_env: str | None = None
     aws: Aws = Aws()  # with its own login
-    moved_from: tuple[str, ...] = ()
 
 
 class Config(msgspec.Struct, frozen=True):

@@ -97,7 +97,7 @@ def _members(
         read = _section(Limits, place, _split(limits, of_limits)[0] | own_limits, faults)
         aws = _section(Aws, place, fleet.login(login, own_login), faults)
         if (own := _section(fleet.OwnKeys, place, given, faults)) and read and aws:
-            members[name] = Member(read, own.was, own.dsn_env, aws, own.moved_from)
+            members[name] = Member(read, own.was, own.dsn_env, aws)
     return members
 
 

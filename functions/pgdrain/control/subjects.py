@@ -1,7 +1,6 @@
 """The subjects of the config, as they were last applied."""
 
 from contextlib import suppress
-from datetime import datetime
 from typing import NamedTuple
 
 from pgdrain.config import Subject
@@ -36,10 +35,5 @@ def are_stored(tx: Transaction) -> bool:
 def listing(tx: Transaction) -> list[Applied]: ...
 @query
 def put(tx: Transaction, name: str, spec: Json, search_path: str) -> None: ...
-@query
-def earlier_ledgers(tx: Transaction, name: str) -> list[tuple[str, datetime]]:
-    """Each with the time at which the subject left it."""
-
-
 @query
 def remove(tx: Transaction, name: str) -> None: ...

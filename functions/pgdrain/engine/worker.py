@@ -43,6 +43,10 @@ class Worker:
         self._unreleased: Lease | None = None  # held when the connection was lost
         self._logged_waits: dict[tuple[int, str], float] = {}
 
+    @property
+    def held(self) -> Lease | None:
+        return self._unreleased
+
     def handle(self, message: Message, message_id: str, sent_at: float | None = None) -> None:
         """Works on what a message names. Returning acknowledges the message.
 

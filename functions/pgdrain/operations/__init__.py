@@ -20,6 +20,7 @@ OPERATIONS = {
     "archive.check": "archive_check:check",
     "archive.list": "archive_list:list_all",
     "archive.adopt": "archive_list:adopt",
+    "archive.disown": "archive_list:disown",
     "erase": "erasures:erase",
     "erase.preview": "exports:preview",
     "export": "exports:export",

@@ -1,13 +1,15 @@
 """`apply`: migrates the control schema and makes it match the config, all or nothing."""
 
+from collections.abc import Container
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 from msgspec import Struct
 
-from pgdrain.archive import records
+from pgdrain.archive import owners, places, records
+from pgdrain.archive.store import StoreError
 from pgdrain.config.models import (
     KEYS_THAT_KEEP_THE_LAG,
     Config,
@@ -31,8 +33,11 @@ from pgdrain.store import Database, Transaction, naming, schema
 from pgdrain.tasks.drain.planning import clashes
 from pgdrain.tasks.drain.planning.description import describe
 from pgdrain.tasks.drain.task import is_a_policy
+from pgdrain.tasks.erase.requests import ledger
 
 _SECONDS_FOR_SCHEMAS = 5  # of one policy. A deploy must not wait for thousands.
+
+InFleet = Literal["joined", "renamed", "cloned", "left"]
 
 
 class Applied(Struct):
@@ -40,6 +45,7 @@ class Applied(Struct):
     changed: list[str]
     removed: list[str]
     database: list[str]  # the keys of that section which have changed
+    fleet: InFleet | None
     migrations: list[int]
     cancelled_runs: list[int]
     warnings: list[str]
@@ -68,15 +74,25 @@ def check(db: Database, config: Config, check_unchanged: bool) -> list[Notice]:
     return warnings
 
 
-def store(db: Database, config: Config, found_before: list[Notice], lasts: bool = True) -> Applied:
-    """Without `lasts`, it undoes everything at the end, and so only shows that it would work."""
+def store(
+    db: Database,
+    config: Config,
+    found_before: list[Notice],
+    fleet: Container[str] = (),
+    lasts: bool = True,
+) -> Applied:
+    """Without `lasts`, it undoes everything at the end, and so only shows that it would work.
+
+    `fleet` has the names of all databases. One that has had another of these is a clone.
+    """
     path, warnings = session_search_path(db), list(found_before)
     _settle(db)
     with db.transaction(lock_timeout="'30s'", statement_timeout="'10min'") as tx:
         if not lasts:
             tx.roll_back_at_the_end()
         migrated = publications.migrate(tx, config.database.allow_publications)
-        naming.take(tx, db.name)
+        in_fleet = _change_of_name(naming.take(tx, db.name), db.name.own, fleet)
+        places_before = places.present(tx)
         warnings += publications.warnings(tx, config.database.allow_publications)
         stored = definitions.lock_all(tx)
         before = {row.name: row.spec for row in stored if is_a_policy(row)}
@@ -93,6 +109,11 @@ def store(db: Database, config: Config, found_before: list[Notice], lasts: bool 
         schedules.retry_invalid(tx, [one.name for one in found if one.new])
         limits = changes.of_limits(tx, config.database)
         settings.apply(tx, to_json(config.database), str(config.folder) if config.folder else None)
+        moves = places.note_moves(tx, places_before)
+        if in_fleet == "cloned":
+            places.disown(tx, owners.route(tx))
+    if lasts and config.folder and in_fleet != "cloned":  # A deploy has no rights on S3.
+        warnings += [said for old, new in moves if old.is_ledger for said in _carry(old, new)]
     if lasts:  # A deploy leaves the archives to the workers.
         (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
     each = [(one.name, bool(one.old), bool(one.new)) for one in found]
@@ -102,11 +123,29 @@ def store(db: Database, config: Config, found_before: list[Notice], lasts: bool 
         changed=[name for name, was, stays in each if was and stays],
         removed=[name for name, _, stays in each if not stays],
         database=list(limits),
+        fleet=in_fleet,
         migrations=migrated,
         cancelled_runs=cancelled,
         warnings=list(map(str, warnings)),
         notices=warnings,
     )
+
+
+def _change_of_name(old: str | None, new: str | None, fleet: Container[str]) -> InFleet | None:
+    if old == new:
+        return None
+    if old and new:
+        return "cloned" if old in fleet else "renamed"
+    return "joined" if new else "left"
+
+
+def _carry(old: places.Place, new: places.Place) -> list[Notice]:
+    try:
+        ledger.carry_over(old.root, new.root, old.name)
+    except (StoreError, Refused) as error:
+        said = f"Its ledger could not be copied from {old.root}, so keep that folder. {error}"
+        return [Notice(Code.ARCHIVE_FAILED, said).about(old.name, "subjects")]
+    return []
 
 
 def _soon_removed(policy: str, runs: int, at: datetime) -> Notice:

@@ -41,23 +41,29 @@ def apply_to_each(
     def rehearse(name: str) -> list[Notice]:
         with opened(name) as db:
             own = config.for_database(name)
-            apply.store(db, own, warnings := apply.check(db, own, check_unchanged), lasts=False)
+            warnings = apply.check(db, own, check_unchanged)
+            apply.store(db, own, warnings, config.databases, lasts=False)
             return warnings
 
     # Only its original's own address can show that a clone is not that original.
     originals = [was[name] for name in chosen if was.get(name) in config.databases]
-    faults = _faults_of_addresses(opened, [*chosen, *originals], originals)
+    faults = _faults_of_addresses(opened, [*chosen, *originals])
     checked = {} if faults else fleet.each(chosen, rehearse)
     faults |= {name: one for name, one in checked.items() if isinstance(one, Exception)}
     if faults:
-        skipped = NotTried(f"Nothing was applied, because of {first_few(list(faults))}.")
+        skipped = NotTried(
+            f"Nothing was applied, because of {first_few(list(faults))}. Mend that, or name only "
+            "the others with --database."
+        )
         return {**dict.fromkeys(chosen, skipped), **faults}
     results: dict[str, Applied | Exception] = {}
     for name, warnings in checked.items():
         assert isinstance(warnings, list)
         try:
             with opened(name) as db:
-                results[name] = apply.store(db, config.for_database(name), warnings)
+                results[name] = apply.store(
+                    db, config.for_database(name), warnings, config.databases
+                )
         except (PgdrainError, psycopg.Error) as error:
             results[name] = explain(error) if isinstance(error, psycopg.Error) else error
             skipped = NotTried(f"Nothing was applied here, because {name} failed before.")
@@ -66,21 +72,20 @@ def apply_to_each(
 
 
 def _faults_of_addresses(
-    opened: Callable[[str], Database], names: list[str], originals: list[str]
+    opened: Callable[[str], Database], names: list[str]
 ) -> dict[str, Exception]:
     def identify(name: str) -> str:
         with opened(name) as db, db.transaction() as tx:
             identity, is_read_only = naming.identity(tx)
             with suppress(psycopg.errors.UndefinedTable), tx.savepoint():
                 schema.refuse_a_newer_one(tx)
-            if name in originals:
-                Name(name).require(naming.stored(tx))
+            stored[name] = naming.stored(tx)
         if is_read_only:
             said = "The database is read-only. Connect to the primary, as a role that may write."
             raise Unreachable(said, code=Code.READ_ONLY)
         return identity
 
-    faults, first_names = dict[str, Exception](), dict[str, str]()
+    faults, first_names, stored = dict[str, Exception](), dict[str, str](), dict[str, str | None]()
     for name, found in fleet.each(names, identify, _SECONDS_TO_ANSWER).items():
         if isinstance(found, Exception):
             faults[name] = found
@@ -89,4 +94,9 @@ def _faults_of_addresses(
                 f"{first} and {name} are one database. Correct an address, or remove one of them."
             )
             faults[name] = WrongDatabase(said)
+        elif (old := stored[name]) and stored.get(old, old) != old:
+            faults[name] = WrongDatabase(
+                f"{name} answers as {old}, and {old} does not, so it is no clone. Correct the "
+                f"addresses or, for a rename, apply it before you give the name {old} to another."
+            )
     return faults

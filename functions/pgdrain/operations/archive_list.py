@@ -1,11 +1,11 @@
-"""`archive list` and `archive adopt`."""
+"""`archive list`, `archive adopt` and `archive disown`."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from pgdrain.archive import archives, manifest, owners, records, stores
+from pgdrain.archive import archives, manifest, owners, places, records, stores
 from pgdrain.archive.manifest import RUNNING, Manifest
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.control import definitions, settings
@@ -75,6 +75,11 @@ def adopt(db: Database, policy: str | None = None) -> Listing:
     return list_all(db, policy)
 
 
+def disown(db: Database) -> list[int]:
+    with control_tables(db) as tx:
+        return places.disown(tx, owners.route(tx))
+
+
 def _ended_at(found: Manifest) -> datetime | None:
     return None if found.state == RUNNING else found.ended_at or found.started_at + _A_RUNS_TIME
 
@@ -89,10 +94,10 @@ def _sources(db: Database, only: str | None, problems: list[str]) -> Iterator[So
     ):
         hint = nearest(only, names) or " Set `archive` on it, and apply that."
         raise NotFound(f"No policy named {only} has an archive.{hint}")
-    places = {
+    recorded = {
         one.location or "" for one in known if only in (None, one.policy) and not one.removed_at
     }
-    for place in places:
+    for place in recorded:
         try:
             yield Source(place, manifest.read(place))
         except (StoreError, Refused) as error:  # A lifecycle rule may have removed it.
@@ -101,6 +106,6 @@ def _sources(db: Database, only: str | None, problems: list[str]) -> Iterator[So
         if policy.archive and only in (None, name):
             try:
                 root = stores.resolved(policy.archive, folder)
-                yield from sources.own_under(db, f"{root}/{name}", places)
+                yield from sources.own_under(db, f"{root}/{name}", recorded)
             except (StoreError, Refused) as error:
                 problems.append(str(error))

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from pgdrain.archive import places
 from pgdrain.archive.store import StoreError
 from pgdrain.config import Subject, to_json
 from pgdrain.control import runs, settings, subjects
@@ -97,7 +98,7 @@ def cancel(
         result = shown(records.listing(tx, ids)[0])
     if root and result.due_at and not result.begun_at:
         try:
-            ledger.write(db.read(ledger.place, root), subject, ended, cancelled=True)
+            ledger.write(db, root, subject, ended, cancelled=True)
         except StoreError as error:
             said = "It is cancelled, but a backup could bring it back, for the ledger lacks that."
             raise StoreError(f"{said} {error}") from None
@@ -124,10 +125,7 @@ def replay(db: Database, approve: bool = False, by: str | None = None) -> Replay
     result, ids = Replayed([], [], [], 0, [], []), list[int]()
     for name, root in roots.items():
         try:
-            with db.transaction(read_only=True) as tx:
-                earlier = {
-                    ledger.place(tx, at): to for at, to in subjects.earlier_ledgers(tx, name)
-                }
+            earlier = {at: to for of, at, to in db.read(places.earlier, True) if of == name}
             entries = ledger.read(db.read(ledger.place, root), name, earlier)
         except (StoreError, Refused) as error:
             result.problems.append(str(error))

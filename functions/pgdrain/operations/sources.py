@@ -94,7 +94,8 @@ def at(place: str) -> Source:
 def _is_recorded(tx: Transaction, source: Source) -> bool:
     """Whether it is the folder of a run in the history, or one that such a run left unfinished."""
     found = source.manifest
-    if not (archive := archives.find(tx, found.run_id)):
+    known = records.listing(tx, owners.route(tx), found.run_id)
+    if not (archive := archives.find(tx, found.run_id)) or any(one.is_disowned for one in known):
         return False
     is_same_run = runs.get(tx, found.run_id).created_at == found.started_at
     return archive.location == source.location or (is_same_run and not found.tables)
@@ -116,6 +117,12 @@ def _of_run(db: Database, run_id: int) -> Source:
     with db.transaction() as tx:
         archive, is_over = archives.find(tx, run_id), runs.get(tx, run_id).is_over
         known = records.listing(tx, owners.route(tx), run_id)
+    if known and known[0].is_disowned:
+        raise NotFound(
+            f"The archive of run {run_id} belongs to the database from which this one was copied, "
+            "so it may have rows that were erased here. To read it anyway, use "
+            f"--from {known[0].location}."
+        )
     if known and (removed_at := known[0].removed_at):
         raise NotFound(
             f"The archive of run {run_id} was removed on {removed_at:%Y-%m-%d}, when its "

@@ -45,10 +45,11 @@ def stored(tx: Transaction) -> str | None:
     return None
 
 
-def take(tx: Transaction, name: Name) -> None:
-    """For `apply`, which has locked out any other."""
-    name.require(read(tx))
+def take(tx: Transaction, name: Name) -> str | None:
+    """For `apply`, which has locked out any other. Returns the name that it had."""
+    name.require(before := read(tx))
     write(tx, name.own)
+    return before
 
 
 @query

@@ -16,7 +16,7 @@ from functools import partial
 
 from pgdrain import fleet
 from pgdrain.archive import archives
-from pgdrain.control import leases, runs, settings
+from pgdrain.control import leases, ranges, runs, settings
 from pgdrain.engine import settling
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.faults import Faults, describe
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _TICKS_A_SECOND = 15  # for the whole fleet. No database gets more than one.
 _MOST_KEPT_OPEN = 8  # A larger fleet connects for each tick.
 TURN_SECONDS = 3  # that a worker stays with a database while another one waits
-HUNG_SECONDS = 5  # After a tick of this length, others take the place of that database's workers.
+HUNG_SECONDS = 5  # After this long without an answer, others take a tick's or a worker's place.
 GIVE_UP_SECONDS = 45  # This is longer than any of a tick's statements may take.
 _SECONDS_TO_TELL_AGAIN = 60
 
@@ -51,11 +51,16 @@ class _Seat:
     worker: Worker = field(init=False)
     thread: threading.Thread | None = None
     began_at: float = 0
+    heard_at: float = 0  # A drain reports between its batches, and a job does not.
     is_open: bool = False
 
     @property
     def is_busy(self) -> bool:
         return bool(self.thread and self.thread.is_alive())
+
+    @property
+    def is_silent(self) -> bool:
+        return self.is_busy and time.monotonic() > self.heard_at + HUNG_SECONDS
 
 
 @dataclass(eq=False)
@@ -152,6 +157,7 @@ class Rota:
             one.tick_at = math.inf if self._once else began + self._tick_seconds
         try:
             one.need = self._need_after_a_tick(one) if ticks else self._need(one)
+            _cut_stuck_workers(one)
             if self._once and one.first_tick and one.seats:
                 one.failed_jobs = one.db.once(runs.jobs_failed_since, one.first_tick)
         except Exception as failure:
@@ -199,6 +205,11 @@ class Rota:
         wanting = [one for one in well if one.need >= Need.RANGE]
         for _ in range(self._workers - sum(one.busy for one in well) if wanting else 0):
             self._seat(min(wanting, key=lambda one: (one.busy, -one.need, one.served_at)))
+        # Long jobs, or stuck connections, in some databases must not keep all the others waiting.
+        busy = [seat for one in well for seat in one.seats if seat.is_busy]
+        unserved = [one for one in wanting if not one.busy]
+        if unserved and len(busy) < 2 * self._workers and all(seat.is_silent for seat in busy):
+            self._seat(min(unserved, key=lambda one: (-one.need, one.served_at)))
         needs = (one.need for one in wanting if not one.busy)
         self._most_urgent = max(needs, default=Need.NOTHING)
 
@@ -213,11 +224,12 @@ class Rota:
             other.db.close()
             other.is_open = False
         seat.is_open, seat.began_at = True, time.monotonic()
-        one.served_at = seat.began_at
+        one.served_at = seat.heard_at = seat.began_at
         seat.thread = fleet.start(one.name, partial(self._work, one), seat)
 
     def _must_give_way(self, seat: _Seat) -> bool:
-        is_long = time.monotonic() > seat.began_at + TURN_SECONDS
+        seat.heard_at = time.monotonic()
+        is_long = seat.heard_at > seat.began_at + TURN_SECONDS
         return self._most_urgent is Need.JOB or (is_long and self._most_urgent is Need.RANGE)
 
     def _work(self, one: Station, seat: _Seat) -> None:
@@ -232,6 +244,18 @@ class Rota:
             one.need, one.work_error = Need.NOTHING, error
         one.look_at = min(one.look_at, time.monotonic() + POLL_SECONDS)
         self._changed.set()
+
+
+def _cut_stuck_workers(one: Station) -> None:
+    """A worker that has let its lease run out can commit nothing more."""
+    for seat in one.seats:
+        if seat.is_silent and (held := seat.worker.held):
+            in_flight = one.db.read(ranges.in_flight, [held.run_id])
+            is_alive = any(one.alive and one.id == held.range_id for one in in_flight)
+            if not is_alive and held is seat.worker.held and seat.is_silent:
+                log.warning("worker stuck", extra={"run_id": held.run_id})
+                seat.heard_at = time.monotonic()
+                seat.db.cut()
 
 
 def _need(tx: Transaction) -> Need:

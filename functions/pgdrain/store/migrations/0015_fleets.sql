@@ -1,8 +1,17 @@
 -- Its name in a fleet. pgdrain refuses a connection on which another name answers.
 alter table pgdrain.settings add name text;
 
--- Each place where a subject's ledger used to lie, with the time until which it did.
-alter table pgdrain.subjects add earlier_ledgers jsonb not null default '{}';
+-- Where a policy's archives or a subject's ledger used to lie. Erasures go on looking there.
+create table pgdrain.earlier_places (
+    name      text,
+    root      text,
+    is_ledger boolean not null,
+    left_at   timestamptz not null default pgdrain.now(),
+    primary key (name, root)
+);
+
+-- This database is a copy, and has left the folder to its original. It then counts as removed.
+alter table pgdrain.archive_folders add is_disowned boolean not null default false;
 
 -- Turns on one server ----------------------------------------------------------------------------
 -- An advisory lock stops no other database, but pg_locks shows it to all of them. If two take theirs

@@ -174,7 +174,7 @@ class Erasure:
         if new := [r for r in self._requests() if (r.begun_at or r.was_there) and not r.in_ledger]:
             ids = [one.id for one in new]
             try:
-                ledger.write(self._db.read(ledger.place, root), self._name, new)
+                ledger.write(self._db, root, self._name, new)
             except (StoreError, Refused) as error:
                 self._db.once(records.note_stuck, ids, root, f"It is not in the ledger. {error}")
             else:

@@ -12,7 +12,7 @@ from pgdrain.archive import stores
 from pgdrain.archive.manifest import Damaged
 from pgdrain.archive.store import Missing
 from pgdrain.control import settings
-from pgdrain.store import Json, Transaction, query
+from pgdrain.store import Database, Json, Transaction, query
 from pgdrain.tasks.erase.requests.people import People
 from pgdrain.tasks.erase.requests.records import Working
 
@@ -22,6 +22,7 @@ class Entry(msgspec.Struct, frozen=True):
     requested_at: datetime
     created_at: datetime | None  # of the person's row, if its table says
     recorded_at: datetime
+    origin: str  # an opaque name for the database, which its backups share
     is_cancelled: bool = False  # A backup may have the request from before that.
 
 
@@ -37,10 +38,22 @@ def place(tx: Transaction, ledger: str) -> str:
     return stores.resolved(ledger, settings.get(tx).folder)
 
 
-def write(root: str, subject: str, requests: list[Working], cancelled: bool = False) -> None:
-    now = datetime.now(UTC)
-    entries = [Entry(r.key, r.requested_at, r.row_created, now, cancelled) for r in requests]
-    name = f"{now:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.jsonl"
+def write(
+    db: Database, ledger: str, subject: str, requests: list[Working], cancelled: bool = False
+) -> None:
+    now, own = datetime.now(UTC), db.read(origin)
+    entries = [Entry(r.key, r.requested_at, r.row_created, now, own, cancelled) for r in requests]
+    _put(db.read(place, ledger), subject, entries)
+
+
+def carry_over(old: str, new: str, subject: str) -> None:
+    """A backup from before two moves would not know the place between them."""
+    if stores.is_here(old) and (entries := list(_entries(old, subject))):
+        _put(new, subject, entries)
+
+
+def _put(root: str, subject: str, entries: list[Entry]) -> None:
+    name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.jsonl"
     stores.at(f"{root}/{subject}").put(
         name, io.BytesIO(msgspec.json.Encoder().encode_lines(entries))
     )
@@ -49,7 +62,7 @@ def write(root: str, subject: str, requests: list[Working], cancelled: bool = Fa
 def read(root: str, subject: str, earlier: dict[str, datetime]) -> list[Entry]:
     """The latest erasure of each key, and every cancellation.
 
-    `earlier` has the places that the ledger has left, and when. A clone's original goes on there.
+    `earlier` has the places that the ledger has left, and when. Another may use them since.
     """
     places = earlier | {root: datetime.max.replace(tzinfo=UTC)}
     if not (places := {at: until for at, until in places.items() if stores.is_here(at)}):
@@ -59,7 +72,7 @@ def read(root: str, subject: str, earlier: dict[str, datetime]) -> list[Entry]:
         )
     entries = [e for at, to in places.items() for e in _entries(at, subject) if e.recorded_at <= to]
     entries.sort(key=lambda one: one.recorded_at)
-    return list({(e.key, e.is_cancelled and e.requested_at): e for e in entries}.values())
+    return list({(e.origin, e.key, e.is_cancelled and e.requested_at): e for e in entries}.values())
 
 
 def _entries(root: str, subject: str) -> Iterator[Entry]:
@@ -83,7 +96,7 @@ def judge(
     entries = [one for one in entries if not one.is_cancelled]
     keys = people.read(tx, [one.key for one in entries])
     seen = people.sightings(tx, [key.text for key in keys if not key.fault])
-    facts = on_record(tx, subject, entries)
+    facts, own = on_record(tx, subject, entries), origin(tx)
     for entry, key, (is_on_record, backup_age) in zip(entries, keys, facts, strict=True):
         row = seen.get(key.text)
         is_same = people.is_same(entry.created_at, entry.requested_at, row) if row else None
@@ -95,12 +108,17 @@ def judge(
             yield entry, Verdict.ANOTHER
         elif is_on_record and not row:
             yield entry, Verdict.ERASED
+        elif entry.origin != own:  # Another database wrote it, or pgdrain is newer than the backup.
+            is_exact = is_same and (entry.created_at or people.keys_are_unique_for_ever)
+            yield entry, Verdict.BACK if is_exact else Verdict.UNSURE
         elif not row or is_same or (backup_age is not None and row.age >= backup_age):
             yield entry, Verdict.BACK
         else:
             yield entry, Verdict.UNSURE
 
 
+@query
+def origin(tx: Transaction) -> str: ...
 @query
 def revived(tx: Transaction, subject: str, entry: Entry) -> int | None:
     """The request that this entry cancelled, if it is open here."""

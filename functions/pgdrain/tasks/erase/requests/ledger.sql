@@ -19,3 +19,6 @@ order by n
 -- name: revived
 select id from pgdrain.erasure_requests
 where is_open and (key, subject, requested_at) = (%(entry.key)s, %(subject)s, %(entry.requested_at)s)
+
+-- name: origin
+select origin::text from pgdrain.settings

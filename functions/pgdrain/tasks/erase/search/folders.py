@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from pgdrain.archive import archives, manifest, owners, records, rewrites, stores, writer
+from pgdrain.archive import archives, manifest, owners, places, records, rewrites, stores, writer
 from pgdrain.archive.manifest import Manifest
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Limits
@@ -18,8 +18,8 @@ from pgdrain.store import Database, Json, Transaction, query
 
 NOT_OURS = (
     "This database cannot tell that it wrote that archive. If it has taken the place of the one "
-    "that did, run `pgdrain archive adopt`. If it is a copy, give it an `archive` of its own. If a "
-    "copy wrote that archive, remove it."
+    "that did, run `pgdrain archive adopt`. If it is a copy, give it an `archive` of its own, and "
+    "run `pgdrain archive disown`. If a copy wrote that archive, remove it."
 )
 
 
@@ -41,27 +41,17 @@ def find(db: Database) -> tuple[list[Folder], list[str]]:
         records.greet(tx, route := owners.route(tx))
         folder, policies = settings.get(tx).folder, definitions.policies(tx, "archive")
         roots = {
-            n: f"{stores.resolved(p.archive or '', folder)}/{n}" for n, (p, _) in policies.items()
+            f"{stores.resolved(p.archive or '', folder)}/{n}" for n, (p, _) in policies.items()
         }
+        roots |= {f"{at}/{name}" for name, at, _ in places.earlier(tx, False) if stores.is_here(at)}
         listed = [one for one in records.listing(tx, route) if one.location and not one.removed_at]
-
-    def is_the_originals(one: records.Record) -> bool:
-        """This is a copy of a database, and has been given an `archive` of its own."""
-        root = roots.get(one.policy or "")
-        return (
-            one.has_owner
-            and not one.is_own
-            and root not in (None, str(one.location).rpartition("/")[0])
-        )
-
-    own = (one for one in reversed(listed) if not is_the_originals(one))
-    return [Folder(str(one.location), one.run_id, one.is_own) for one in own], [*roots.values()]
+    return [Folder(str(r.location), r.run_id, r.is_own) for r in reversed(listed)], sorted(roots)
 
 
 def unrecorded(db: Database, root: str, known: list[Folder]) -> Iterator[Folder]:
     """Those from before the record began, or from a time that a backup has undone."""
-    places, origins = {one.location for one in known}, set(db.read(archives.origins))
-    for location in {f"{root}/{name}" for name in stores.at(root).folders()} - places:
+    recorded, origins = {one.location for one in known}, set(db.read(archives.origins))
+    for location in {f"{root}/{name}" for name in stores.at(root).folders()} - recorded:
         with suppress(StoreError, Refused):  # Another database's folder may be closed to this one.
             if origins.intersection(manifest.read(location).origins):
                 yield Folder(location, None, is_own=False)
