@@ -7,6 +7,14 @@
 groups:
   - name: pgdrain
     rules:
+      - alert: PgdrainDatabaseDown
+        expr: min by (job, database) (pgdrain_databases_down) > 0
+        for: 5m
+        labels: { alarm: database-down }
+        annotations:
+          summary: No worker can tick this database of the fleet. The others go on.
+          description: Run `pgdrain status` to see why.
+
       # This also fires if no worker is left to scrape. Copy it for each further job.
       - alert: PgdrainNoTick
         expr: (sum(increase(pgdrain_ticks_total{job="pgdrain"}[5m])) or vector(0)) < 1
@@ -15,14 +23,6 @@ groups:
         annotations:
           summary: No tick has succeeded for 10 minutes. Nothing is scheduled.
           description: Check that a worker is running, and read its log.
-
-      - alert: PgdrainDatabaseDown
-        expr: min by (job, database) (pgdrain_databases_down) > 0
-        for: 5m
-        labels: { alarm: database-down }
-        annotations:
-          summary: No worker can tick this database of the fleet. The others go on.
-          description: Run `pgdrain status` to see why.
 
       - alert: PgdrainCodeTooOld
         expr: max by (job, database) (pgdrain_code_too_old) > 0

@@ -187,5 +187,5 @@ def test_the_enums_are_the_schemas_states(project, table, states):
 
 def test_each_advisory_lock_has_a_number_of_its_own():
     texts = [file.read_text() for file in FOLDERS[0].rglob("*.sql")]
-    numbers = re.findall(r"_lock\(1885824114, (\d+)\)", "".join(texts))
+    numbers = [n for text in texts for n in set(re.findall(r"_lock\(1885824114, (\d+)\)", text))]
     assert len(set(numbers)) == len(numbers) > 3

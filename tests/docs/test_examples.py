@@ -92,6 +92,8 @@ def test_the_reference_names_every_key_command_option_and_receipt_field(project)
             "--dsn",
             "--json",
             "--stack",
+            "--database",
+            "--all-databases",
         }
 
 

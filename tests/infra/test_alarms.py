@@ -19,6 +19,7 @@ DASHBOARD_ONLY = {
     "BatchDuration",
     "LockWaits",
 }
+OF_ONE = set(Metric) - {Metric.DATABASES_DOWN}  # of a stack that serves one database
 each_alarm = pytest.mark.parametrize("alarm", ALARMS, ids=lambda alarm: alarm.name)
 
 
@@ -28,7 +29,7 @@ def sustained(alarm):
 
 def test_each_signal_has_an_alarm_of_its_own(example):
     own = [alarm for alarm in example.all("::Alarm") if alarm["Namespace"] == NAMESPACE]
-    assert sorted(alarm["MetricName"] for alarm in own) == sorted(set(Metric) - DASHBOARD_ONLY)
+    assert sorted(alarm["MetricName"] for alarm in own) == sorted(OF_ONE - DASHBOARD_ONLY)
     for alarm in own:
         assert alarm["Dimensions"] == [
             {"Name": STACK_DIMENSION, "Value": example.environment("trigger")["PGDRAIN_STACK"]}
@@ -149,7 +150,7 @@ def test_the_dashboard_shows_every_metric_and_alarm(example):
     widgets = [widget["properties"] for widget in json.loads(body)["widgets"]]
     lines = [line for widget in widgets for line in widget.get("metrics", [])]
     own = {tuple(line[1:4]) for line in lines if line[0] == NAMESPACE}
-    assert own == {(name, STACK_DIMENSION, "pgdrain") for name in set(Metric) - {"RetentionLag"}}
+    assert own == {(name, STACK_DIMENSION, "pgdrain") for name in OF_ONE - {"RetentionLag"}}
     assert [line[0]["expression"] for line in lines if isinstance(line[0], dict)] == [
         'SEARCH(\'{pgdrain,policy,service} MetricName="RetentionLag" service="pgdrain"\', '
         "'Maximum', 300)"

@@ -135,7 +135,7 @@ def erasures() -> None:
 def list_all(call: Invocation, since: str | None, as_csv: bool) -> None:
     """Show each request, with its state, its times and its counts. `list` can be left out.
 
-    pgdrain erasures --since 2026-01-01 --csv
+    pgdrain erasures list --since 2026-01-01 --csv
     """
     if as_csv and call.as_json:
         raise BadArgument("Give either --csv or --json.")

@@ -71,7 +71,7 @@ def test_a_dead_planners_run_is_taken_over_when_its_lease_ends(project, unplanne
 def test_what_a_tick_has_no_time_to_plan_goes_to_a_worker_once(
     project, pipeline, unplanned, monkeypatch
 ):
-    monkeypatch.setitem(tick.__kwdefaults__, "planning_seconds", 0)
+    monkeypatch.setattr("pgdrain.handlers.trigger.PLANNING_SECONDS", 0)
     pipeline.tick()
     pipeline.tick()
 

@@ -9,6 +9,7 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from pgdrain.errors import Refused, Unreachable
+from pgdrain.hosts.aws import credentials
 from pgdrain.hosts.aws.credentials import conninfo
 from tests.infra.tls import PASSWORD, authority, tls_postgres
 
@@ -106,6 +107,7 @@ def test_no_way_to_secrets_manager_points_at_the_endpoint(variables, monkeypatch
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setattr(credentials, "_provider", credentials._provider.__wrapped__)
         variables(SECRET_ARN=MISSING.format("cut-off"))
         with pytest.raises(Unreachable, match="a NAT or a VPC endpoint"):
             conninfo(False)

@@ -11,7 +11,8 @@ import pytest
 import yaml
 from psycopg.conninfo import make_conninfo
 
-from pgdrain.config import Config
+from pgdrain.config import Config, Limits
+from pgdrain.config.models import Member
 from pgdrain.hosts.standalone.exporter import name_of
 from pgdrain.signals import Metric
 from pgdrain_cdk.alarms import DEAD_LETTERS, MESSAGE_AGE, alarms
@@ -23,7 +24,8 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 UNIT = (EXAMPLES / "systemd/pgdrain.service").read_text()
 (GROUP,) = yaml.safe_load((EXAMPLES / "prometheus/alerts.yml").read_text())["groups"]
 RULES = {rule["labels"]["alarm"]: rule for rule in GROUP["rules"]}
-ALARMS = {a.name: a for a in alarms(Config()) if a.metric not in (DEAD_LETTERS, MESSAGE_AGE)}
+FLEET = Config(databases={"eu": Member(Limits())})
+ALARMS = {a.name: a for a in alarms(FLEET) if a.metric not in (DEAD_LETTERS, MESSAGE_AGE)}
 
 
 def listens_on(words):
@@ -45,7 +47,9 @@ def test_a_rule_has_the_metric_threshold_and_delay_of_its_alarm(name):
         increase = f'increase({metric}_total{{job="pgdrain"}}[{alarm.periods - minutes}m])'
         assert rule["expr"] == f"(sum({increase}) or vector(0)) < {alarm.threshold}"
     else:
-        assert rule["expr"] == f"max by (job) ({metric}) > {alarm.threshold}"
+        # A database is down only if it is so for every worker.
+        among = "min" if name == "database-down" else "max"
+        assert rule["expr"] == f"{among} by (job, database) ({metric}) > {alarm.threshold}"
         assert minutes == (alarm.periods if alarm.periods > 1 else 0)
 
 

@@ -24,15 +24,12 @@ create function pgdrain.begin_batch(
     out table_version text
 ) language plpgsql as $$
 begin
+    select * into outcome, checkpoint_at, stands_at, was_waiting, table_version
+    from pgdrain.lock_batch(range_id, own_token, takes_turns, lock_table, relids);
     if takes_turns then
-        outcome := 'no_turn';
-        if not pg_catalog.pg_try_advisory_xact_lock(1885824114, 1) then
-            return;
-        elsif 1 < (select count(*) from pg_catalog.pg_locks
-                   where (locktype, classid, objid, objsubid) = ('advisory', 1885824114, 1, 2)) then
-            return;
+        if 1 < (select count(*) from pg_catalog.pg_locks
+                where (locktype, classid, objid, objsubid) = ('advisory', 1885824114, 1, 2)) then
+            outcome := 'no_turn';
         end if;
     end if;
-    select * into outcome, checkpoint_at, stands_at, was_waiting, table_version
-    from pgdrain.lock_batch(range_id, own_token, false, lock_table, relids);
 end $$;
