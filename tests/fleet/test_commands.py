@@ -142,10 +142,13 @@ def test_status_does_not_wait_for_one_that_hangs(fleet, silent_dsn, monkeypatch)
 
 
 def test_a_database_that_joins_keeps_its_history_holds_archives_and_ledger(fleet):
-    alone = {"user": USER["user"] | {"ledger": "l"}}
+    alone, folder = {"user": USER["user"] | {"ledger": "l"}}, fleet.eu.folder
+    fleet.eu.folder = folder / "earlier"
+    fleet.eu.folder.mkdir()
     fleet.eu.apply(policies={"p": POLICY | {"archive": "a"}}, subjects=alone)
     for words in ((*HOLD, 1), ("run", "p"), ("erase", "user", 5)):
         assert call(fleet.eu, *words).returncode == 0
+    fleet.eu.folder = folder
 
     fleet.apply(policies=ARCHIVING, subjects=USER)
 

@@ -3,10 +3,12 @@
 import json
 from contextlib import contextmanager
 
+import boto3
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 from pgdrain.config import parse
-from pgdrain.handlers import deploy, trigger
+from pgdrain.handlers import deploy, trigger, worker
 from pgdrain.hosts.aws import members
 from pgdrain_cdk.apply import config_text
 from tests.support import faults
@@ -85,6 +87,34 @@ def test_one_that_hangs_does_not_use_up_the_tick(fleet, pipeline, stack, silent_
     pipeline.work()
 
     assert fleet.values() == [5, 2, 2]
+
+
+def test_a_worker_waits_only_once_for_one_that_hangs(
+    fleet, pipeline, stack, silent_dsn, monkeypatch
+):
+    fleet.apply()
+    fleet.call("start", "p", "--database", "eu")
+    pipeline.tick()
+    event = pipeline.receive()
+    monkeypatch.setattr(worker, "_avoided_until", {})
+
+    for seconds in (2, 600):
+        stack(eu=silent_dsn.replace("=600", f"={seconds}"))
+        assert pipeline.handle(event)["batchItemFailures"]
+
+
+def test_each_database_logs_in_with_its_own_secret(fleet, pipeline, monkeypatch, tmp_path):
+    fleet.apply()
+    logins, client = {}, boto3.client("secretsmanager")
+    for name, one in fleet.projects.items():
+        fields = conninfo_to_dict(one.dsn) | {"username": "app", "password": "unused"}
+        secret = client.create_secret(Name=one.database, SecretString=json.dumps(fields))
+        logins[name] = {"PGDRAIN_SECRET_ARN": secret["ARN"]}
+    (file := tmp_path / "fleet.json").write_text(json.dumps({"logins": logins}))
+    monkeypatch.setenv(members.VARIABLE, str(file))
+
+    assert pipeline.tick()["DatabasesDown"] == 0
+    assert fleet.values("select ticked_at is not null from pgdrain.settings") == [True] * 3
 
 
 def test_a_redrive_reopens_the_range_in_its_own_database(fleet, pipeline, stack):

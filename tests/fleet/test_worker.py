@@ -5,11 +5,15 @@ from contextlib import contextmanager
 
 import pytest
 
+from pgdrain.control import waits
+from pgdrain.engine.batches import throttle
+from pgdrain.engine.batches.listening import Listener
 from pgdrain.engine.batches.pace import Pacer
 from pgdrain.engine.batches.sizing import BatchSize
 from pgdrain.engine.context import LastLook
 from pgdrain.engine.rules import Rules
 from pgdrain.monitoring import views
+from pgdrain.store import call
 from pgdrain_cli.sandbox.host import LOOPBACK, free_port
 from tests.support.project import POLICY
 from tests.support.waiting import wait_until
@@ -146,3 +150,16 @@ def test_gentle_work_is_seen_from_the_servers_other_databases(fleet, pace, neigh
     db.read(views.buffer_bytes)
 
     assert fleet.eu.db.read(views.gentle_neighbours) == [neighbours]
+
+
+def test_gentle_drains_on_one_server_each_book_time_for_the_others(fleet, monkeypatch):
+    fleet.eu.sql(MORE)
+    fleet.apply(policies={"p": POLICY | {"pace": "gentle"}})
+    booked = []
+    monkeypatch.setattr(Listener, "end_turn", lambda self, buffers: (0.001, 0.002))
+    monkeypatch.setattr(Listener, "turn_is_over", True)
+    monkeypatch.setattr(views, "gentle_neighbours", lambda tx: [2])
+    monkeypatch.setattr(throttle, "call", lambda *asked: booked.append(asked) or call(*asked))
+
+    assert fleet.eu.run()["rows_deleted"] == 8994
+    assert {asked[2] for asked in booked if asked[0] is waits.book_turn} == {0.006}

@@ -331,7 +331,17 @@ def test_archive_failing_clears_once_the_bucket_is_back(on_call, pipeline, proje
     faults.assert_drained(project, pipeline.drain())
 
 
-def test_erasure_stuck_and_overdue_clear_once_the_request_goes_on(on_call, pipeline, project):
+def test_erasure_overdue_clears_with_a_cancel(on_call, pipeline, project):
+    shop(project)
+    project.do("pause")
+    project.do("erase", subject="user", keys=["1"])
+    project.travel("25 hours")
+    assert "erasure-overdue" in on_call.firing()
+    project.do("erasures.cancel", subject="user", key="1")
+    assert "erasure-overdue" not in on_call.firing()
+
+
+def test_erasure_stuck_clears_once_the_request_goes_on(on_call, pipeline, project):
     shop(project)
     project.sql("create table cards (owner int references users)")
     project.sql("insert into pgdrain.erasure_requests (subject, key) values ('user', 1)")

@@ -7,6 +7,7 @@ from pgdrain.config import parse
 from pgdrain.errors import BadConfig
 from pgdrain.hosts.aws.members import Members
 from pgdrain_cdk import PgdrainStack, asset
+from pgdrain_cdk.bundle import Bundle
 from tests.infra.templates import FUNCTIONS, POLICY, SECRET, Template, flat, listed, new_app
 
 
@@ -23,16 +24,22 @@ def synthesized(folder, size, policies=1, **own):
 
 
 def test_the_largest_fleet_has_one_queue_the_same_alarms_and_rights_by_name(tmp_path, monkeypatch):
-    files, bundle = {}, asset.Bundle
-    monkeypatch.setattr(asset, "Bundle", lambda c, more: files.update(more) or bundle(c, more))
+    files = {}
+
+    def bundle(*arguments):
+        files.update((made := Bundle(*arguments))._own)
+        return made
+
+    monkeypatch.setattr(asset, "Bundle", bundle)
     small, large = synthesized(tmp_path / "a", 2), synthesized(tmp_path / "b", 100)
 
     for kind in ("::Alarm", "::Queue", "::Schedule", "::Function"):
         assert small.ids(kind) == large.ids(kind)
     assert large.alarm("database-down")["MetricName"] == "DatabasesDown"
-    (text,) = files.values()
+    text = files[large.environment("worker")["PGDRAIN_FLEET"].removeprefix("/var/task/")]
     logins = msgspec.json.decode(text, type=Members).logins
     assert [one["PGDRAIN_SECRET_ARN"] for one in logins.values()] == list(map(secret, range(100)))
+    assert logins["d0"]["PGDRAIN_CA_BUNDLE"].removeprefix("/var/task/") in files
     for name in FUNCTIONS:
         assert len(json.dumps(large.environment(name))) < 4096
         role = large.target(large.function(name)["Role"])

@@ -33,8 +33,9 @@ def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, float]:
 
 def _tick_the_only_one() -> dict[Metric, float]:
     metrics.report_tick(ticked := _tick(database(), 1))
-    if ticked.error or not ticked.snapshot:
-        raise ticked.error or AssertionError
+    if ticked.error:
+        raise ticked.error
+    assert ticked.snapshot
     return ticked.snapshot.values
 
 

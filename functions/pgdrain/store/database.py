@@ -47,10 +47,10 @@ T = TypeVar("T")
 class Database:
     """Not for sharing between threads: give each its own `clone()`."""
 
-    def __init__(self, conninfo: str | Callable[[bool], str], name: Name = Name()) -> None:  # noqa: B008
+    def __init__(self, conninfo: str | Callable[[bool], str], name: Name | None = None) -> None:
         """A callable gives the connection string. It gets True when the last one was rejected."""
         self.conninfo = (lambda fresh: conninfo) if isinstance(conninfo, str) else conninfo
-        self.name = name
+        self.name = name or Name()
         self.is_gentle = False  # Its statements then say so, for the server's other databases.
         self._connection: psycopg.Connection[Any] | None = None
 
