@@ -251,7 +251,7 @@ def _cut_stuck_workers(one: Station) -> None:
     for seat in one.seats:
         if seat.is_silent and (held := seat.worker.held):
             in_flight = one.db.read(ranges.in_flight, [held.run_id])
-            is_alive = any(one.alive and one.id == held.range_id for one in in_flight)
+            is_alive = any(lease.alive and lease.id == held.range_id for lease in in_flight)
             if not is_alive and held is seat.worker.held and seat.is_silent:
                 log.warning("worker stuck", extra={"run_id": held.run_id})
                 seat.heard_at = time.monotonic()
