@@ -95,8 +95,9 @@ def replayed(result: Replayed) -> Iterator[str]:
     yield from (f"  {line}" for line in some(said, 30))
     if verdicts[Verdict.UNSURE]:
         yield from wrapped(
-            "Where it says may, the row has been written since the backup, and its table does not "
-            "say when it was created. If it is the same person, erase them with `pgdrain erase`."
+            "Where it says may, pgdrain cannot tell that it is the same person. The row is newer "
+            "than the backup and has no time of creation, or another database wrote that line. "
+            "If it is the same person, erase them with `pgdrain erase`."
         )
     if (back or verdicts[Verdict.CANCELLED]) and not result.requests:
         yield "To repeat those erasures and cancellations, add --approve."

@@ -102,10 +102,13 @@ def _sources(db: Database, only: str | None, problems: list[str]) -> Iterator[So
             yield Source(place, manifest.read(place))
         except (StoreError, Refused) as error:  # A lifecycle rule may have removed it.
             problems += [] if isinstance(error, Missing) else [str(error)]
-    for name, (policy, _) in policies.items():
-        if policy.archive and only in (None, name):
+    roots = [(name, policy.archive or "") for name, (policy, _) in policies.items()]
+    roots += [(name, at) for name, at, _ in db.read(places.earlier, False) if stores.is_here(at)]
+    for name, place in dict.fromkeys(roots):
+        if only in (None, name):
             try:
-                root = stores.resolved(policy.archive, folder)
-                yield from sources.own_under(db, f"{root}/{name}", recorded)
+                root = stores.resolved(place, folder)
+                yield from (found := sources.own_under(db, f"{root}/{name}", recorded))
+                recorded |= {one.location for one in found}
             except (StoreError, Refused) as error:
                 problems.append(str(error))

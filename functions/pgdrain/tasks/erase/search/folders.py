@@ -19,7 +19,8 @@ from pgdrain.store import Database, Json, Transaction, query
 NOT_OURS = (
     "This database cannot tell that it wrote that archive. If it has taken the place of the one "
     "that did, run `pgdrain archive adopt`. If it is a copy, give it an `archive` of its own, and "
-    "run `pgdrain archive disown`. If a copy wrote that archive, remove it."
+    "run `pgdrain archive disown`. If a copy wrote it, or it is newer than the backup that this "
+    "database came from, take what you need with `pgdrain restore --from`, and remove the folder."
 )
 
 
