@@ -109,7 +109,7 @@ def test_a_run_that_ends_early_keeps_its_spool_past_its_history(project, end, st
 
     end(project)
     work_until_idle(project)
-    project.travel("100 days")
+    project.travel("410 days")
     project.tick()
 
     receipt = project.receipt(1)

@@ -268,7 +268,7 @@ def test_a_key_archived_twice_comes_back_in_its_newer_form_after_history_is_trim
         "insert into t values (1, '2020-01-01Z', 'second'); insert into parts values (19, 1)"
     )
     project.run()
-    project.travel("100 days")
+    project.travel("410 days")
     project.tick()
     assert project.rows("select from pgdrain.runs") == []
 

@@ -57,7 +57,7 @@ def test_plan_foretells_what_apply_then_does(project):
         == [2, 3, 5]
     )
     assert 'edited: keep from "30 days" to "60 days"; keep_last from unset to 2' in said
-    assert '[database]: history from "90 days" to "1 year"' in said
+    assert '[database]: history from "400 days" to "1 year"' in said
     assert "would cancel run 2 of edited" in said
 
 

@@ -34,6 +34,8 @@ def history(call: Invocation, name: str | None, since: str | None, as_csv: bool)
         page = call.perform("history", Page, **asked, before=page.before)
         runs += page.runs
     if as_csv:
+        if said := call.text(page.gone_to, render.gone):
+            click.echo(f"{call.database}: {said}" if call.database else said, err=True)
         call.show_csv(runs, render.write_csv)
     else:
-        call.show(render.History(runs, page.before is not None), render.history)
+        call.show(render.History(runs, page.before is not None, page.gone_to), render.history)

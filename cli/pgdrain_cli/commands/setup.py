@@ -9,6 +9,7 @@ from pgdrain.operations.apply_fleet import apply_to_each
 from pgdrain.operations.plan import Plans
 from pgdrain.store import Database
 from pgdrain.store.naming import Name
+from pgdrain.tasks.drain.planning.description import Description
 from pgdrain_cli import choosing
 from pgdrain_cli.choosing import Reach
 from pgdrain_cli.commands.changes import changes_in
@@ -59,9 +60,9 @@ def _plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
         database=limits,
         subjects=subjects,
     )
-    result = plans.Planned(
-        found.policies, found.subjects, found.notices, changes_in(call, config, policy)
-    )
+    freed = sum(one.freed_bytes or 0 for one in found.policies if isinstance(one, Description))
+    changes = changes_in(call, config, policy)
+    result = plans.Planned(found.policies, found.subjects, found.notices, changes, freed)
     refused = any(one.refusal for one in result.policies) or any(
         one.refusal for one in result.subjects
     )

@@ -4,16 +4,26 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
+from pgdrain import fleet
 from pgdrain.config import to_json
 from pgdrain.control import WORKING
 from pgdrain.control.schedules import Listed
 from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.receipts import Receipt
-from pgdrain.errors import NotFound, PgdrainError, Refused, nearest
+from pgdrain.errors import (
+    BadArgument,
+    NotFound,
+    NotTried,
+    PgdrainError,
+    Refused,
+    first_few,
+    nearest,
+)
 from pgdrain.hosts.standalone import serving
 from pgdrain.operations.lookup import only_a_schedule
 from pgdrain.operations.start import follow
@@ -21,6 +31,7 @@ from pgdrain.tasks.drain import archiving
 from pgdrain_cli.commands.changes import changes_in
 from pgdrain_cli.invocation import Invocation, by_option, complete_name
 from pgdrain_cli.options import Command
+from pgdrain_cli.outcomes import Outcome, of_an_error
 from pgdrain_cli.render import receipts
 from pgdrain_cli.render.changes import undeployed
 from pgdrain_cli.render.progress import progress_bar
@@ -38,8 +49,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     cutoff = click.option("--cutoff", metavar="ISO", help="An earlier cutoff than now minus keep.")
     approve = click.option("--approve", is_flag=True, help="Go on even past hold_above.")
     window = click.option("--ignore-window", is_flag=True, help="Let this run work at any hour.")
-    name = click.argument("name", shell_complete=complete_name)
-    return name(cutoff(approve(window(by_option(command)))))
+    return cutoff(approve(window(by_option(command))))
 
 
 @click.command(
@@ -47,17 +57,54 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
     instead_of_stack="Use `pgdrain start`, and the stack's workers run it.",
     in_turn=True,
 )
+@click.argument("name", required=False, shell_complete=complete_name)
+@click.option("--all", "everything", is_flag=True, help="Each enabled policy in turn.")
 @_run_options
 @workers_option
-def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any) -> None:
+def run(call: Invocation, name: str | None, everything: bool, by: str | None, **asked: Any) -> None:
     """Run a policy or job here and now, and print its receipt.
 
     Ctrl-C stops at the next commit. The same command then goes on from the checkpoints.
 
     pgdrain run old_matches
     pgdrain run old_matches --cutoff 2025-06-01T00:00:00Z --workers 4
+    pgdrain run --all
     """
-    call.by, asked["expected"] = by, _in_file(call, name)
+    if everything == (name is not None):
+        raise BadArgument("Give either the NAME of a policy or job, or --all.")
+    call.by = by
+    if name is None:
+        _run_all(call, asked)
+    else:
+        _run_one(call, name, **asked)
+
+
+def _run_all(call: Invocation, asked: dict[str, Any]) -> None:
+    """One that fails stops no other."""
+
+    def attempt(name: str) -> Outcome:
+        if call.is_interrupted.is_set():
+            raise NotTried("It was not run, because the command was interrupted.")
+        return call.gather(partial(_run_one, name=name, **asked))
+
+    if not (names := [name for name, one in call.config().policies.items() if one.enabled]):
+        raise BadArgument(
+            f"{call.config_path} has no enabled policy for this database. Enable one."
+        )
+    each = {
+        name: of_an_error(one) if isinstance(one, Exception) else one
+        for name, one in fleet.in_turn(names, attempt).items()
+    }
+    texts = [f"{name}: {one.text}" if one.is_error else one.text for name, one in each.items()]
+    if troubled := [name for name, one in each.items() if one.exit_code]:
+        texts.append(f"A person is needed for {first_few(troubled, 10)}.")
+    codes = {one.exit_code for one in each.values()}
+    result = {"policies": {name: one.result for name, one in each.items()}}
+    call.tell(Outcome(result, "\n\n".join(texts), 2 if codes == {2} else int(any(codes))))
+
+
+def _run_one(call: Invocation, name: str, workers: int, **asked: Any) -> None:
+    asked["expected"] = _in_file(call, name)
     begun = call.perform("start", Receipt, name=name, resume_stalled=True, **asked)
     receipt = work_here(call, begun.run_id, name, workers)
     if receipt.state in WORKING:
@@ -67,6 +114,7 @@ def run(call: Invocation, name: str, by: str | None, workers: int, **asked: Any)
 
 
 @click.command(cls=Command)
+@click.argument("name", shell_complete=complete_name)
 @_run_options
 def start(call: Invocation, name: str, by: str | None, **asked: Any) -> None:
     """Create a run for the workers, and print its receipt.

@@ -18,6 +18,7 @@ from pgdrain_cli.render.text import (
     moment,
     notices,
     printable,
+    size,
     some,
     together,
 )
@@ -34,16 +35,25 @@ _EFFECTS = {
 
 class Planned(Plans):
     changes: Changes | None
+    freed_bytes: int  # by all the policies shown
 
 
 def plans_and_changes(result: Planned) -> Iterator[str]:
     yield from plans(result)
     yield from ["", *_changes(result.changes)] if result.changes else []
+    yield from _total(result.freed_bytes)
 
 
 def changes_of_a_fleet(each: dict[str, Planned | None]) -> Iterator[str]:
     texts = {n: "\n".join(_changes(one.changes)) for n, one in each.items() if one and one.changes}
     yield from list(together({name: printable(text) for name, text in texts.items()}))[:-1]
+    yield from _total(sum(one.freed_bytes for one in each.values() if one))
+
+
+def _total(freed: int) -> list[str]:
+    return ["", f"In all, these policies would free about {size(freed)} for new rows."] * bool(
+        freed
+    )
 
 
 def plans(result: Planned) -> Iterator[str]:
@@ -81,6 +91,7 @@ def _plan(plan: Description) -> Iterator[str]:
         yield from field("keeps", f"the newest {count(newest, 'row')} of {groups}, however old")
     verb = "scrubs" if plan.scrub else "deletes"
     yield from field(verb, f"about {count(plan.estimated_rows, 'row')}{share}")
+    yield from field("frees", f"about {size(plan.freed_bytes)}" if plan.freed_bytes else None)
     yield from fields("sets", map(new_value, plan.scrub))
     yield from fields("schemas", _schemas(plan))
     yield from fields("examples", map(_example, plan.examples))

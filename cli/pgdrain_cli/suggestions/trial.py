@@ -7,8 +7,7 @@ from pgdrain.config import Policy, from_json
 from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.operations.plan import scope_now
 from pgdrain.store import Database
-from pgdrain.tasks.drain.planning import planner, review
-from pgdrain.tasks.drain.planning.survey import Survey
+from pgdrain.tasks.drain.planning import planner, review, space
 from pgdrain_cli.suggestions.proposal import Proposal
 from pgdrain_cli.suggestions.relatives import Relatives
 from pgdrain_cli.suggestions.schema import Table
@@ -59,17 +58,5 @@ def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
         needs_grant = refusal.notice.code == Code.MISSING_PRIVILEGE
         return replace(one, refusal=refusal.notice, needs_grant=needs_grant)
     warnings = survey.warnings + review.warnings(policy, made)
-    freed = _freed_bytes(one, made, survey)
+    freed = space.freed_bytes(db, policy, made, survey)
     return replace(one, warnings=warnings, expired_rows=made.expired_rows, freed_bytes=freed)
-
-
-def _freed_bytes(one: Suggestion, made: planner.Plan, survey: Survey) -> int:
-    share = min(made.expired_rows / max(made.table_rows, 1), 1)
-    freed = share * one.table.total_bytes
-    for child in one.relatives.children:
-        counted = [n for k, n in survey.rows.items() if k.child == child.oid and n is not None]
-        # Without a count, a child is taken to lose the same share as the policy's table.
-        is_known = counted and child.rows_at_analyze
-        own = min(max(counted) / child.rows_at_analyze, 1) if is_known else share
-        freed += own * child.total_bytes
-    return round(freed)

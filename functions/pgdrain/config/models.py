@@ -217,7 +217,7 @@ class Limits(Section, frozen=True):
     max_lock_wait: Duration = Duration("100 ms")
     statement_timeout: Duration = Duration("2 seconds")
     lease: Duration = Duration("30 seconds")
-    history: Duration = Duration("90 days")
+    history: Duration = Duration("400 days")  # A yearly audit then finds its whole year.
     allow_publications: tuple[Text, ...] = ()
 
     def faults(self) -> Iterator[tuple[str, str]]:

@@ -32,6 +32,7 @@ class Entry(msgspec.Struct):
     archive: str | None
     reason: str | None
     archived_rows_removed: int
+    keep: str | None
 
 
 class Complete(NamedTuple):
@@ -54,6 +55,11 @@ def entries(
     tx: Transaction, name: str | None, since: datetime | None, before: int | None, most: int
 ) -> list[Entry]:
     """The newest first, from the run below the id `before`. A policy's restores are included."""
+
+
+@query
+def gone_to(tx: Transaction, since: datetime | None) -> datetime | None:
+    """The end of the latest run whose record has been trimmed, unless that is before `since`."""
 
 
 @query

@@ -8,7 +8,7 @@ where id = %(id)s and approved_at is null
 -- name: entries
 select r.id as run_id, r.name, r.kind, r.schedule_id as schedule, r.state, r.slot, r.cutoff,
        r.target ->> 'label' as "table", r.created_at as started_at, r.finished_at, r.started_by,
-       r.approved_by, r.approved_at, r.reason, g.partitions_removed,
+       r.spec ->> 'keep' as keep, r.approved_by, r.approved_at, r.reason, g.partitions_removed,
        case when r.spec ? 'scrub' or r.cutoff is null then 0 else g.own end as rows_deleted,
        case when r.spec ? 'scrub' then g.own else 0 end as rows_scrubbed,
        o.rows_restored, o.child_rows, o.archived_rows_removed,
@@ -28,6 +28,9 @@ lateral (select coalesce(sum(value::bigint) filter (where key = 'restored'), 0):
                 coalesce(sum(value::bigint) filter (where key ~ '^[^.].*[.]'), 0)::bigint as child_rows
          from pgdrain.ranges, jsonb_each(other_rows) where run_id = r.id) o
 order by r.id desc
+
+-- name: gone_to
+select history_gone_to from pgdrain.settings where history_gone_to >= coalesce(%(since)s, history_gone_to)
 
 -- name: furthest_complete
 with complete as not materialized (

@@ -111,10 +111,12 @@ with old as (
     where (select count(*) from ranges) < 20000
       and id in (select id from pgdrain.runs where id = any(array(select id from old))
                  for update skip locked)
-    returning case when not in_batches and state <> 'skipped' then slot end as slot
+    returning case when not in_batches and state <> 'skipped' then slot end as slot, finished_at
 )
-update pgdrain.settings set trimmed_to = greatest(trimmed_to, (select max(slot) from runs))
-where exists (select from runs where slot is not null)
+update pgdrain.settings
+set trimmed_to = greatest(trimmed_to, (select max(slot) from runs)),
+    history_gone_to = greatest(history_gone_to, (select max(finished_at) from runs))
+where exists (select from runs)
 
 -- name: unsettled
 select id, name, cutoff from pgdrain.runs r

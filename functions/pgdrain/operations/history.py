@@ -1,5 +1,7 @@
 """`history`: past runs, a page at a time. It only reads."""
 
+from datetime import datetime
+
 from msgspec import Struct
 
 from pgdrain.control import definitions, schedules
@@ -13,6 +15,7 @@ PAGE = 2000
 class Page(Struct):
     runs: list[record.Entry]
     before: int | None
+    gone_to: datetime | None
 
 
 def history(
@@ -30,4 +33,5 @@ def history(
             is_applied = any(one.name == name for one in definitions.listing(tx))
             if not (is_applied or schedules.find(tx, name)):
                 raise unknown(tx, name)
-    return Page(found[:most], found[most - 1].run_id if found[most:] else None)
+        gone_to = record.gone_to(tx, earliest)
+    return Page(found[:most], found[most - 1].run_id if found[most:] else None, gone_to)

@@ -17,5 +17,6 @@ MIGRATIONS = (
     "0013_listening.sql",
     "0014_erasures.sql",
     "0015_fleets.sql",
+    "0016_proof.sql",
 )
 VERSION = len(MIGRATIONS)

@@ -47,7 +47,7 @@ def test_a_long_history_goes_in_bounded_steps(project):
     project.sql(
         f"insert into pgdrain.ranges (run_id) select {run_id} from generate_series(1, 25000)"
     )
-    project.travel("91 days")
+    project.travel("401 days")
 
     project.tick()
     assert 0 < counts(project)["ranges"] < 25_000

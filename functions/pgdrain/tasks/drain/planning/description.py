@@ -15,7 +15,7 @@ from pgdrain.rows import schemas, scrubbing
 from pgdrain.rows.actions.remove_partition import RemovePartition
 from pgdrain.rows.schemas import Schemas, Scope
 from pgdrain.store import Database
-from pgdrain.tasks.drain.planning import planner, review, survey, weights
+from pgdrain.tasks.drain.planning import planner, review, space, survey, weights
 from pgdrain.tasks.drain.planning.progress import Progress
 
 
@@ -61,6 +61,7 @@ class Description(Struct, kw_only=True, tag_field="outcome", tag="planned"):
     estimated_rows: int
     table_rows: int
     share: float
+    freed_bytes: int | None
     hold: str | None
     walk: str | None
     tables: list[PlannedTable]
@@ -112,6 +113,9 @@ def describe(
     notices = [*surveyed.warnings, *_summed_up(lines), *_left_out(policy, found.names, len(lines))]
     checked, target = largest.checked, largest.checked.target
     expired, rows = sum(one.estimated_rows for one in lines), sum(one.table_rows for one in lines)
+    freed = space.freed_bytes(
+        db, policy, largest, surveyed
+    )  # The other schemas are taken as alike.
     exempt = dict.fromkeys((one.label, one.column) for one in checked.holds.in_force())
     return Description(
         policy=name,
@@ -135,6 +139,7 @@ def describe(
         estimated_rows=expired,
         table_rows=rows,
         share=round(expired / max(rows, 1), 4),
+        freed_bytes=freed and round(freed * expired / max(largest.expired_rows, 1)),
         hold=weights.hold_of_schemas(policy, [one.hold for one in lines if one.hold], weighed),
         walk=", ".join(sorted({table.walk for table, _ in largest.tables()})) or None,
         tables=[
