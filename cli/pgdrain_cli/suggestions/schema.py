@@ -54,7 +54,6 @@ class Table(msgspec.Struct, frozen=True):
     name: str
     bytes: int
     total_bytes: int  # with indexes and TOAST
-    rows_at_analyze: int
     quoted_schema: str
     quoted_name: str
     is_partitioned: bool

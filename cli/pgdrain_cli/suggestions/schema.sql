@@ -16,9 +16,7 @@ with recursive family (root, oid) as (
     select root, indexrelid, false from family join pg_index on indrelid = family.oid
 ), sizes as (
     select root, sum(bytes) filter (where is_heap)::bigint as bytes,
-           sum(bytes)::bigint as total_bytes,
-           coalesce(sum(greatest(reltuples, 0)) filter (where is_heap and relkind = 'r'), 0)
-               ::bigint as rows_at_analyze
+           sum(bytes)::bigint as total_bytes
     from files join pg_class using (oid),
     lateral (select coalesce(
         case when oid <> all(%(locked)s::oid[]) then pg_relation_size(oid) end,
@@ -33,7 +31,7 @@ with recursive family (root, oid) as (
 )
 select to_json(found) from (
 select c.oid::bigint as oid, n.nspname as schema, c.relname as name,
-       s.bytes, s.total_bytes, s.rows_at_analyze,
+       s.bytes, s.total_bytes,
        quote_ident(n.nspname) as quoted_schema, quote_ident(c.relname) as quoted_name,
        c.relkind = 'p' as is_partitioned, c.relrowsecurity as has_row_security,
        has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')

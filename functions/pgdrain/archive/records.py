@@ -14,7 +14,6 @@ class Record(NamedTuple):
     policy: str | None
     location: str | None
     is_own: bool  # This database may remove it.
-    has_owner: bool  # Releases before control schema 10 recorded none.
     is_disowned: bool  # This database is a copy, and has left it to the original.
     expires_at: datetime | None
     has_expired: bool

@@ -1,5 +1,5 @@
 -- name: listing
-select *, owner && (select pgdrain.addresses(%(route)s)) as is_own, owner <> '{}' as has_owner, expiry as expires_at,
+select *, owner && (select pgdrain.addresses(%(route)s)) as is_own, expiry as expires_at,
        coalesce(expiry <= least(pgdrain.now(), pgdrain.worker_now()), false) as has_expired,
        coalesce(held_under = (select pgdrain.holds_mark()), false) as is_held
 from pgdrain.archive_folders,

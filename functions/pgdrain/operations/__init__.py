@@ -14,7 +14,7 @@ from pgdrain.store import Database, brief
 
 # Each function's module is imported when it is first asked for.
 OPERATIONS = {
-    **{name: f"{name}:{name}" for name in ("version", "plan", "start", "status", "changes")},
+    **{name: f"{name}:{name}" for name in ("plan", "start", "status", "changes")},
     **{name: f"{name}:{name}" for name in ("verify", "history", "restore")},
     **{name: f"control:{name}" for name in ("pause", "resume", "cancel", "approve", "replay")},
     "archive.check": "archive_check:check",

@@ -4,12 +4,10 @@ import re
 from importlib import metadata
 from typing import Any
 
-from pgdrain.store import Database
 from pgdrain.store.versions import VERSION
 
 
-def version(db: Database | None = None) -> dict[str, Any]:
-    """It does not connect."""
+def version() -> dict[str, Any]:
     return {"release": metadata.version("pgdrain"), "schema": VERSION}
 
 
