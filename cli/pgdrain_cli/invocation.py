@@ -42,9 +42,8 @@ class Invocation:
     changes: bool = False  # whether it changes anything in them
     is_interrupted: threading.Event = field(default_factory=threading.Event)
     read_config: config.Config | None = None
-    _kept: list[Outcome] | None = (
-        None  # While this is a list, `show` adds to it and prints nothing.
-    )
+    # While this is a list, `show` adds to it and prints nothing.
+    _kept: list[Outcome] | None = None
 
     @property
     def config_path(self) -> Path:
@@ -89,10 +88,8 @@ class Invocation:
         return printable("\n".join(render(result)))
 
     def show(self, result: T, render: Render[T], exit_code: int = 0) -> None:
-        text = (
-            self.text(result, render) if exit_code or not self.as_json or self._kept == [] else ""
-        )
-        self.tell(Outcome(result, text, exit_code))
+        is_read = exit_code or not self.as_json or self._kept is not None
+        self.tell(Outcome(result, self.text(result, render) if is_read else "", exit_code))
 
     def show_csv(self, rows: T, write: Callable[[T, TextIO], None]) -> None:
         write(rows, sheet := io.StringIO())

@@ -86,6 +86,22 @@ def test_jobs_that_wait_in_one_database_do_not_keep_the_others_waiting(fleet):
         wait_until(lambda: fleet.values()[:2] == [5, 2])
 
 
+def test_workers_that_get_no_connection_show_in_status_and_go_on_later(fleet):
+    fleet.apply()
+    fleet.call("start", "p", "--all-databases")
+    limit = f"alter database {fleet.us.database} connection limit"
+    fleet.eu.admin.execute(f"{limit} 2")  # for this test's own, and for the tick
+    fleet.us.value("select 1")
+    fleet.eu.spawn("worker")
+
+    wait_until(
+        lambda: "the workers" in fleet.us.value("select tick_faults::text from pgdrain.settings")
+    )
+    wait_until(lambda: fleet.values() == [2, 5, 2])
+    fleet.eu.admin.execute(f"{limit} -1")
+    wait_until(lambda: fleet.values() == [2, 2, 2])
+
+
 def test_once_ends_although_its_workers_connection_is_stuck(fleet):
     fleet.eu.sql("""create function slow() returns trigger language plpgsql as
                         $$ begin perform pg_sleep(0.5); return null; end $$;

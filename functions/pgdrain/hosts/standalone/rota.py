@@ -162,7 +162,7 @@ class Rota:
                 one.failed_jobs = one.db.once(runs.jobs_failed_since, one.first_tick)
         except Exception as failure:
             error, one.need = failure, Need.NOTHING
-        error, one.work_error = error or one.work_error, None
+        error = error or (one.work_error if self._once else None)
         self._tell(one, error)
         if ticks:
             one.after_tick(one.db, error)
@@ -175,12 +175,16 @@ class Rota:
 
     def _need_after_a_tick(self, one: Station) -> Need:
         faults = Faults()
+        if work_error := one.work_error:  # So that `status` and the alerts see it.
+            one.work_error = None
+            faults.note("the workers", work_error)
+        noted = len(faults.found)
         try:
             began = time.monotonic()
             if not tick(one.db, seconds=self._tick_seconds, planning_seconds=0, faults=faults):
                 return Need.NOTHING
         except Exception as error:
-            if isinstance(error, Unreachable) or not faults.found:
+            if isinstance(error, Unreachable) or len(faults.found) == noted:  # No step ran.
                 raise
             one.failed_step = error  # `status` shows it, and the rest of the work goes on.
         one.first_tick = one.db.read(settings.get).now - timedelta(seconds=time.monotonic() - began)
@@ -242,6 +246,7 @@ class Rota:
                 one.need = Need.NOTHING
         except Exception as error:
             one.need, one.work_error = Need.NOTHING, error
+            log.warning("worker waiting", extra={"error": describe(error)})
         one.look_at = min(one.look_at, time.monotonic() + POLL_SECONDS)
         self._changed.set()
 
