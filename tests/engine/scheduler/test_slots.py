@@ -136,7 +136,7 @@ def test_backfill_refuses_slots_whose_history_was_trimmed(jobs):
     jobs.hourly()
     jobs.tick_at(hour(1))
     jobs.work()
-    jobs.tick_at(hour(24 * 91))
+    jobs.tick_at(hour(24 * 401))
     with pytest.raises(Refused, match="trimmed"):
         backfill(jobs, 1, 2)
 
