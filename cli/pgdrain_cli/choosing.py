@@ -29,16 +29,15 @@ class Fleet(NamedTuple):
     only_in: Mapping[str, Sequence[str]]
 
 
-def read_if_a_fleet(path: Path) -> Config | None:
-    """Many commands need no config for one database, so a broken one must not stop them."""
+def read_if_possible(path: Path) -> Config | None:
+    """Many commands need no config for one database, so only a fleet's broken one stops them."""
     try:
-        read = config.load(path)
+        return config.load(path)
     except Refused:
         with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
             if re.search(r"(?im)^[\s\[]*databases\b", file.read(config.reader.MAX_BYTES)):
                 raise
         return None
-    return read if read.databases else None
 
 
 def choose(

@@ -1,7 +1,6 @@
 """The options that every command takes, and how they become its `Invocation`."""
 
 import inspect
-from copy import deepcopy
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -94,9 +93,7 @@ class Command(click.Command):
         assert function
         if self._spreads_itself:
             return function(call=call, **ctx.params)
-        return call.each(
-            lambda one: function(call=one, **deepcopy(ctx.params)), None, self._in_turn
-        )
+        return call.each(lambda one: function(call=one, **ctx.params), None, self._in_turn)
 
     def _find_members(self, call: Invocation, arguments: dict[str, Any], dsn: str | None) -> None:
         named, wants_all = arguments.pop("databases"), arguments.pop("all_databases")
@@ -107,7 +104,7 @@ class Command(click.Command):
         elif self._reach is Reach.ALL and arguments.get("source") and not named:
             return  # `archive check --from` needs no database.
         else:
-            call.read_config = read = choosing.read_if_a_fleet(call.config_path)
+            call.read_config = read = choosing.read_if_possible(call.config_path)
             known = Fleet(list(read.databases), read.only_in) if read else Fleet([], {})
         if named and not known.names:
             where = f"the stack {call.stack}" if call.stack else call.config_path

@@ -42,7 +42,7 @@ def combined(each: Mapping[str, Outcome], changes: bool, summary: Summary | None
     results = {name: one.result for name, one in each.items() if not one.is_error}
     errors = [one for one in each.values() if one.is_error]
     causes = [one for one in errors if one.result["code"] != Code.NOT_TRIED]
-    codes = {one.exit_code for one in each.values() if one not in errors or one in causes}
+    codes = {each[name].exit_code for name in results} | {one.exit_code for one in causes}
     would_be_refused = not changes and any(each[name].exit_code == 2 for name in results)
     is_refused = codes == {2} or would_be_refused
     exit_code = 2 if is_refused else int(any(codes) or bool(errors))

@@ -22,10 +22,14 @@ def check(call: Invocation) -> None:
     found = [
         one.about(n) for n, policy in config.policies.items() for one in config_warnings(policy)
     ]
-    policies, jobs = len(config.policies), count(len(config.jobs), "job")
-    has = f"{policies:,} {'policy' if policies == 1 else 'policies'} and {jobs}"
+    policies = len(config.policies)
+    kinds = [
+        f"{policies:,} {'policy' if policies == 1 else 'policies'}",
+        count(len(config.jobs), "job"),
+    ]
     if config.subjects:
-        has = f"{has.replace(' and', ',')} and {count(len(config.subjects), 'subject')}"
+        kinds.append(count(len(config.subjects), "subject"))
+    has = f"{', '.join(kinds[:-1])} and {kinds[-1]}"
     has += f", for {count(len(config.databases), 'database')}" if config.databases else ""
     lines = [f"{call.config_path} is valid. It has {has}.", *notices("warning", found)]
     result = {

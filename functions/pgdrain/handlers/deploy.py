@@ -22,7 +22,6 @@ from pgdrain.store import Database, schema
 from pgdrain.store.naming import Name
 
 SECONDS_TO_ANSWER = 30
-_PROPERTIES = ("ResourceProperties", "OldResourceProperties")
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> None:
@@ -41,8 +40,8 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
     """Returns why it failed. Unanswered, CloudFormation would wait, and then give no reason."""
     try:
         with _interrupted_after(seconds):
-            config, before = (_config(event, key) for key in _PROPERTIES)
-            (_apply_to_each if config.databases else _apply_to_one)(config, before)
+            config = from_json(Config, json.loads(event["ResourceProperties"]["Config"]))
+            (_apply_to_each if config.databases else _apply_to_one)(config, _fleet_before(event))
     except KeyboardInterrupt:
         return (
             "Applying the config ran out of time. End any transaction that holds a lock on "
@@ -72,10 +71,10 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
     return None
 
 
-def _config(event: dict[str, Any], key: str) -> Config:
-    sections = json.loads(event.get(key, {}).get("Config", "{}"))
-    is_old = key != _PROPERTIES[0]  # A newer pgdrain may have written that one.
-    return from_json(Config, {"databases": sections.get("databases", {})} if is_old else sections)
+def _fleet_before(event: dict[str, Any]) -> Config:
+    """Only the databases of the earlier config, which a newer pgdrain may have written."""
+    sections = json.loads(event.get("OldResourceProperties", {}).get("Config", "{}"))
+    return from_json(Config, {"databases": sections.get("databases", {})})
 
 
 def _apply_to_one(config: Config, before: Config) -> None:

@@ -8,17 +8,16 @@ import psycopg
 from pgdrain import fleet
 from pgdrain.config import Config
 from pgdrain.errors import (
-    Code,
     Notice,
     NotTried,
     PgdrainError,
-    Unreachable,
     WrongDatabase,
     first_few,
 )
 from pgdrain.operations import apply, explain
 from pgdrain.operations.apply import Applied
 from pgdrain.store import Database, naming, schema
+from pgdrain.store.database import not_the_primary
 from pgdrain.store.naming import Name
 
 _SECONDS_TO_ANSWER = 15
@@ -81,8 +80,7 @@ def _faults_of_addresses(
                 schema.refuse_a_newer_one(tx)
             stored[name] = naming.stored(tx)
         if is_read_only:
-            said = "The database is read-only. Connect to the primary, as a role that may write."
-            raise Unreachable(said, code=Code.READ_ONLY)
+            raise not_the_primary()
         return identity
 
     faults, first_names, stored = dict[str, Exception](), dict[str, str](), dict[str, str | None]()

@@ -166,10 +166,7 @@ class Database:
                 raise
             self.close()
             if demoted:
-                raise Unreachable(
-                    "The database is read-only. Connect to the primary, as a role that may write.",
-                    code=Code.READ_ONLY,
-                ) from error
+                raise not_the_primary() from error
             raise Unreachable(f"Lost the connection to the database: {brief(error)}") from error
 
     def _anew(self) -> psycopg.Connection[Any]:
@@ -183,6 +180,11 @@ def _chosen(connection: psycopg.Connection[Any], settings: dict[str, str | None]
         # It would end the session, which passes for an outage. Only 0 stops a timer that runs.
         every["transaction_timeout"] = "0"
     return {name: value for name, value in every.items() if value is not None}
+
+
+def not_the_primary() -> Unreachable:
+    said = "The database is read-only. Connect to the primary, as a role that may write."
+    return Unreachable(said, code=Code.READ_ONLY)
 
 
 def no_access(role: str) -> MissingPrivilege:
