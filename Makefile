@@ -53,8 +53,9 @@ chaos: .venv/.dev ## Drain under seeded faults
 frameworks: .venv/.dev $(FRAMEWORKS) ## Compare init's policies with each framework's own cleanup
 	$(BIN)/python -m tests.frameworks $(ARGS)
 
-picture: .venv/.demo ## Draw docs/demo.svg from the demo's output
+picture: .venv/.dev ## Draw the README's pictures from real output
 	$(BIN)/python docs/picture.py
+	$(BIN)/python -m tests.report.picture docs/report.png
 
 lock: $(UV) ## Update uv.lock and requirements.txt after a change to pyproject.toml
 	$(UV) lock $(ARGS)

@@ -6,7 +6,7 @@ import json
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -39,6 +39,7 @@ class Invocation:
     stack: str | None
     by: str | None = None  # who asks, if not the login name
     members: dict[str, Database] = field(default_factory=dict)  # those of a fleet that it is for
+    fleet: Sequence[str] = ()  # the names of all, even those that it is not for
     changes: bool = False  # whether it changes anything in them
     is_interrupted: threading.Event = field(default_factory=threading.Event)
     read_config: config.Config | None = None

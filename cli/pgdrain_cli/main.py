@@ -22,9 +22,9 @@ _MODULES = {
     "archive": "restore archive",
     "erase": "erase export erasures",
 }
-_ALONE = ("init", "check", "worker", "status", "verify", "history", "exempt", "schedule", "demo")
+_ALONE = "init check worker status verify history report exempt schedule demo"
 _COMMANDS = {name: module for module, names in _MODULES.items() for name in names.split()}
-_COMMANDS |= {name: name for name in _ALONE}
+_COMMANDS |= {name: name for name in _ALONE.split()}
 
 
 class _Commands(UserDict[str, Any]):

@@ -113,7 +113,7 @@ class Command(click.Command):
             names = choosing.choose(known, self._reach, named, wants_all, arguments)
             found = choosing.addresses(call.read_config, names, dsn) if call.read_config else {}
             call.members = {name: Database(found.get(name, ""), Name(name)) for name in names}
-            call.changes = self._reach is not Reach.ALL
+            call.fleet, call.changes = known.names, self._reach is not Reach.ALL
 
 
 class Group(click.Group):

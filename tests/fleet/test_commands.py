@@ -240,3 +240,20 @@ def test_a_ledger_follows_its_database_and_is_not_obeyed_by_one_that_gets_its_na
 
     assert (code, [one["verdict"] for one in each["us"]["people"]]) == (1, ["unsure"])
     assert len(list(fleet.eu.folder.glob("l/west/user/*.jsonl"))) == each["west"]["entries"] == 1
+
+
+def test_one_report_covers_the_fleet_and_says_what_it_did_not_reach(fleet):
+    fleet.apply()
+    fleet.call("run", "p", "--database", "eu")
+    fleet.take_down("ap")
+    page = fleet.eu.folder / "audit.html"
+
+    code, each = fleet.json("report", "--out", page)
+
+    verdicts = [one.get("verdict") for one in each.values()]
+    assert (code, verdicts) == (1, ["holds", "needs_attention", None])
+    assert "does not hold. 1 database could not be read." in page.read_text()
+    assert fleet.call("report", "--out", page, "--database", "eu").returncode == 0
+    assert "left out on request: us, ap" in page.read_text()
+    assert fleet.call("report", "--out", "none.html", "--database", "ap").returncode == 1
+    assert not (fleet.eu.folder / "none.html").exists()

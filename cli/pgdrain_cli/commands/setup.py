@@ -13,7 +13,7 @@ from pgdrain.tasks.drain.planning.description import Description
 from pgdrain_cli import choosing
 from pgdrain_cli.choosing import Reach
 from pgdrain_cli.commands.changes import changes_in
-from pgdrain_cli.invocation import Invocation, complete_name
+from pgdrain_cli.invocation import Invocation, by_option, complete_name, login_name
 from pgdrain_cli.options import Command
 from pgdrain_cli.outcomes import Outcome
 from pgdrain_cli.render import plans
@@ -77,17 +77,20 @@ def _plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     spreads_itself=True,
 )
 @click.option("--was", metavar="NAME", help="The earlier name of a renamed or cloned database.")
-def apply(call: Invocation, was: str | None) -> None:
+@by_option
+def apply(call: Invocation, was: str | None, by: str | None) -> None:
     """Store the config in the database, all or nothing.
 
-    A policy that was changed, disabled or removed has its unfinished run cancelled. In a fleet, it
-    checks every database before it changes any.
+    It records each change to a policy or subject, for `report`. A policy that was changed, disabled
+    or removed has its unfinished run cancelled. In a fleet, it checks every database before it
+    changes any.
 
     pgdrain apply --dsn postgresql://pgdrain@localhost/game
     """
+    by = by or login_name()
     if not call.members:
         call.db.name = Name(None, [was] if was else [])
-        call.show(apply_config(call.db, call.config()), plans.applied)
+        call.show(apply_config(call.db, call.config(), by=by), plans.applied)
         return
     if was and len(call.members) > 1:
         raise BadArgument("--was is about one database. Give its new name with --database NAME.")
@@ -99,7 +102,7 @@ def apply(call: Invocation, was: str | None) -> None:
         return Database(choosing.addresses(config, [name], None)[name], expected)
 
     results = apply_to_each(
-        connect, config, call.members, dict.fromkeys(call.members, was) if was else {}
+        connect, config, call.members, dict.fromkeys(call.members, was) if was else {}, by
     )
     shown = {
         name: one if isinstance(one, Exception) else Outcome(one, call.text(one, plans.applied))

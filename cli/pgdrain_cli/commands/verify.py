@@ -1,14 +1,12 @@
 """`verify`."""
 
-import sys
-
 import click
-import msgspec
 
 from pgdrain.errors import BadArgument, Busy, PgdrainError, Refused
 from pgdrain.operations import plain
 from pgdrain.operations.lookup import instant
 from pgdrain.operations.verify import Verified
+from pgdrain_cli import verifying
 from pgdrain_cli.choosing import Reach
 from pgdrain_cli.invocation import Invocation, complete_name
 from pgdrain_cli.options import Command
@@ -34,7 +32,7 @@ def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
         instant(cutoff, "--cutoff")
     each: list[Verified | NotVerified]
     if policy is not None:
-        each = [_verified(call, policy, cutoff)]
+        each = [verifying.verified(call, policy, cutoff)]
     elif names := call.perform("verify", dict[str, list[str]])["names"]:
         each = [_verified_or_why_not(call, name, cutoff) for name in names]
     else:  # Passing would prove nothing.
@@ -46,19 +44,9 @@ def verify(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     call.show(result | {"policies": each}, lambda _: verified(each), 0 if holds else 1)
 
 
-def _verified(call: Invocation, name: str, cutoff: str | None) -> Verified:
-    bookmark, is_shown = None, sys.stderr.isatty()
-    while True:
-        found = call.perform("verify", Verified, name=name, cutoff=cutoff, bookmark=bookmark)
-        if not (bookmark := plain(found.bookmark)):
-            return msgspec.structs.replace(found, bookmark=msgspec.UNSET)
-        if is_shown:
-            click.echo(f"Still counting {name}: {found.rows_overdue:,} overdue so far", err=True)
-
-
 def _verified_or_why_not(call: Invocation, name: str, cutoff: str | None) -> Verified | NotVerified:
     try:
-        return _verified(call, name, cutoff)
+        return verifying.verified(call, name, cutoff)
     except PgdrainError as error:
         if not (isinstance(error, Refused) or error.code == Busy.code):
             raise

@@ -26,6 +26,13 @@ def present(tx: Transaction) -> dict[str, Place]:
     return found
 
 
+def of_archives(tx: Transaction) -> list[tuple[str, str]]:
+    """Each policy with its `archive` as it is written, and with each earlier one within reach."""
+    roots = [(n, p.archive or "") for n, (p, _) in definitions.policies(tx, "archive").items()]
+    roots += [(name, root) for name, root, _ in earlier(tx, False) if stores.is_here(root)]
+    return list(dict.fromkeys(roots))
+
+
 def note_moves(tx: Transaction, before: dict[str, Place]) -> list[tuple[Place, Place]]:
     """Returns each place that has changed, with its new one."""
     now = present(tx)

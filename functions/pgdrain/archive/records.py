@@ -22,8 +22,10 @@ class Record(NamedTuple):
 
 
 @query
-def listing(tx: Transaction, route: str, run_id: int | None = None) -> list[Record]:
-    """The latest first."""
+def listing(
+    tx: Transaction, route: str, run_id: int | None = None, policy: str | None = None
+) -> list[Record]:
+    """The latest first. One whose policy is unknown may be any policy's."""
 
 
 @query

@@ -4,7 +4,7 @@ select *, owner && (select pgdrain.addresses(%(route)s)) as is_own, expiry as ex
        coalesce(held_under = (select pgdrain.holds_mark()), false) as is_held
 from pgdrain.archive_folders,
      lateral (select case when ended_at + keep is not null then greatest(ended_at + keep, safe_until) end as expiry) e
-where run_id = coalesce(%(run_id)s, run_id) order by run_id desc
+where run_id = coalesce(%(run_id)s, run_id) and coalesce(policy = %(policy)s, true) order by run_id desc
 
 -- name: since
 select applied_at from pgdrain.migrations where version = 10

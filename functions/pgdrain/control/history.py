@@ -33,6 +33,7 @@ class Entry(msgspec.Struct):
     reason: str | None
     archived_rows_removed: int
     keep: str | None
+    full_cutoff: bool  # False if it was given an earlier cutoff than `keep` allows
 
 
 class Complete(NamedTuple):
@@ -52,9 +53,19 @@ def note_approved(tx: Transaction, id: int, by: str | None) -> None:
 
 @query
 def entries(
-    tx: Transaction, name: str | None, since: datetime | None, before: int | None, most: int
+    tx: Transaction,
+    name: str | None,
+    since: datetime | None,
+    before: int | None,
+    most: int,
+    jobs_too: bool = True,
 ) -> list[Entry]:
     """The newest first, from the run below the id `before`. A policy's restores are included."""
+
+
+@query
+def first_start(tx: Transaction) -> datetime | None:
+    """Of the earliest run on record."""
 
 
 @query

@@ -8,7 +8,7 @@ where id = %(id)s and approved_at is null
 -- name: entries
 select r.id as run_id, r.name, r.kind, r.schedule_id as schedule, r.state, r.slot, r.cutoff,
        r.target ->> 'label' as "table", r.created_at as started_at, r.finished_at, r.started_by,
-       r.spec ->> 'keep' as keep, r.approved_by, r.approved_at, r.reason, g.partitions_removed,
+       r.spec ->> 'keep' as keep, r.full_cutoff, r.approved_by, r.approved_at, r.reason, g.partitions_removed,
        case when r.spec ? 'scrub' or r.cutoff is null then 0 else g.own end as rows_deleted,
        case when r.spec ? 'scrub' then g.own else 0 end as rows_scrubbed,
        o.rows_restored, o.child_rows, o.archived_rows_removed,
@@ -17,6 +17,7 @@ select r.id as run_id, r.name, r.kind, r.schedule_id as schedule, r.state, r.slo
 from (select * from pgdrain.runs
       where (%(name)s::text is null or %(name)s in (name, lane) or name = 'restore:' || %(name)s)
         and coalesce(coalesce(finished_at, 'infinity') >= %(since)s, true)
+        and (%(jobs_too)s or in_batches)
         and id < coalesce(%(before)s::bigint, 9223372036854775807)
       order by id desc limit %(most)s) r,
 lateral (select coalesce(sum(rows_deleted), 0)::bigint as own,
@@ -28,6 +29,9 @@ lateral (select coalesce(sum(value::bigint) filter (where key = 'restored'), 0):
                 coalesce(sum(value::bigint) filter (where key ~ '^[^.].*[.]'), 0)::bigint as child_rows
          from pgdrain.ranges, jsonb_each(other_rows) where run_id = r.id) o
 order by r.id desc
+
+-- name: first_start
+select created_at from pgdrain.runs order by id limit 1
 
 -- name: gone_to
 select history_gone_to from pgdrain.settings where history_gone_to >= coalesce(%(since)s, history_gone_to)

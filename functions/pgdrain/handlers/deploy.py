@@ -12,13 +12,13 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from pgdrain import fleet
 from pgdrain.config import Config, from_json
 from pgdrain.engine.faults import describe
-from pgdrain.errors import NotTried, PgdrainError, Refused, Unreachable, WrongDatabase
+from pgdrain.errors import NotTried, PgdrainError, Unreachable, WrongDatabase
 from pgdrain.handlers.container import connect, logger
 from pgdrain.hosts.aws import cloudformation
 from pgdrain.operations import explain, plain
 from pgdrain.operations.apply import Applied, apply
 from pgdrain.operations.apply_fleet import apply_to_each
-from pgdrain.store import Database, schema
+from pgdrain.store import schema
 from pgdrain.store.naming import Name
 
 SECONDS_TO_ANSWER = 30
@@ -41,7 +41,8 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
     try:
         with _interrupted_after(seconds):
             config = from_json(Config, json.loads(event["ResourceProperties"]["Config"]))
-            (_apply_to_each if config.databases else _apply_to_one)(config, _fleet_before(event))
+            to_all = _apply_to_each if config.databases else _apply_to_one
+            to_all(config, _fleet_before(event), _deployer(event))
     except KeyboardInterrupt:
         return (
             "Applying the config ran out of time. End any transaction that holds a lock on "
@@ -71,24 +72,28 @@ def _apply(event: dict[str, Any], seconds: float) -> str | None:
     return None
 
 
+def _deployer(event: dict[str, Any]) -> str:
+    """The event names no person. CloudTrail does, for that stack and time."""
+    return f"a deploy of the stack {event['StackId'].split('/')[1]}"
+
+
 def _fleet_before(event: dict[str, Any]) -> Config:
     """Only the databases of the earlier config, which a newer pgdrain may have written."""
     sections = json.loads(event.get("OldResourceProperties", {}).get("Config", "{}"))
     return from_json(Config, {"databases": sections.get("databases", {})})
 
 
-def _apply_to_one(config: Config, before: Config) -> None:
+def _apply_to_one(config: Config, before: Config, by: str) -> None:
     """If the stack has served a fleet until now, the database leaves it, as in a rollback."""
     with connect(None, Name(None, list(before.databases))) as db:
-        _refuse_a_newer_schema(db)
-        logger.info("applied", extra=plain(apply(db, config, check_unchanged=False)))
+        logger.info("applied", extra=plain(apply(db, config, check_unchanged=False, by=by)))
 
 
-def _apply_to_each(config: Config, before: Config) -> None:
+def _apply_to_each(config: Config, before: Config, by: str) -> None:
     """A rollback gives a renamed database its earlier name again."""
     renamed = {n: one.was for n, one in before.databases.items() if n not in config.databases}
     was = {old: new for new, old in renamed.items() if old and old not in before.databases}
-    results = apply_to_each(connect, config, config.databases, was, check_unchanged=False)
+    results = apply_to_each(connect, config, config.databases, was, by, check_unchanged=False)
     applied = [name for name, one in results.items() if isinstance(one, Applied)]
     for name in applied:
         with fleet.about(name):
@@ -99,15 +104,6 @@ def _apply_to_each(config: Config, before: Config) -> None:
         got_to = f"It was applied to {', '.join(applied)}." if applied else "Nothing was applied."
         is_too_old = all(isinstance(one, schema.TooOld) for one in errors.values())
         raise (schema.TooOld if is_too_old else PgdrainError)("\n".join([got_to, *said]))
-
-
-def _refuse_a_newer_schema(db: Database) -> None:
-    """`apply` checks the policies first, and a refusal of one would hide this."""
-    try:
-        db.read(schema.require)
-    except Refused as refusal:  # `apply` mends or repeats any other refusal.
-        if isinstance(refusal, schema.TooOld):
-            raise
 
 
 @contextmanager

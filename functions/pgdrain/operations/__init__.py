@@ -21,6 +21,8 @@ OPERATIONS = {
     "archive.list": "archive_list:list_all",
     "archive.adopt": "archive_list:adopt",
     "archive.disown": "archive_list:disown",
+    "audit": "audit:audit",
+    "audit.archives": "audit.archives:archives",
     "erase": "erasures:erase",
     "erase.preview": "exports:preview",
     "export": "exports:export",

@@ -18,7 +18,7 @@ from pgdrain.config.models import (
     to_json,
 )
 from pgdrain.config.section import Section
-from pgdrain.control import definitions, ranges, runs, schedules, settings
+from pgdrain.control import definitions, ranges, runs, schedules, settings, versions
 from pgdrain.control import subjects as applied_subjects
 from pgdrain.cron import Cron
 from pgdrain.engine import settling, states
@@ -52,15 +52,18 @@ class Applied(Struct):
     notices: list[Notice]
 
 
-def apply(db: Database, config: Config, *, check_unchanged: bool = True) -> Applied:
+def apply(
+    db: Database, config: Config, *, check_unchanged: bool = True, by: str | None = None
+) -> Applied:
     """A deploy passes `check_unchanged=False`, so that a rollback cannot be refused."""
-    return store(db, config, check(db, config, check_unchanged))
+    return store(db, config, check(db, config, check_unchanged), by)
 
 
 def check(db: Database, config: Config, check_unchanged: bool) -> list[Notice]:
     """Returns the warnings."""
     with suppress(psycopg.errors.InsufficientPrivilege):  # `store` says which one is missing.
         db.name.require(db.read(naming.stored))
+        db.once(schema.refuse_a_newer_one_if_any)  # The refusal of a policy would hide this.
     path = session_search_path(db)
     known = {} if check_unchanged else db.once(_accepted_before, config)
     to_check = {
@@ -78,6 +81,7 @@ def store(
     db: Database,
     config: Config,
     found_before: list[Notice],
+    by: str | None,
     fleet: Container[str] = (),
     lasts: bool = True,
 ) -> Applied:
@@ -94,15 +98,17 @@ def store(
         in_fleet = _change_of_name(naming.take(tx, db.name), db.name.own, fleet)
         places_before = places.present(tx)
         warnings += publications.warnings(tx, config.database.allow_publications)
-        stored = definitions.lock_all(tx)
+        stored, stored_subjects = definitions.lock_all(tx), applied_subjects.listing(tx)
+        versions.note_edits(tx)
         before = {row.name: row.spec for row in stored if is_a_policy(row)}
-        before |= {row.name: row.spec for row in applied_subjects.listing(tx)}
+        before |= {row.name: row.spec for row in stored_subjects}
         if before != _checked_sections(config):
             settings.note_replaced(tx, before)
         found = changes.differences(tx, stored, config.definitions, path)
         cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
-        of_subjects = subjects.differences(tx, config.subjects, path)
+        of_subjects = subjects.differences(stored_subjects, config.subjects, path)
         cancelled += subjects.store(tx, of_subjects, path)
+        versions.note_applied(tx, by)
         warnings += exemptions.bring_up_to_date(tx)
         warnings += [_soon_removed(*one) for one in records.follow_the_config(tx)]
         _register_schedules(tx, config.definitions, {row.name: row for row in stored})
@@ -116,12 +122,9 @@ def store(
         warnings += [said for old, new in moves if old.is_ledger for said in _carry(old, new)]
     if lasts:  # A deploy leaves the archives to the workers.
         (wind_up if config.folder else ranges.wait_for_batches)(db, cancelled)
-    each = [(one.name, bool(one.old), bool(one.new)) for one in found]
-    each += [(one.name, one.was_applied, bool(one.new)) for one in of_subjects]
+    added, changed, removed = changes.sorted_out([*found, *of_subjects], path)
     return Applied(
-        added=[name for name, was, _ in each if not was],
-        changed=[name for name, was, stays in each if was and stays],
-        removed=[name for name, _, stays in each if not stays],
+        *(added, list(changed), removed),
         database=list(limits),
         fleet=in_fleet,
         migrations=migrated,

@@ -1,7 +1,6 @@
 """`apply` for a fleet. It checks every database before it changes any."""
 
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 
 import psycopg
 
@@ -29,6 +28,7 @@ def apply_to_each(
     config: Config,
     chosen: Collection[str],
     was: Mapping[str, str],
+    by: str | None,
     check_unchanged: bool = True,
 ) -> dict[str, Applied | Exception]:
     """`was` has the names under which some may still answer, besides those that the config has."""
@@ -41,7 +41,7 @@ def apply_to_each(
         with opened(name) as db:
             own = config.for_database(name)
             warnings = apply.check(db, own, check_unchanged)
-            apply.store(db, own, warnings, config.databases, lasts=False)
+            apply.store(db, own, warnings, by, config.databases, lasts=False)
             return warnings
 
     # Only its original's own address can show that a clone is not that original.
@@ -61,7 +61,7 @@ def apply_to_each(
         try:
             with opened(name) as db:
                 results[name] = apply.store(
-                    db, config.for_database(name), warnings, config.databases
+                    db, config.for_database(name), warnings, by, config.databases
                 )
         except (PgdrainError, psycopg.Error) as error:
             results[name] = explain(error) if isinstance(error, psycopg.Error) else error
@@ -76,8 +76,7 @@ def _faults_of_addresses(
     def identify(name: str) -> str:
         with opened(name) as db, db.transaction() as tx:
             identity, is_read_only = naming.identity(tx)
-            with suppress(psycopg.errors.UndefinedTable), tx.savepoint():
-                schema.refuse_a_newer_one(tx)
+            schema.refuse_a_newer_one_if_any(tx)
             stored[name] = naming.stored(tx)
         if is_read_only:
             raise not_the_primary()

@@ -35,15 +35,16 @@ class Listed(Struct):
 class Listing(Struct):
     runs: list[Listed]
     problems: list[str]
+    missing: list[int]  # runs whose archive something else has removed, such as a lifecycle rule
 
 
 def list_all(db: Database, policy: str | None = None) -> Listing:
     """The latest first."""
-    result = Listing([], [])
+    result = Listing([], [], [])
     with control_tables(db, read_only=True) as tx:
-        known = {one.name: one for one in records.listing(tx, owners.route(tx))}
+        known = {one.name: one for one in records.listing(tx, owners.route(tx), policy=policy)}
         keeps = {name: one.archive_keep for name, (one, _) in definitions.policies(tx).items()}
-    for location, found in _sources(db, policy, result.problems):
+    for location, found in _sources(db, policy, result):
         record, keep = known.get(found.id), keeps.get(found.policy)
         expires_at = record.expires_at if record else None
         if keep and not expires_at and (ended_at := _ended_at(found)):
@@ -65,7 +66,7 @@ def list_all(db: Database, policy: str | None = None) -> Listing:
 
 
 def adopt(db: Database, policy: str | None = None) -> Listing:
-    for location, found in _sources(db, policy, []):
+    for location, found in _sources(db, policy, Listing([], [], [])):
         with db.transaction() as tx:
             # While the run is in the history, the tick notes its real end.
             ended_at = None if archives.find(tx, found.run_id) else _ended_at(found)
@@ -84,31 +85,27 @@ def _ended_at(found: Manifest) -> datetime | None:
     return None if found.state == RUNNING else found.ended_at or found.started_at + _A_RUNS_TIME
 
 
-def _sources(db: Database, only: str | None, problems: list[str]) -> Iterator[Source]:
+def _sources(db: Database, only: str | None, faults: Listing) -> Iterator[Source]:
     """Those on record, wherever they lie, and any other of this database's under each `archive`."""
     with control_tables(db, read_only=True) as tx:
-        policies, folder = definitions.policies(tx, "archive"), settings.get(tx).folder
-        known = [one for one in records.listing(tx, owners.route(tx)) if one.location]
-    if only is not None and only not in (
-        names := {*policies, *(one.policy or "" for one in known)}
-    ):
-        hint = nearest(only, names) or " Set `archive` on it, and apply that."
+        every_root, folder = places.of_archives(tx), settings.get(tx).folder
+        known = [one for one in records.listing(tx, owners.route(tx), policy=only) if one.location]
+    roots = [(name, root) for name, root in every_root if only in (None, name)]
+    if only is not None and not (roots or known):
+        hint = nearest(only, dict(every_root)) or " Set `archive` on it, and apply that."
         raise NotFound(f"No policy named {only} has an archive.{hint}")
-    recorded = {
-        one.location or "" for one in known if only in (None, one.policy) and not one.removed_at
-    }
-    for place in recorded:
+    recorded = {one.location or "": one.run_id for one in known if not one.removed_at}
+    for place, run_id in recorded.items():
         try:
             yield Source(place, manifest.read(place))
-        except (StoreError, Refused) as error:  # A lifecycle rule may have removed it.
-            problems += [] if isinstance(error, Missing) else [str(error)]
-    roots = [(name, policy.archive or "") for name, (policy, _) in policies.items()]
-    roots += [(name, at) for name, at, _ in db.read(places.earlier, False) if stores.is_here(at)]
-    for name, place in dict.fromkeys(roots):
-        if only in (None, name):
-            try:
-                root = stores.resolved(place, folder)
-                yield from (found := sources.own_under(db, f"{root}/{name}", recorded))
-                recorded |= {one.location for one in found}
-            except (StoreError, Refused) as error:
-                problems.append(str(error))
+        except Missing:
+            faults.missing.append(run_id)
+        except (StoreError, Refused) as error:
+            faults.problems.append(str(error))
+    seen = set(recorded)
+    for name, root in roots:
+        try:
+            yield from (found := sources.own_under(db, stores.resolved(root, folder), name, seen))
+            seen |= {one.location for one in found}
+        except (StoreError, Refused) as error:
+            faults.problems.append(str(error))

@@ -1,7 +1,7 @@
 """How a config differs from the applied one. `plan` shows that, and `apply` carries it out."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from msgspec import Struct
@@ -10,14 +10,19 @@ from pgdrain.config.models import Config, Limits, Policy, Scheduled, to_json
 from pgdrain.config.section import Section
 from pgdrain.config.stored import Unreadable, read_stored, stored_limits
 from pgdrain.control import definitions, runs, settings
+from pgdrain.control import subjects as applied_subjects
 from pgdrain.engine.task import task_of
 from pgdrain.operations import subjects
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.store import Database, Transaction, schema
 from pgdrain.tasks.erase.task import name_for
 
+S = TypeVar("S", bound=Section)
+
 
 class Difference(NamedTuple):
+    """Of a policy or a job. A subject's has the same first four members."""
+
     name: str
     old: definitions.Definition | None
     new: Scheduled | None
@@ -92,44 +97,54 @@ def changes(db: Database, only: str | None = None, **sections: Any) -> Changes:
         found = differences(tx, applied, wanted, path)
         ended = [one.name for one in found if one.old and one.why_runs_end]
         chosen = {name: one for name, one in config.subjects.items() if only in (None, name)}
-        new = [subjects.Difference(name, False, None, one) for name, one in chosen.items()]
-        more = subjects.differences(tx, chosen, path) if is_set_up else new
-        more = [one for one in more if only in (None, one.name)]
-        ended += [name_for(one.name) for one in more if one.was_applied]
+        stored = (
+            [one for one in applied_subjects.listing(tx) if only in (None, one.name)]
+            if is_set_up
+            else []
+        )
+        of_subjects = subjects.differences(stored, chosen, path)
+        ended += [name_for(one.name) for one in of_subjects if one.old]
+        added, changed, removed = sorted_out([*found, *of_subjects], path)
         return Changes(
-            added=[one.name for one in found if not one.old]
-            + [one.name for one in more if not one.was_applied],
-            changed={one.name: _keys(one, path) for one in found if one.old and one.new}
-            | {one.name: _compared(one.old, one.new) for one in more if one.old and one.new},
-            removed=[one.name for one in found if not one.new]
-            + [one.name for one in more if not one.new],
+            *(added, changed, removed),
             database=of_limits(tx, config.database) if is_set_up and only is None else {},
             cancels=runs.unfinished_by_name(tx, ended) if ended else [],
         )
 
 
-def _keys(one: Difference, path: str) -> dict[str, Change]:
-    """Empty if the applied one cannot be read, or is of the other kind."""
-    before, new = one.before, one.new
-    found = _compared(before, new) if before and new and type(before) is type(new) else {}
-    if one.old and one.old.search_path != path:
-        found["search_path"] = Change(one.old.search_path, path)
-    return found
+def sorted_out(
+    each: list[Difference | subjects.Difference], path: str
+) -> tuple[list[str], dict[str, dict[str, Change]], list[str]]:
+    """Those that are added, changed and removed."""
+    return (
+        [one.name for one in each if not one.old],
+        {
+            one.name: compared(one.before, one.new, one.old.search_path, path)
+            for one in each
+            if one.old and one.new
+        },
+        [one.name for one in each if not one.new],
+    )
 
 
 def of_limits(tx: Transaction, new: Limits) -> dict[str, Change]:
     try:
-        return _compared(stored_limits(settings.get(tx).limits), new)
+        return compared(stored_limits(settings.get(tx).limits), new)
     except Unreadable:
         return {}
 
 
-def _compared(old: Section, new: Section) -> dict[str, Change]:
+def compared(
+    old: Section | None, new: Section, old_path: str | None = None, new_path: str | None = None
+) -> dict[str, Change]:
+    """It has no keys of theirs if the old one cannot be read, or is of another kind."""
+
     def plain(section: Section, key: str) -> Any:
         return msgspec.to_builtins(getattr(section, key), enc_hook=str)
 
-    return {
+    found = {
         key: Change(plain(old, key), plain(new, key))
         for key in new.__struct_fields__
-        if getattr(old, key) != getattr(new, key)
+        if old and type(old) is type(new) and getattr(old, key) != getattr(new, key)
     }
+    return found | ({"search_path": Change(old_path, new_path)} if old_path != new_path else {})

@@ -1,10 +1,11 @@
 """`exempt add`, `remove` and `list`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache, partial
+from typing import TypeVar
 
 import psycopg
 from msgspec import Struct
@@ -43,6 +44,9 @@ class Exemption(exemptions.Listed):
     covers: list[Covered]
     cut_off: list[str]
     given_up: list[exempt_ways.GivenUp]
+
+
+E = TypeVar("E", bound=Exemption)
 
 
 def add(
@@ -152,18 +156,22 @@ def remove(
 
 
 def list_all(db: Database, ended_too: bool = False) -> list[Exemption]:
-    covers, listed = defaultdict(list), []
     with control_tables(db, read_only=True) as tx:
-        for one in exemptions.in_force(tx):
-            covers[one.id].append(Covered(one.label, one.column, not one.is_intact))
-        cut_off = {id: losses.cut_off(tx, id) for id in covers}
-        given_up = cache(partial(exempt_ways.given_up, tx))
-        for row in exemptions.listing(tx, ended_too):
-            id, until = row.column_id, row.removed_at or row.until
-            own = [one for one in given_up(id) if row.added_at <= one.at <= (until or one.at)]
-            places, lost = (covers[id], cut_off.get(id, [])) if row.in_force else ([], [])
-            listed.append(Exemption(**asdict(row), covers=places, cut_off=lost, given_up=own))
-    return listed
+        return list(described(tx, exemptions.listing(tx, ended_too), Exemption))
+
+
+def described(tx: Transaction, rows: Iterable[exemptions.Listed], kind: type[E]) -> Iterator[E]:
+    """Adds where each holds now, and the ways that it has lost."""
+    covers = defaultdict(list)
+    for one in exemptions.in_force(tx):
+        covers[one.id].append(Covered(one.label, one.column, not one.is_intact))
+    cut_off = {id: losses.cut_off(tx, id) for id in covers}
+    given_up = cache(partial(exempt_ways.given_up, tx))
+    for row in rows:
+        id, until = row.column_id, row.removed_at or row.until
+        own = [one for one in given_up(id) if row.added_at <= one.at <= (until or one.at)]
+        places, lost = (covers[id], cut_off.get(id, [])) if row.in_force else ([], [])
+        yield kind(**asdict(row), covers=places, cut_off=lost, given_up=own)
 
 
 def bring_up_to_date(tx: Transaction) -> list[Notice]:

@@ -42,7 +42,7 @@ def find(db: Database, run: str | None, place: str | None, *, every: bool = Fals
             found.append(_of_run(db, run_id))
     if policy and policy.archive and (every or not found):  # It outlives the runs' history.
         root = stores.resolved(policy.archive, folder)
-        found += own_under(db, f"{root}/{run}", {one.location for one in found})
+        found += own_under(db, root, run, {one.location for one in found})
     if not (found := [one for one in found if one.manifest.tables]):
         raise NotFound(
             f"No run of {run} in this database has archived any row, or its archives have expired. "
@@ -168,10 +168,10 @@ def _summary(one: Manifest) -> str:
     return f"{sum(file.rows for file in files):,} row(s) in {len(files):,} file(s)"
 
 
-def own_under(db: Database, folder: str, known: set[str]) -> list[Source]:
+def own_under(db: Database, root: str, policy: str, known: set[str]) -> list[Source]:
     """A copy has this database's origins, so they count only for runs older than its record."""
     with db.transaction() as tx:
-        each = records.listing(tx, owners.route(tx))
+        each = records.listing(tx, owners.route(tx), policy=policy)
         names = {(one.run_id, one.started_at): one.name for one in each}
         origins, since = set(archives.origins(tx)), records.since(tx)
 
@@ -181,7 +181,7 @@ def own_under(db: Database, folder: str, known: set[str]) -> list[Source]:
         is_older = found.started_at.timestamp() < since.timestamp()
         return is_older and bool(origins.intersection(found.origins))
 
-    listed, own = [], set(names.values())
+    listed, own, folder = [], set(names.values()), f"{root}/{policy}"
     for name in stores.at(folder).folders():
         # Another database's folder may be closed to this one. A name begins with its run's date.
         is_foreign = name not in own and name >= since.date().isoformat()

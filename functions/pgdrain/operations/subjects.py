@@ -51,9 +51,15 @@ class SubjectPlan(Struct, kw_only=True):
 
 class Difference(NamedTuple):
     name: str
-    was_applied: bool
-    old: Subject | None  # None also if it cannot be read
+    old: subjects.Applied | None
     new: Subject | None
+
+    @property
+    def before(self) -> Subject | None:
+        """None also if it cannot be read."""
+        with suppress(Unreadable):
+            return self.old.read() if self.old else None
+        return None
 
 
 def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPlan:
@@ -122,24 +128,21 @@ def _not_reached(tx: Transaction, subject: Subject, tree: Tree | None) -> list[L
     return [one for one in found if (one.table, one.column) not in known and one.table not in left]
 
 
-def differences(tx: Transaction, wanted: dict[str, Subject], path: str) -> list[Difference]:
-    found = [Difference(name, False, None, subject) for name, subject in wanted.items()]
-    by_name = {one.name: one for one in found}
-    for applied in subjects.listing(tx):
-        old, new = None, wanted.get(applied.name)
-        with suppress(Unreadable):
-            old = applied.read()
-        by_name[applied.name] = Difference(applied.name, True, old, new)
-        if new and (old, applied.search_path) == (new, path):
-            del by_name[applied.name]
-    return list(by_name.values())
+def differences(
+    applied: list[subjects.Applied], wanted: dict[str, Subject], path: str
+) -> list[Difference]:
+    stored = {one.name: one for one in applied}
+    each = (Difference(name, stored.get(name), wanted.get(name)) for name in wanted | stored)
+    return [
+        d for d in each if not (d.old and d.new and (d.before, d.old.search_path) == (d.new, path))
+    ]
 
 
 def store(tx: Transaction, found: list[Difference], path: str) -> list[int]:
     """Returns the runs that it cancels. Their requests go on in new ones, under the new config."""
     records.take_turn(tx, waits=True)
     cancelled = []
-    for name, _, _, new in found:
+    for name, _, new in found:
         cancelled += states.cancel_all(tx, name_for(name), "Its subject was changed or removed.")
         if new:
             subjects.put(tx, name, to_json(new), path)

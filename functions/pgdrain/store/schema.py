@@ -140,6 +140,11 @@ def refuse_a_newer_one(tx: Transaction) -> int:
     return version
 
 
+def refuse_a_newer_one_if_any(tx: Transaction) -> None:
+    if find_ledger(tx).has_ledger:
+        refuse_a_newer_one(tx)
+
+
 def is_there(tx: Transaction) -> bool:
     """False before the first `apply`. It refuses a control schema of another version."""
     if has_ledger := find_ledger(tx).has_ledger:

@@ -18,5 +18,6 @@ MIGRATIONS = (
     "0014_erasures.sql",
     "0015_fleets.sql",
     "0016_proof.sql",
+    "0017_versions.sql",
 )
 VERSION = len(MIGRATIONS)

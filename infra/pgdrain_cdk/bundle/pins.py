@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from pgdrain.errors import BadConfig
 
-_ONLY_FOR_THE_COMMAND = {"click", "prometheus-client", "rich"}
+_ONLY_FOR_THE_COMMAND = {"click", "jinja2", "prometheus-client", "rich"}
 _LAMBDA = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 
 

@@ -53,6 +53,13 @@ class Listed(msgspec.Struct):
     other_values: dict[str, str]
 
 
+class Together(Listed):
+    """Exemptions that were placed and ended at once. `value` is the first one's."""
+
+    count: int
+    values: list[str]  # the first ten
+
+
 def may_be_any(tx: Transaction) -> bool:
     """Much quicker than asking which there are."""
     return can_be_read(tx) and was_any_placed(tx)
@@ -132,3 +139,6 @@ def remove(tx: Transaction, ids: list[int], by: str, reason: str | None) -> list
 
 @query
 def listing(tx: Transaction, ended_too: bool) -> list[Listed]: ...
+@query
+def together(tx: Transaction, since: datetime) -> list[Together]:
+    """Those that were in force at some time since then."""

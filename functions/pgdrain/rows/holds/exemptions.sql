@@ -156,3 +156,15 @@ join pgdrain.exempt_columns c on c.id = e.column_id
 left join pgdrain.exempt_values v on v.id = e.id
 where %(ended_too)s or v.id is not null
 order by e.id
+
+-- name: together
+select c.table_label as "table", c.column_name as "column", e.*, g.in_force, g.count, g."values",
+       not c.flows as "only"
+from (select min(e.id) as id, count(*), v.id is not null as in_force,
+             (array_agg(e.value order by e.id))[:10] as "values"
+      from pgdrain.exemptions e left join pgdrain.exempt_values v on v.id = e.id
+      where coalesce(least(e.removed_at, e.until) >= %(since)s, true)
+      group by e.column_id, e.reason, e.added_by, e.added_at, e.until, e.removed_at, 3) g
+join pgdrain.exemptions e using (id)
+join pgdrain.exempt_columns c on c.id = e.column_id
+order by e.id

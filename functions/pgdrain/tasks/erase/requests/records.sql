@@ -13,7 +13,7 @@ with asked as (
     returning id, r.key
 ), added as (
     insert into pgdrain.erasure_requests (subject, key, requested_by)
-    select %(subject)s, key, coalesce(%(by)s, session_user) from asked
+    select %(subject)s, key, coalesce(%(by)s, session_user::text) from asked
     where key not in (select key from again) order by n
     returning id
 )
@@ -21,7 +21,7 @@ select id from again union all select id from added
 
 -- name: add_again
 insert into pgdrain.erasure_requests (subject, key, requested_by, approved_by, is_replay)
-select %(subject)s, key, coalesce(%(by)s, session_user), coalesce(%(by)s, session_user), true
+select %(subject)s, key, coalesce(%(by)s, session_user::text), coalesce(%(by)s, session_user::text), true
 from jsonb_to_recordset(%(entries)s) as each (key text)
 returning id
 

@@ -10,7 +10,7 @@ from pgdrain.archive import archives, manifest, owners, places, records, rewrite
 from pgdrain.archive.manifest import Manifest
 from pgdrain.archive.store import Missing, StoreError
 from pgdrain.config import Limits
-from pgdrain.control import definitions, settings
+from pgdrain.control import settings
 from pgdrain.engine.endings import Wait
 from pgdrain.errors import Refused
 from pgdrain.rows.shapes import Shape
@@ -40,11 +40,8 @@ def find(db: Database) -> tuple[list[Folder], list[str]]:
         if not are_any(tx):
             return [], []
         records.greet(tx, route := owners.route(tx))
-        folder, policies = settings.get(tx).folder, definitions.policies(tx, "archive")
-        roots = {
-            f"{stores.resolved(p.archive or '', folder)}/{n}" for n, (p, _) in policies.items()
-        }
-        roots |= {f"{at}/{name}" for name, at, _ in places.earlier(tx, False) if stores.is_here(at)}
+        folder = settings.get(tx).folder
+        roots = {f"{stores.resolved(at, folder)}/{name}" for name, at in places.of_archives(tx)}
         listed = [one for one in records.listing(tx, route) if one.location and not one.removed_at]
     return [Folder(str(r.location), r.run_id, r.is_own) for r in reversed(listed)], sorted(roots)
 
