@@ -109,4 +109,9 @@ def test_a_grant_that_only_a_trigger_needs_is_traced_to_its_function(project):
     project.sql(trigger("t", "update totals set n = 1"))
     project.policy()
 
-    assert "The function react_t() needs that" in project.run(workers=1)["last_error"]
+    error = project.run(workers=1)["last_error"]
+
+    assert "The function react_t() needs that" in error
+    assert error.endswith(
+        "GRANT SELECT ON public.totals TO app; GRANT UPDATE (n) ON public.totals TO app;"
+    )

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from pgdrain.errors import BadArgument, Refused
+from pgdrain.errors import BadArgument, Refused, count
 from pgdrain_cli.choosing import Reach
 from pgdrain_cli.invocation import Invocation
 from pgdrain_cli.options import Command
-from pgdrain_cli.render.text import wrapped
+from pgdrain_cli.render.text import listed, wrapped
 from pgdrain_cli.suggestions import config_file, grants, schema, tables
 from pgdrain_cli.suggestions.quoting import comment
 from pgdrain_cli.suggestions.trial import Suggestion
@@ -27,9 +27,10 @@ from pgdrain_cli.suggestions.trial import Suggestion
 def init(call: Invocation, role: str) -> None:
     """Write a first config, and print the grants for its role.
 
-    It only reads the database, and never overwrites a file. The policies that it suggests are
-    disabled, and ranked by the space that they would free. It knows the tables of Django, Airflow,
-    Celery and Procrastinate. What it prints is SQL.
+    It only reads the database, and never overwrites a file. It suggests a policy only where it has
+    evidence that old rows stop mattering, and lists doubtful tables apart, each with a question.
+    It also suggests a subject for the table of people. All of that is disabled. What it prints is
+    SQL.
 
     pgdrain init --dsn postgresql://admin@localhost/game
     pgdrain init --role cleaner --config staging.toml > grants.sql
@@ -39,17 +40,26 @@ def init(call: Invocation, role: str) -> None:
         raise _exists(call.config_path)
     found = call.db.read(schema.find_role, role)
     findings = tables.suggest(call.db)
-    suggested = config_file.named(findings.suggestions)
-    _create(call.config_path, config_file.text(suggested, findings.passed_over, found.dbname))
+    named = config_file.named([*findings.suggestions, *findings.doubtful])
+    _create(call.config_path, config_file.text(named, findings, found.dbname))
+    each = [_as_json(name, one) for name, one in named.items()]
+    needed = list(grants.for_policies(found, findings))
+    to_erase = [one for one in grants.for_the_subject(found, findings) if one not in needed]
     result = {
         "config": str(call.config_path),
-        "policies": [_as_json(name, one) for name, one in suggested.items()],
+        "policies": [one for one in each if not one["question"]],
+        "doubtful": [one for one in each if one["question"]],
+        "subjects": [
+            {"name": one.name, **one.keys, "refusal": one.refusal, "questions": one.questions}
+            for one in filter(None, [findings.people])
+        ],
         "passed_over": [
             {"table": table.label, "total_bytes": table.total_bytes, "why": why}
             for table, why in findings.passed_over
         ],
         "role": role,
-        "grants": grants.statements(found, suggested.values()),
+        "grants": needed + to_erase,
+        "subject_grants": to_erase,
         "notes": grants.notes(found),
     }
     call.show(result, _script)
@@ -63,6 +73,7 @@ def _as_json(name: str, one: Suggestion) -> dict[str, Any]:
         "column": None,  # A policy with an `expression` has none.
         **one.keys,
         "why": one.proposal.why,
+        "question": one.proposal.question,
         "caution": one.proposal.caution,
         "framework": one.proposal.framework,
         "bytes": one.table.bytes,
@@ -99,14 +110,15 @@ def _exists(path: Path) -> Refused:
 
 
 def _outcome(result: dict[str, Any]) -> str:
-    if not (found := len(result["policies"])):
-        return f"Found no table to suggest a policy for, so {result['config']} has only an example."
-    counted = "1 suggested policy" if found == 1 else f"{found} suggested policies"
-    biggest = ", those that would free the most" if found == tables.MOST_SUGGESTIONS else ""
-    return (
-        f"Wrote {result['config']} with {counted}{biggest}. None is enabled: read it, then run "
-        "`pgdrain plan`."
+    found, doubtful = len(result["policies"]), len(result["doubtful"])
+    counted = {0: "no suggested policy", 1: "1 suggested policy"}.get(
+        found, f"{found} suggested policies"
     )
+    parts = [counted + " (those that would free the most)" * (found == tables.MOST_SUGGESTIONS)]
+    parts += ["a subject"] * len(result["subjects"])
+    parts += [f"questions on {count(doubtful, 'doubtful table')}"] * bool(doubtful)
+    then = " Nothing is enabled: read it, then run `pgdrain plan`." if found or parts[1:] else ""
+    return f"Wrote {result['config']} with {listed(parts)}.{then}"
 
 
 def _script(result: dict[str, Any]) -> Iterator[str]:
@@ -117,6 +129,8 @@ def _script(result: dict[str, Any]) -> Iterator[str]:
         "administrator run this first:"
     )
     yield from comment(f"{_outcome(result)} {ask}", "--")
-    yield from result["grants"]
+    to_erase = result["subject_grants"]
+    yield from (one for one in result["grants"] if one not in to_erase)
+    yield from ["-- Only the subject needs these:", *to_erase] if to_erase else []
     for note in result["notes"]:
         yield from comment(note, "--")

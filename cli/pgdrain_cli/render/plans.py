@@ -124,7 +124,8 @@ def _plan(plan: Description) -> Iterator[str]:
 
 
 def _subject(plan: SubjectPlan) -> Iterator[str]:
-    yield f"Subject {plan.subject}" + (": refused" if plan.refusal else "")
+    state = ": refused" if plan.refusal else "" if plan.enabled else " (disabled)"
+    yield f"Subject {plan.subject}{state}"
     if plan.refusal:
         yield from notices("because", plan.notices)
     else:

@@ -102,6 +102,11 @@ def some(lines: Sequence[str], most: int = 10, total: int = 0) -> list[str]:
     return [*lines[:most], f"and {left_out:,} more (--json lists {listed})"]
 
 
+def listed(names: Iterable[str], last_word: str = "and") -> str:
+    *others, last = names
+    return f"{', '.join(others)} {last_word} {last}" if others else last
+
+
 def moment(at: datetime | None, form: str = "%Y-%m-%d %H:%M") -> str:
     return at.astimezone(UTC).strftime(form) if at else "-"
 

@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from pgdrain.config import Policy, Subject
 from pgdrain.config.entries import NewValue
 from pgdrain.cron.syntax import for_croniter
 from pgdrain.errors import count
+from pgdrain_cli.render.text import listed
 
 R = TypeVar("R", Policy, Subject)
 Describe = Callable[[R], Iterator[str]]
@@ -87,11 +88,6 @@ def of_a_change(key: str, old: Any, new: Any) -> str:
         return f"It now runs {_schedule(new)}. Before, it ran {_schedule(old)}."
     before, after = (_value(one) or _DEFAULTS.get(key, "none") for one in (old, new))
     return f"{_KEYS.get(key, f'The technical setting {key}')} changed from {before} to {after}."
-
-
-def listed(names: Iterable[str], last_word: str = "and") -> str:
-    *others, last = names
-    return f"{', '.join(others)} {last_word} {last}" if others else last
 
 
 def day(at: date) -> str:

@@ -5,11 +5,14 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from pgdrain.errors import Code, Notice
 from pgdrain_cli.render.text import size
-from pgdrain_cli.suggestions.proposal import PassedOver
+from pgdrain_cli.suggestions.people import People
+from pgdrain_cli.suggestions.proposal import Basis, PassedOver
 from pgdrain_cli.suggestions.quoting import comment, folded, toml, unwrapped_comment
+from pgdrain_cli.suggestions.tables import Findings
 from pgdrain_cli.suggestions.trial import Suggestion
 
 _MAX_WARNINGS = 3
@@ -19,6 +22,13 @@ _HEAD = """\
 # Delete those that you do not want. For the others, check `keep`, read
 # `pgdrain plan NAME`, set enabled = true, and run `pgdrain apply`.
 """
+_DOUBTFUL = """\
+# These tables are doubtful. Answer each one's question before you uncomment its policy.
+# None has been planned, and the grants leave them out.
+"""
+_SUBJECT = """\
+This lets `pgdrain erase {name} KEY` erase one person. It follows the keys, so it cannot know all \
+that is personal. Read `pgdrain plan {name}` before you enable it."""
 _NOTHING_FOUND = """\
 # No table seems to have rows that expire. A policy looks like this:
 #
@@ -59,18 +69,36 @@ def named(suggestions: Iterable[Suggestion]) -> dict[str, Suggestion]:
     by_name: dict[str, Suggestion] = {}
     for one in suggestions:
         words = re.findall("[a-z0-9]+", one.table.name.lower()) or ["rows"]
-        stem = "_".join(["expired" if one.proposal.is_expiry else "old", *words])[:56]
+        start = "deleted" if one.proposal.basis is Basis.SOFT_DELETE else "old"
+        stem = "_".join(["expired" if one.proposal.is_expiry else start, *words])[:56]
         names = (f"{stem}_{n}" if n > 1 else stem for n in itertools.count(1))
         by_name[next(name for name in names if name not in by_name)] = one
     return by_name
 
 
-def text(suggestions: dict[str, Suggestion], passed_over: list[PassedOver], dbname: str) -> str:
-    policies = ["\n".join([*_policy(name, one), ""]) for name, one in suggestions.items()]
-    body = [_HEAD, *policies] if policies else [_NOTHING_FOUND]
-    if passed_over:
-        body.append("\n".join([*_passed_over(passed_over), ""]))
+def text(by_name: dict[str, Suggestion], findings: Findings, dbname: str) -> str:
+    def blocks(are_doubtful: bool) -> list[str]:
+        chosen = {
+            n: one for n, one in by_name.items() if bool(one.proposal.question) is are_doubtful
+        }
+        return [_block(_policy(name, one)) for name, one in chosen.items()]
+
+    body = [_HEAD, *blocks(False)] if findings.suggestions else [_NOTHING_FOUND]
+    body += [_block(_subject(findings.people))] if findings.people else []
+    body += [_DOUBTFUL, *blocks(True)] if findings.doubtful else []
+    body += [_block(_passed_over(findings.passed_over))] if findings.passed_over else []
     return "\n".join([*body, _AWS.format(dbname=toml(dbname))])
+
+
+def _block(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _subject(people: People) -> Iterator[str]:
+    refusal = [f"Commented out: {people.refusal}"] if people.refusal else []
+    for note in [_SUBJECT.format(name=people.name), *refusal, *people.questions]:
+        yield from comment(textwrap.shorten(note, 900))
+    yield from _section(f"subjects.{people.name}", people.keys, is_off=bool(refusal))
 
 
 def _passed_over(tables: list[PassedOver]) -> Iterator[str]:
@@ -85,10 +113,13 @@ def _policy(name: str, one: Suggestion) -> Iterator[str]:
         if isinstance(note, Notice) and note.sql:
             yield unwrapped_comment(note.sql)  # On one line, so that it can be pasted.
     # Comment out a refused policy, so that `pgdrain plan` accepts the file as written.
-    mark = "# " if one.refusal else ""
-    yield f"{mark}[policies.{name}]"
-    width = max(map(len, one.keys))
-    for key, value in one.keys.items():
+    yield from _section(f"policies.{name}", one.keys, bool(one.refusal or one.proposal.question))
+
+
+def _section(name: str, keys: dict[str, Any], is_off: bool) -> Iterator[str]:
+    mark, width = "# " * is_off, max(map(len, keys))
+    yield f"{mark}[{name}]"
+    for key, value in keys.items():
         remark = _REMARKS.get(value if key in ("keep", "schedule") else key)
         if key == "keep" and not remark:
             remark = "A cautious guess."
@@ -102,6 +133,9 @@ def _policy(name: str, one: Suggestion) -> Iterator[str]:
 
 
 def _notes(one: Suggestion) -> Iterator[str | Notice]:
+    if one.proposal.question:
+        yield f"{one.table.label} ({size(one.family_bytes)}): {one.proposal.question}"
+        return
     yield one.proposal.why
     holds = "The table and its children hold" if one.relatives.children else "The table holds"
     frees = ""

@@ -1,105 +1,98 @@
-"""The signs that a table's rows last, and the signs that they only record what happened."""
+"""What a table's names, keys and sample show: that it is a log, or that its rows stay in use."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pgdrain_cli.suggestions import expiry, times, words
+from pgdrain_cli.suggestions import times, words
 from pgdrain_cli.suggestions.sample import Sample
-from pgdrain_cli.suggestions.schema import TEXTS, Column, Schema, Table
+from pgdrain_cli.suggestions.schema import TEXTS, Schema, Table
+from pgdrain_cli.suggestions.states import States
 from pgdrain_cli.suggestions.times import Meaning, Time
+from pgdrain_cli.suggestions.words import Kind
 
+LOGS = (Kind.LOG, Kind.LIKELY_LOG)
 _MANY_ROWS = 1000
-_MANY_TIMES_LARGER = 20
-_MANY_REFERRERS = 3
+_WHOLE_PAYLOADS = ("props", "properties")
 
 
-def named(table: Table, key: str) -> list[Column]:
-    """The columns that are on one of the lists in words.toml."""
-    return [one for one in table.columns if words.bare(one.name) in words.listed("columns", key)]
+def is_a_history(table: Table) -> bool:
+    return table.kind in LOGS or words.split(table.name)[-1:] == ["versions"]
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """Each sign is a clause that starts in lower case."""
+
     schema: Schema
     table: Table
-    kind: words.Kind
     sample: Sample
     times: list[Time]  # the best first
-    is_work: bool
+    states: States | None
 
-    def of_lasting(self) -> Iterator[str]:
-        """Each is a clause that starts in lower case. One is enough to pass the table over."""
-        table, is_unknown = self.table, self.kind in (words.Kind.UNKNOWN, words.Kind.PART)
-        if self.kind in (words.Kind.LOG, words.Kind.BUSINESS):
-            return
-        is_short_lived = words.has_word(words.Kind.SHORT_LIVED, table.name)
-        if is_short_lived and self.times[0].meaning is Meaning.EXPIRY:
-            return
-        for column in named(table, "lasting"):
-            yield f"it has the column {column.quoted}"
-        naming = named(table, "naming")
-        for column in naming:
-            values = self.sample.values(column)
-            # Without values to go by, a log may have one such column, as the name of an event.
-            is_own = len(set(values)) > self.sample.rows / 2
-            is_own |= not values and (is_unknown or len(naming) > 1)
-            if (column.name,) in table.unique_keys or (is_own and column.type in TEXTS):
-                yield f"each row has its own {column.quoted}"
-        if is_unknown:
-            yield from self._of_keys()
-            yield from self._of_referrers()
-            touched = expiry.first(self.times, Meaning.TOUCHED)
-            is_dated_by_itself = self.is_work or self.times[0].meaning is Meaning.EXPIRY
-            is_edited = touched and expiry.is_edited(self.times[0], touched, self.sample)
-            if touched and is_edited and not is_dated_by_itself:
-                yield f"{touched.column.quoted} shows that its rows are edited"
+    def meaning(self, *meanings: Meaning) -> list[Time]:
+        return times.with_meaning(self.times, *meanings)
+
+    @property
+    def grows_with_time(self) -> bool:
+        return self.sample.table_rows >= _MANY_ROWS and self.times[0].is_spread
 
     def of_a_log(self) -> Iterator[str]:
-        """Each is a clause that starts in lower case. A policy needs one."""
-        best = self.times[0]
-        if self.kind in (words.Kind.LOG, words.Kind.LIKELY_LOG):
-            yield "its name is that of a log"
-        if self.is_work:
-            yield "its rows are pieces of work that finish"
-        if self.kind is words.Kind.BUSINESS:
-            yield "its name is that of dated business records"
-        if best.meaning is Meaning.EXPIRY:
-            yield "its rows have an expiry time"
-        if best.meaning is Meaning.PARTITION_KEY:
+        """Besides its name's last word. A name that is less sure needs more of a log's columns."""
+        table, typical = self.table, self.table.named("log")
+        if self.meaning(Meaning.PARTITION_KEY):
             yield "it is partitioned by time"
-        if len(typical := named(self.table, "log")) > 1:
+        lists = ("machine", "logged") if table.kind is Kind.LOG else ("machine",)
+        if any(words.has_word(key, table.name, 0, -1) for key in lists):
+            yield "it seems to be about a program's own work"
+        if any(words.split(one.column.name)[0] == "read" for one in self.meaning(Meaning.FINISHED)):
+            yield "its rows are marked as read"
+        has_payload = any(words.bare(one.name) in _WHOLE_PAYLOADS for one in typical)
+        if has_payload or len(typical) > (table.kind is not Kind.LOG):
             yield f"it has a log's columns ({', '.join(one.quoted for one in typical[:3])})"
-        if best.meaning is Meaning.HAPPENED:
-            yield f"{best.column.quoted} says when something happened"
-        if self.sample.table_rows >= _MANY_ROWS and best.is_spread:
-            how = "in the order of their times" if best.is_in_order else "at many different times"
-            yield f"its rows are many, and were added {how}"
-        if best.meaning is Meaning.CREATED and not self.table.unique_keys:
+        if table.kind is Kind.LOG and not table.unique_keys:
             yield "it has no key by which a row could be looked up"
+        if table.kind is Kind.LOG and len(words.split(table.name)) == 1:
+            yield "its name says nothing else"
 
-    def _of_keys(self) -> Iterator[str]:
-        pointers = {name for key in self.schema.keys_from[self.table.oid] for name in key.columns}
-        for key in filter(None, self.table.unique_keys):
-            if set(key) <= pointers:
+    def of_things(self) -> Iterator[str]:
+        """That each row stands for something that lasts."""
+        table = self.table
+        for column in table.named("lasting"):
+            yield f"it has the column {column.quoted}"
+        for column in table.named("naming"):
+            values = self.sample.values(column)
+            # A log's `name` is often that of an event, and it may note who did what by email.
+            is_plain = words.bare(column.name) in ("title", "slug", "sku")
+            is_own = is_plain or len(set(values)) > self.sample.rows / 2
+            is_own &= column.type in TEXTS and (table.kind is not Kind.LOG or is_plain)
+            if is_own or (column.name,) in table.unique_keys:
+                yield f"each row has its own {column.quoted}"
+        pointers = self.schema.pointers(table)
+        for key in filter(None, table.unique_keys):
+            ids = [name for name in key if name in pointers or words.split(name)[1:][-1:] == ["id"]]
+            if len(ids) == len(key) and (key[1:] or key[0] in pointers):
                 yield "its rows extend or link the rows of other tables"
-            elif len(key) == 1 and self._is_a_name(self.table.column(key[0])):
-                yield f"each row has its own {self.table.column(key[0]).quoted}"
 
-    def _is_a_name(self, column: Column) -> bool:
-        """Whether a unique column holds text that people chose, and not a generated id."""
-        is_id = words.bare(column.name).endswith(("id", "key", "token", "hash", "ref"))
-        return column.type in TEXTS and not is_id and self.times[0].meaning is not Meaning.EXPIRY
+    def of_other_uses(self) -> Iterator[str]:
+        """That something may be worked out from old rows, or that they are a proof."""
+        for column in self.table.named("summed"):
+            yield f"it has the column {column.quoted}"
+        if words.has_word("proof", self.table.name) or words.has_word("business", self.table.name):
+            yield "by its name, its rows may be needed as a proof or for a sum"
 
-    def _of_referrers(self) -> Iterator[str]:
-        table, keys = self.table, self.schema.keys_into[self.table.oid]
-        others = {k.child: self.schema.tables[k.child] for k in keys if k.child != table.oid}
-        for other in others.values():
-            kind = words.kind_of(other.name)
-            if kind is words.Kind.PART:
-                continue
-            if times.is_dated(other) and kind is not words.Kind.LASTING:
-                yield f"the dated rows of {other.label} refer to it"
-            elif other.bytes > _MANY_TIMES_LARGER * max(table.bytes, 8192):
-                yield f"the far larger {other.label} refers to it"
-        if len(others) >= _MANY_REFERRERS:
-            yield f"{len(others)} tables refer to it"
+    def of_a_things_past(self) -> Iterator[str]:
+        name = self.table.name
+        is_about_a_thing = words.has_word("lasting", name, 0, 1) and words.split(name)[1:]
+        if is_about_a_thing and not any(
+            words.has_word(k, name, 0, 1) for k in ("machine", "logged")
+        ):
+            yield "it may be the history of something that lasts"
+
+    def of_files(self) -> Iterator[str]:
+        for column in self.table.named("file"):
+            yield f"a file that {column.quoted} names would stay behind"
+
+    def of_referrers_without_keys(self) -> Iterator[str]:
+        for other, column in self.schema.likely_referrers(self.table):
+            if not is_a_history(other):
+                yield f"{other.label}.{column.quoted} seems to refer to it, without a foreign key"

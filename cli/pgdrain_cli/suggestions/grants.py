@@ -1,11 +1,14 @@
-"""The minimum privileges that a role needs to run the suggested policies."""
+"""The minimum privileges that a role needs to run what is suggested, with its triggers."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
 from pgdrain.errors import BadArgument
-from pgdrain_cli.suggestions.quoting import identifier
-from pgdrain_cli.suggestions.schema import Role
-from pgdrain_cli.suggestions.trial import Suggestion
+from pgdrain.tables import trigger_needs
+from pgdrain.tables.trigger_needs import Change, Need
+from pgdrain_cli.suggestions.quoting import in_sql
+from pgdrain_cli.suggestions.schema import Role, Table
+from pgdrain_cli.suggestions.tables import Findings
 
 
 def check_role(name: str) -> None:
@@ -16,33 +19,45 @@ def check_role(name: str) -> None:
         raise BadArgument("--role: a role's name has 1 to 63 bytes. Choose another.")
 
 
-def statements(found: Role, suggestions: Iterable[Suggestion]) -> list[str]:
-    role = identifier(found.role)
-    needed = [need for one in suggestions if one.needs_grant for need in _needs(one)]
-    schemas = sorted({identifier(schema) for _, schema, _ in needed})
-    grants = (
-        f"GRANT {what} ON {identifier(s)}.{identifier(t)} TO {role};" for what, s, t in needed
-    )
-    return [
-        *([] if found.role_exists else [f"CREATE ROLE {role} LOGIN;"]),
-        f"GRANT CONNECT, CREATE ON DATABASE {identifier(found.database)} TO {role};",
-        f"GRANT pg_monitor TO {role};",
-        *(f"GRANT USAGE ON SCHEMA {schema} TO {role};" for schema in schemas),
-        *dict.fromkeys(grants),
-    ]
+def for_policies(found: Role, findings: Findings) -> Iterator[str]:
+    role = in_sql(found.role)
+    yield from [] if found.role_exists else [f"CREATE ROLE {role} LOGIN;"]
+    yield f"GRANT CONNECT, CREATE ON DATABASE {in_sql(found.database)} TO {role};"
+    yield f"GRANT pg_monitor TO {role};"
+    needs = list[Need]()
+    for one in (one for one in findings.suggestions if one.needs_grant):
+        needs += [*_of_changes(findings, one.changes), *one.needs]
+        needs += [need for table in one.proposal.reads for need in _needs(table)]
+    yield from _statements(needs, role)
 
 
-def _needs(one: Suggestion) -> Iterator[tuple[str, str, str]]:
-    """The privileges on each table, with its schema's name and its own as SQL quotes them."""
-    going = [one.table, *one.relatives.children]
-    for table in going:
-        yield "SELECT, DELETE", table.quoted_schema, table.quoted_name
-    for table, column in one.relatives.unlink:
-        what = f"SELECT, UPDATE ({identifier(column.quoted)})"
-        yield what, table.quoted_schema, table.quoted_name
-    for table in one.proposal.reads:
-        if table not in going:
-            yield "SELECT", table.quoted_schema, table.quoted_name
+def for_the_subject(found: Role, findings: Findings) -> Iterator[str]:
+    if people := findings.people:
+        needs = [*_of_changes(findings, people.changes), *people.needs]
+        yield from _statements(needs, in_sql(found.role))
+
+
+def _statements(needs: list[Need], role: str) -> Iterator[str]:
+    """One for each schema, table and sequence."""
+    privileges = defaultdict[tuple[str, str], dict[str, None]](dict)
+    for need in sorted(needs, key=lambda need: need.kind != "SCHEMA"):
+        privileges[need.kind, need.name][need.privilege] = None
+    for (kind, name), each in privileges.items():
+        yield trigger_needs.grant(Need(in_sql(", ".join(each)), kind, in_sql(name), False), role)
+
+
+def _of_changes(findings: Findings, changes: list[Change]) -> Iterator[Need]:
+    for change in changes:
+        if table := findings.schema.tables.get(change.oid):
+            yield from _needs(table, change)
+
+
+def _needs(table: Table, change: Change | None = None) -> Iterator[Need]:
+    yield Need("USAGE", "SCHEMA", table.quoted_schema, False)
+    yield Need("SELECT", "TABLE", table.label, False)
+    if change:
+        columns = ", ".join(table.column(name).quoted for name in change.columns)
+        yield Need(change.verb + f" ({columns})" * bool(columns), "TABLE", table.label, False)
 
 
 def notes(found: Role) -> list[str]:

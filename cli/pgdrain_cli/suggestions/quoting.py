@@ -15,7 +15,7 @@ def unwrapped_comment(text: str) -> str:
     return f"#   {_escaped(text, _toml_escape)}"
 
 
-def toml(value: str | bool | list[str]) -> str:
+def toml(value: object) -> str:
     return _escaped(writing.toml(value), _toml_escape)
 
 
@@ -30,11 +30,14 @@ def folded(text: str, width: int = 90) -> list[str]:
     return [*(f"  {line}\\" for line in lines[:-1]), f'  {lines[-1]}"""']
 
 
-def identifier(quoted: str) -> str:
-    """Rewrites a result of quote_ident() in SQL's U&"..." form if it has unprintable characters."""
-    if quoted.isprintable():
-        return quoted
-    return "U&" + _escaped(quoted.replace("\\", "\\\\"), lambda code: f"\\+{code:06X}")
+def in_sql(text: str) -> str:
+    """Rewrites each quoted name that has unprintable characters in SQL's U&"..." form."""
+
+    def name(found: re.Match[str]) -> str:
+        escaped = _escaped(found[0].replace("\\", "\\\\"), lambda code: f"\\+{code:06X}")
+        return found[0] if found[0].isprintable() else f"U&{escaped}"
+
+    return re.sub(r'"(?:[^"]|"")*"', name, text)
 
 
 def _toml_escape(code: int) -> str:

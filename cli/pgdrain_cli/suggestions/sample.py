@@ -21,7 +21,11 @@ class Sample(NamedTuple):
     columns: dict[str, tuple[str | None, ...]] | None = None  # A time is in seconds since 1970.
 
     def values(self, column: Column) -> list[str]:
-        return [cell for cell in (self.columns or {}).get(column.name, ()) if cell is not None]
+        return list(self.by_row(column).values())
+
+    def by_row(self, column: Column) -> dict[int, str]:
+        cells = (self.columns or {}).get(column.name, ())
+        return {row: cell for row, cell in enumerate(cells) if cell is not None}
 
 
 def take(db: Database, table: Table, columns: list[Column]) -> Sample:

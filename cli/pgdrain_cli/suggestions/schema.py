@@ -1,12 +1,14 @@
 """The database's tables, the foreign keys between them and a role, from the catalog."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from pgdrain.monitoring import views
 from pgdrain.store import Database, Json, Transaction, query
+from pgdrain_cli.suggestions import words
 
 NUMBERS = ("integer", "bigint", "numeric", "real", "double precision")
 TEXTS = ("text", "character varying", "bpchar", "citext", "enum")
@@ -18,6 +20,7 @@ class ForeignKey(NamedTuple):
     on_delete: str  # pg_constraint.confdeltype
     is_match_full: bool
     columns: list[str]  # the child's
+    referred: list[str]  # the parent's
 
 
 class Role(NamedTuple):
@@ -66,6 +69,14 @@ class Table(msgspec.Struct, frozen=True):
     def label(self) -> str:
         return f"{self.quoted_schema}.{self.quoted_name}"
 
+    @property
+    def kind(self) -> words.Kind:
+        return words.kind_of(self.name)
+
+    def named(self, key: str) -> list[Column]:
+        """The columns that are on one of the lists in words.toml."""
+        return [one for one in self.columns if words.bare(one.name) in words.listed("columns", key)]
+
     def column(self, name: str) -> Column:
         return next(one for one in self.columns if one.name == name)
 
@@ -83,3 +94,20 @@ class Schema:
             if key.child in self.tables and key.parent in self.tables:
                 self.keys_into[key.parent].append(key)
                 self.keys_from[key.child].append(key)
+        self._unkeyed: dict[tuple[str, str], list[tuple[Table, Column]]] = defaultdict(list)
+        for table in self.tables.values():
+            keyed = self.pointers(table)
+            for column in (one for one in table.columns if one.name not in keyed):
+                self._unkeyed[table.schema, words.bare(column.name)].append((table, column))
+
+    def pointers(self, table: Table) -> set[str]:
+        """Its columns that are in a foreign key."""
+        return {name for key in self.keys_from[table.oid] for name in key.columns}
+
+    def likely_referrers(self, table: Table) -> list[tuple[Table, Column]]:
+        """The columns that are named after it, as order_id is after orders, but have no key."""
+        names = sorted(f"{stem}id" for stem in words.singulars(words.bare(table.name)))
+        return [one for one in self.unkeyed(table.schema, names) if one[0].oid != table.oid]
+
+    def unkeyed(self, schema: str, names: Iterable[str]) -> list[tuple[Table, Column]]:
+        return [one for name in names for one in self._unkeyed.get((schema, name), ())]

@@ -62,7 +62,9 @@ select coalesce(pg_partition_root(conrelid)::oid, conrelid)::bigint as child,
        coalesce(pg_partition_root(confrelid)::oid, confrelid)::bigint as parent,
        confdeltype::text as on_delete, confmatchtype = 'f' as is_match_full,
        array(select attname::text from unnest(conkey) with ordinality k (number, place)
-             join pg_attribute on (attrelid, attnum) = (conrelid, number) order by place) as columns
+             join pg_attribute on (attrelid, attnum) = (conrelid, number) order by place) as columns,
+       array(select attname::text from unnest(confkey) with ordinality k (number, place)
+             join pg_attribute on (attrelid, attnum) = (confrelid, number) order by place) as referred
 from pg_constraint where contype = 'f' and conparentid = 0
 order by conrelid::regclass::text, conname
 

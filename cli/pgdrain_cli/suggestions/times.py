@@ -4,10 +4,10 @@ import math
 import re
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import IntEnum, auto
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from pgdrain.tasks.drain.planning.times import PER_SECOND, TIMES
 from pgdrain_cli.suggestions import words
@@ -28,7 +28,10 @@ class Meaning(IntEnum):
     HAPPENED = auto()
     UNKNOWN = auto()
     FINISHED = auto()
-    TOUCHED = auto()
+    END = auto()  # of something about the row, which may lie ahead
+    USED = auto()
+    UPDATED = auto()
+    DELETED = auto()
 
 
 # These patterns match a whole column name, with its separators removed. A partial match would take
@@ -38,19 +41,27 @@ _ENDING = (
     "(s|secs?|ms|millis|us|micros|ns|nanos)?$"
 )
 _NAMES = {
-    Meaning.EXPIRY: "expire[sd]?|expiry|expiration|validuntil|(delete|purge)(at|after)|ttl",
+    Meaning.EXPIRY: "expire[sd]?|expiry|expiration|exp|validuntil|notafter|ttl"
+    "|(delete|purge)(at|after)",
+    Meaning.DELETED: "(date|soft)?(deleted|deletion|discarded|trashed|destroyed)",
     Meaning.CREATED: "(date)?(created?|creation|inserted|added|enqueued|queued|placed|posted)",
     Meaning.HAPPENED: "captured|collected|happened|ingested|logged|measured|observed|occurred"
     "|received|recorded|started|visited|action|event|log|timestamp|ts|[cm]?time|dttm|at|when",
     Meaning.FINISHED: "(date)?(finished|finalized|completed|processed|ended|end|done|delivered"
-    "|sent|published|dispatched|closed|resolved)",
-    Meaning.TOUCHED: "(date|last)?(updated?|modified|changed|edited)"
-    "|last(seen|used|active|activity|accessed|access)",
+    "|sent|published|dispatched|closed|resolved|read)",
+    Meaning.USED: "last(seen|used|active|activity|accessed|access)",
+    Meaning.UPDATED: "(date|last)?(updated?|modified|changed|edited)",
+}
+# These match any word of the name, because a row is safer for each such time that is heeded.
+_WORDS = {
+    Meaning.END: r"expir|until|\bvalid to\b|\b(ends?|ended|stop|stopped|finish|finished)\b",
+    Meaning.USED: r"\b(last|used|seen|rotat|refresh|renew|access|activ|heartbeat|touch)",
+    Meaning.UPDATED: r"\b(updat|modif|chang|edit)",
 }
 # Times that say something else of a row than its age.
 _OTHER = re.compile(
-    "birth|born|dob|due|deadline|expir|valid|until|next|schedul|effective|deleted|locked|last"
-    "|starts|ends|since|renew|trial|confirmed|verified|^read"
+    "birth|born|dob|due|deadline|valid|next|schedul|effective|deleted|locked|starts|since|trial"
+    "|confirmed|verified|revoked"
 )
 _MAY_BE_EPOCH = re.compile(r"(^| )(at|on|ts|t|tm|time|timestamp|stamp|date|epoch|unix)( |$)")
 
@@ -60,7 +71,14 @@ class Time:
     column: Column
     meaning: Meaning
     unit: str | None
-    seconds: list[float]  # the sample's, in the table's order
+    by_row: dict[int, float]  # the sample's seconds, in the table's order
+
+    @property
+    def seconds(self) -> list[float]:
+        return list(self.by_row.values())
+
+    def is_ever_after(self, other: "Time", by: float) -> bool:
+        return any(at > other.by_row.get(row, math.inf) + by for row, at in self.by_row.items())
 
     @property
     def is_text(self) -> bool:
@@ -95,13 +113,17 @@ def candidates(table: Table) -> dict[Column, Meaning]:
     return found
 
 
+def with_meaning(found: list[Time], *meanings: Meaning) -> list[Time]:
+    return [one for one in found if one.meaning in meanings]
+
+
 def is_dated(table: Table) -> bool:
     return any(column.type in TIMES for column in table.columns)
 
 
 def read(table: Table, sample: Sample) -> list[Time]:
     """The candidates that the sample bears out, the best first."""
-    found = (_read(one, meaning, sample.values(one)) for one, meaning in candidates(table).items())
+    found = (_read(one, meaning, sample.by_row(one)) for one, meaning in candidates(table).items())
     return sorted(
         filter(None, found),
         key=lambda one: (one.meaning, one.column.type not in TIMES, not one.is_in_order),
@@ -111,27 +133,32 @@ def read(table: Table, sample: Sample) -> list[Time]:
 def _meaning(column: Column) -> Meaning | None:
     name = words.bare(column.name)
     named = (one for one, stem in _NAMES.items() if re.match(f"({stem}){_ENDING}", name))
-    meaning = next(named, None if _OTHER.search(name) else Meaning.UNKNOWN)
+    said = " ".join(words.split(column.name))
+    hinted = (one for one, pattern in _WORDS.items() if re.search(pattern, said))
+    meaning = next(chain(named, hinted), None if _OTHER.search(name) else Meaning.UNKNOWN)
     is_key = column.is_range_key and meaning is not Meaning.EXPIRY
     return Meaning.PARTITION_KEY if is_key else meaning
 
 
-def _read(column: Column, meaning: Meaning, values: list[str]) -> Time | None:
+def _read(column: Column, meaning: Meaning, values: dict[int, str]) -> Time | None:
     unit = None
     if column.type in TEXTS:
         if not (seconds := _from_text(values)):
             return None
     else:
-        seconds = [number for number in map(float, values) if math.isfinite(number)]
+        seconds = {row: float(text) for row, text in values.items()}
     if column.type in NUMBERS:
         # The unit comes from the values. A guess by name could expire every row.
-        numbers = [number for number in seconds if number > 0]
-        middle = statistics.median_low(numbers) if numbers else 0
+        numbers = {row: number for row, number in seconds.items() if 0 < number < math.inf}
+        middle = statistics.median_low(numbers.values()) if numbers else 0
         units = (u for u, scale in PER_SECOND.items() if _YEAR_1990 < middle / scale < _YEAR_2200)
         if not (unit := next(units, None)):
             return None
-        seconds = [number / PER_SECOND[unit] for number in numbers]
+        seconds = {row: number / PER_SECOND[unit] for row, number in numbers.items()}
     found = Time(column, meaning, unit, seconds)
+    is_past = not any(at > time.time() for at in found.seconds)
+    if meaning is Meaning.EXPIRY and words.bare(column.name).startswith("deleteat") and is_past:
+        return replace(found, meaning=Meaning.DELETED)  # Some write delete_at for deleted_at.
     return found if meaning is not Meaning.UNKNOWN or _looks_like_ages(found) else None
 
 
@@ -147,11 +174,11 @@ def _looks_like_ages(found: Time) -> bool:
     return not outside and bool(has_hint or (is_long and found.unit != "ns"))
 
 
-def _from_text(values: list[str]) -> list[float]:
-    if not all(map(_ISO.match, values)):
-        return []
+def _from_text(values: dict[int, str]) -> dict[int, float]:
+    if not all(map(_ISO.match, values.values())):
+        return {}
     try:
-        parsed = [datetime.fromisoformat(value) for value in values]
+        parsed = {row: datetime.fromisoformat(value) for row, value in values.items()}
     except ValueError:
-        return []
-    return [one.replace(tzinfo=one.tzinfo or UTC).timestamp() for one in parsed]
+        return {}
+    return {row: at.replace(tzinfo=at.tzinfo or UTC).timestamp() for row, at in parsed.items()}

@@ -7,6 +7,8 @@ from pgdrain.config import Policy, from_json
 from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.operations.plan import scope_now
 from pgdrain.store import Database
+from pgdrain.tables import trigger_needs
+from pgdrain.tables.trigger_needs import Change, Need
 from pgdrain.tasks.drain.planning import planner, review, space
 from pgdrain_cli.suggestions.proposal import Proposal
 from pgdrain_cli.suggestions.relatives import Relatives
@@ -22,6 +24,7 @@ class Suggestion:
     needs_grant: bool = True  # False when no grant would lift the refusal
     expired_rows: int | None = None  # These two are estimates, and None if it was not planned.
     freed_bytes: int | None = None
+    needs: list[Need] = field(default_factory=list)  # of its triggers
 
     @property
     def table(self) -> Table:
@@ -30,6 +33,11 @@ class Suggestion:
     @property
     def family_bytes(self) -> int:
         return sum(one.total_bytes for one in [self.table, *self.relatives.children])
+
+    @property
+    def changes(self) -> list[Change]:
+        going = [Change(one.oid, "DELETE") for one in [self.table, *self.relatives.children]]
+        return going + [Change(t.oid, "UPDATE", (c.name,)) for t, c in self.relatives.unlink]
 
     @property
     def keys(self) -> dict[str, Any]:
@@ -43,8 +51,11 @@ class Suggestion:
         }
 
 
-def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
+def planned(db: Database, path: str, one: Suggestion, rewritten: list[Change]) -> Suggestion:
+    """`rewritten` are the updates that its deletes cause by ON DELETE SET."""
     policy = from_json(Policy, one.keys)
+    with db.transaction(read_only=True, search_path=path) as tx:
+        one = replace(one, needs=trigger_needs.of_changes(tx, one.changes + rewritten))
     if not one.table.may_drain:
         untried = "This role lacks the privileges to plan it. Run the grants that `init` printed."
         return replace(one, refusal=Notice(Code.MISSING_PRIVILEGE, untried))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 _MIGRATIONS = re.compile(
     "migration|alembic|flyway|databasechangelog|sequelizemeta|versioninfo"
-    "|(schema|db|database)(version|history|change|revision|evolution)"
+    "|(schema|db|database)(version|history|change|revision|evolution)|schema$"
 )
 _APPLIED = re.compile("(applied|installed|migrated)(at|on)?$")
 _VERSION = re.compile("version(id|num)?$|checksum$|revision$")
@@ -23,14 +23,15 @@ class Kind(StrEnum):
     SHORT_LIVED = auto()
     BUSINESS = auto()
     PART = auto()
+    PEOPLE = auto()
     LASTING = auto()
     UNKNOWN = auto()
 
 
 @cache
-def listed(section: str, key: str) -> frozenset[str]:
+def listed(section: str, key: str) -> tuple[str, ...]:
     text = Path(__file__).with_suffix(".toml").read_text("utf-8")
-    return frozenset(tomllib.loads(text)[section][key].split())
+    return tuple(tomllib.loads(text)[section][key].split())
 
 
 def bare(name: str) -> str:
@@ -43,14 +44,21 @@ def split(name: str) -> list[str]:
 
 def kind_of(table: str) -> Kind:
     said = [word for word in split(table) if not _is("filler", word)]
-    if "idempotency" in said:  # Its last word is usually "keys", which last.
+    if "idempotency" in said or "cache" in said[:1]:  # The last word says what is kept for a while.
+        return Kind.SHORT_LIVED
+    if has_word("step", table, -1) and has_word("signing_in", table, 0, -1):
         return Kind.SHORT_LIVED
     kinds = (kind for kind in Kind if kind is not Kind.UNKNOWN and said and _is(kind, said[-1]))
     return next(kinds, Kind.UNKNOWN)
 
 
-def has_word(key: str, table: str, *, at_end: bool = False) -> bool:
-    return any(_is(key, word) for word in split(table)[-1 if at_end else 0 :])
+def has_word(key: str, table: str, start: int = 0, end: int | None = None) -> bool:
+    """Among that slice of the words of its name."""
+    return any(_is(key, word) for word in split(table)[start:end])
+
+
+def singulars(word: str) -> set[str]:
+    return {word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)}
 
 
 def is_migrations(table: str, columns: list[str]) -> bool:
@@ -60,5 +68,4 @@ def is_migrations(table: str, columns: list[str]) -> bool:
 
 
 def _is(key: str, word: str) -> bool:
-    singulars = {word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)}
-    return not singulars.isdisjoint(listed("tables", key))
+    return not singulars(word).isdisjoint(listed("tables", key))

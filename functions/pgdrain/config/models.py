@@ -281,12 +281,17 @@ class Config(msgspec.Struct, frozen=True):
         return archives | {name: one.ledger for name, one in self.subjects.items() if one.ledger}
 
     @property
+    def enabled_subjects(self) -> dict[str, Subject]:
+        """Only `plan` knows of the others."""
+        return {name: one for name, one in self.subjects.items() if one.enabled}
+
+    @property
     def definitions(self) -> dict[str, Scheduled]:
         return {**self.policies, **self.jobs}
 
     def to_apply(self) -> dict[str, Any]:
         """The sections that the database stores, as JSON."""
-        subjects = {name: to_json(subject) for name, subject in self.subjects.items()}
+        subjects = {name: to_json(subject) for name, subject in self.enabled_subjects.items()}
         members = {
             n: {"limits": to_json(m.limits), "was": m.was} for n, m in self.databases.items()
         }

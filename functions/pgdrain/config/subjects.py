@@ -25,6 +25,7 @@ class Subject(Section, frozen=True, kw_only=True):
     schemas: ClassVar[None] = None  # Unlike a policy's table, its own lies in one schema.
 
     table: Text
+    enabled: bool = True
     children: tuple[Text | Child, ...] = ()
     unlink: tuple[Text, ...] = ()
     scrub: tuple[TableScrub, ...] = ()

@@ -68,7 +68,7 @@ def check(db: Database, config: Config, check_unchanged: bool) -> list[Notice]:
     known = {} if check_unchanged else db.once(_accepted_before, config)
     to_check = {
         name
-        for name, one in {**config.policies, **config.subjects}.items()
+        for name, one in {**config.policies, **config.enabled_subjects}.items()
         if known.get(name) != one
     }
     warnings = _preflight(db, config, to_check, path)
@@ -106,7 +106,7 @@ def store(
             settings.note_replaced(tx, before)
         found = changes.differences(tx, stored, config.definitions, path)
         cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
-        of_subjects = subjects.differences(stored_subjects, config.subjects, path)
+        of_subjects = subjects.differences(stored_subjects, config.enabled_subjects, path)
         cancelled += subjects.store(tx, of_subjects, path)
         versions.note_applied(tx, by)
         warnings += exemptions.bring_up_to_date(tx)
@@ -168,14 +168,19 @@ def _settle(db: Database) -> None:
 
 
 def _checked_sections(config: Config) -> dict[str, Any]:
-    return {name: to_json(one) for name, one in {**config.policies, **config.subjects}.items()}
+    return {
+        name: to_json(one) for name, one in {**config.policies, **config.enabled_subjects}.items()
+    }
 
 
 def _accepted_before(tx: Transaction, config: Config) -> dict[str, Section]:
     if not schema.find_ledger(tx).has_ledger:
         return {}
     if settings.was_replaced(tx, _checked_sections(config)):
-        return {**config.policies, **config.subjects}  # A rollback. Each run still checks its own.
+        return {
+            **config.policies,
+            **config.enabled_subjects,
+        }  # A rollback. Each run still checks its own.
     known = {row.name: spec for row in definitions.listing(tx) if (spec := changes.readable(row))}
     return {**known, **{name: one for name, (one, _) in applied_subjects.readable(tx).items()}}
 
@@ -201,8 +206,8 @@ def _preflight(db: Database, config: Config, to_check: set[str], path: str) -> l
                 clashes.require_none(db, policy, scope, others, _SECONDS_FOR_SCHEMAS)
         except Refused as refusal:
             refusals.append(refusal.notice.about(name))
-    for name in sorted(to_check & config.subjects.keys()):
-        plan = subjects.describe(db, name, config.subjects[name], path)
+    for name in sorted(to_check & config.enabled_subjects.keys()):
+        plan = subjects.describe(db, name, config.enabled_subjects[name], path)
         (refusals if plan.refusal else warnings).extend(
             n.about(name, "subjects") for n in plan.notices
         )

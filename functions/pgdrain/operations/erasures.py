@@ -167,7 +167,8 @@ def on_subject(
     with control_tables(db) as tx:
         applied = {one.name: one for one in subjects.listing(tx)}
         if not (found := applied.get(name)):
-            hint = nearest(name, applied) or f" Add [subjects.{name}], and run `pgdrain apply`."
+            cure = f" Add [subjects.{name}] or enable it, and run `pgdrain apply`."
+            hint = nearest(name, applied) or cure
             raise Refused(f"No subject named {name} has been applied.{hint}", code=Code.NOT_APPLIED)
         spec, now = found.read(), settings.get(tx).now
         if expected is not None and expected != to_json(spec):

@@ -36,6 +36,7 @@ class Branch(Struct):
 
 class SubjectPlan(Struct, kw_only=True):
     subject: str
+    enabled: bool
     refusal: str | None = None
     table: str | None = None
     key: list[str] = []
@@ -63,10 +64,8 @@ class Difference(NamedTuple):
 
 
 def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPlan:
-    plan, now = (
-        SubjectPlan(subject=name, grace=str(subject.grace), ledger=subject.ledger),
-        datetime.now(UTC),
-    )
+    grace, now = str(subject.grace), datetime.now(UTC)
+    plan = SubjectPlan(subject=name, enabled=subject.enabled, grace=grace, ledger=subject.ledger)
     with db.transaction(read_only=True, **Scope(path, now, now).settings()) as tx:
         tree = None
         try:

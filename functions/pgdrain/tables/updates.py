@@ -32,10 +32,8 @@ class Trigger(NamedTuple):
     is_before: bool
     source: str  # of its function
     arguments: list[str]  # if that is moddatetime, which stamps the column that it is given
-    searchable: list[
-        str
-    ]  # the same of tsvector_update_trigger, which fills the first from the rest
-    runs_as_caller: bool
+    # The same of tsvector_update_trigger, which fills the first from the rest.
+    searchable: list[str]
 
 
 def stamps(tx: Transaction, oids: list[int], written: set[str]) -> Iterator[tuple[str, set[str]]]:

@@ -72,7 +72,7 @@ select distinct tgname as name, tgtype & 2 > 0 as is_before, prosrc as source,
        case when proname = 'moddatetime' then string_to_array(encode(tgargs, 'escape'), '\000')
             else '{}' end as arguments,
        case when proname ~ '^tsvector_update_trigger' then string_to_array(encode(tgargs, 'escape'), '\000')
-            else '{}' end as searchable, not prosecdef as runs_as_caller
+            else '{}' end as searchable
 from pg_trigger t join pg_proc p on p.oid = tgfoid
 where tgrelid = any(%(oids)s::oid[]) and tgenabled <> 'D' and not tgisinternal and tgtype & 1 > 0
   and tgtype & case when %(updated)s::text[] is null then 8 else 16 end > 0

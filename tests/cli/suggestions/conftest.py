@@ -22,7 +22,7 @@ def say(project):
 
 @pytest.fixture
 def init(project, say):
-    """Runs `init`. Returns its policies and its reasons for passing over, each by table."""
+    """Runs `init`. Returns its policies, questions and reasons for passing over, by table."""
 
     def run():
         result = say("init", "--json")
@@ -31,6 +31,7 @@ def init(project, say):
             assert written["policies"][one["name"]].items() <= one.items()
         return [
             {one["table"].removeprefix("public."): one for one in result["policies"]},
+            {one["table"].removeprefix("public."): one["question"] for one in result["doubtful"]},
             {one["table"].removeprefix("public."): one["why"] for one in result["passed_over"]},
         ]
 
@@ -47,5 +48,6 @@ def drain_all(project):
         for name in written:
             receipt = project.run(name, workers=1)
             assert (receipt["state"], receipt["rows_blocked"]) == ("complete", 0), receipt
+        assert all(project.do("verify", name=name)["holds"] for name in written)
 
     return run

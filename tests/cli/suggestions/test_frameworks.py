@@ -39,7 +39,7 @@ def test_airflow_keeps_unfinished_runs_and_the_latest(project, init, drain_all, 
         insert into job values (1, 'success', '2020-01-01'), (2, 'running', '2020-01-01');
         insert into asset_event values (1, 1, '2020-01-01'), (2, 2, '2020-01-01');
         reset search_path""")
-    policies, passed_over = init()
+    policies, _, passed_over = init()
     assert [one["framework"] for one in policies.values()] == ["Airflow"] * 4
     assert "Airflow keeps" in passed_over[f"{schema}.dag_version"]
     drain_all()
@@ -53,7 +53,7 @@ def test_a_name_alone_is_not_a_framework(project, init):
     project.sql("""
         create table log (dttm timestamptz, event text, dag_id text);
         create table django_session (expires_at timestamptz)""")
-    policies, _ = init()
+    policies, _, _ = init()
     assert [one["framework"] for one in policies.values()] == [None, None]
 
 
@@ -102,7 +102,7 @@ def test_procrastinate_jobs_go_by_their_last_event_in_any_schema(project, init, 
         insert into procrastinate_events values (3, now());
         insert into procrastinate_periodic_defers values (4);
         reset search_path""")
-    policies, _ = init()
+    policies, _, _ = init()
     assert [one["children"] for one in policies.values()] == [["work.procrastinate_events"]]
     drain_all()
     assert left(project, "work.procrastinate_events", "job_id") == [2, 3, 3, 4]

@@ -89,7 +89,7 @@ def test_plain_and_partitioned_tables_drain_under_exactly_the_printed_grants(pro
 
 def test_any_name_stays_text_in_the_config_its_comments_and_the_grants(project, say, grant):
     script = """set role app; create schema {0};
-        create table {0}.{0} (id int primary key, "Expires At" date);
+        create table {0}.{0} (id int primary key, "Purge At" date);
         insert into {0}.{0} values (1, '2020-01-01'), (2, '2999-01-01');
         create table {0}.child (id int references {0}.{0} on delete cascade); reset role"""
     for name in ODD_NAMES:
@@ -101,6 +101,53 @@ def test_any_name_stays_text_in_the_config_its_comments_and_the_grants(project, 
     say("apply", dsn=dsn)
     for name in loaded.policies:
         assert drain(project, dsn, name)["rows_deleted"] == 1
+
+
+HELPDESK = """
+create table users (id int primary key, email text, deleted_at timestamptz);
+create table user_versions (id serial, user_id int, old_row jsonb);
+create table audit_log (actor_id int, action text, at timestamptz);
+create table sessions (user_id int not null references users, expires_at timestamptz);
+create table tickets (id int primary key, title text, comments_count int);
+create table comments (id int primary key, ticket_id int references tickets, author_ip inet,
+                       author_id int references users, deleted_at timestamptz);
+insert into users values (1, 'a'), (2, 'b');
+insert into tickets values (1, 'a', 2);
+insert into comments values (1, 1, null, 1, '2001-01-01'), (2, 1, null, 1, null);
+create function count_down() returns trigger language plpgsql as $$ begin
+    update tickets set comments_count = comments_count - 1 where id = old.ticket_id;
+    return null; end $$;
+create trigger count_down after delete on comments for each row execute function count_down();
+create function keep() returns trigger language plpgsql as $$ begin
+    insert into user_versions (user_id, old_row) values (old.id, to_jsonb(old));
+    return null; end $$;
+create trigger keep after delete on users for each row execute function keep()"""
+
+
+def test_triggers_and_the_suggested_subject_work_under_exactly_those_grants(project, say, grant):
+    project.sql(HELPDESK)
+
+    dsn = grant("pgdrain")
+
+    say("apply", dsn=dsn)
+    assert drain(project, dsn, "deleted_comments")["rows_deleted"] == 1
+    assert "erased" in say("erase", "user", "1", "--yes", dsn=dsn)
+    assert project.rows("select comments_count from tickets") == [(1,)]
+    assert project.rows("select id from users union all select id from user_versions") == [(2,)]
+    assert not project.value("select has_column_privilege('pgdrain', 'tickets', 'title', 'update')")
+    text = (project.folder / "pgdrain.toml").read_text()
+    assert "public.comments.author_ip" in text
+    assert "public.audit_log.actor_id" in text
+
+
+def test_the_suggested_subject_can_be_planned_but_erases_no_one_until_enabled(project, say):
+    project.sql(HELPDESK)
+    say("init")
+
+    assert "Subject user (disabled)" in say("plan")
+    assert "user" not in say("apply", "--json")["added"]
+    assert "This is what is applied" in say("plan")
+    assert "or enable it" in project.pgdrain("erase", "user", "1", "--yes").stderr
 
 
 def test_role_that_exists_is_not_created_and_anothers_control_schema_is_named(project, say):

@@ -1,165 +1,219 @@
 """Tables of applications that `init` knows nothing of."""
 
+import re
+
 import pytest
+
+from pgdrain import config
 
 pytestmark = pytest.mark.slow
 
 # 2,000 rows over the last 1,000 days, the oldest first.
 SERIES = """create view series as
     select n, now() - (2000.5 - n) * interval '12 hours' as at from generate_series(1, 2000) n;"""
+OLD, SOON = "'2001-01-01Z'::timestamptz", "now() + interval '1 day'"
 
 
-def ids(project, table):
-    return [row[0] for row in project.rows(f"select id from {table} order by 1")]
+def ids(project, *tables):
+    return [[row[0] for row in project.rows(f"select id from {t} order by 1")] for t in tables]
 
 
-def test_logs_with_odd_names_are_found_by_their_rows(project, init):
+def test_many_rows_in_order_raise_only_a_question_whose_policy_works(project, init, say):
     project.sql(f"""{SERIES}
         create table zugriffe (id int primary key, geburtstag date, wann timestamp);
         insert into zugriffe select n, '1970-01-01'::date + n, at from series;
-        create table wire (id int primary key, amount bigint, stamped bigint);
-        insert into wire select n, n * 100, extract(epoch from at) * 1000 from series;
-        create table app_log as select n, to_json(at) #>> '{{}}' as ts from series;
-        create table agenda (id int primary key, slot timestamptz);
-        insert into agenda select n, at + interval '1 year' from series""")
-    policies, passed_over = init()
-    assert policies["zugriffe"]["column"] == "wann"
-    assert "in the order of their times" in policies["zugriffe"]["why"]
-    assert (policies["wire"]["column"], policies["wire"]["column_unit"]) == ("stamped", "ms")
-    assert policies["app_log"]["expression"] == "ts::timestamptz"
-    assert passed_over == {"agenda": "No column tells how old a row is."}
+        create table wire (id int primary key, stamped bigint);
+        insert into wire select n, extract(epoch from at) * 1000 from series;
+        create table sticker_links as select 'Ticket' as target_type, at as created_at from series;
+        create table app_log as select n, to_json(at) #>> '{{}}' as ts from series""")
+
+    policies, questions, _ = init()
+
+    assert {table: one["expression"] for table, one in policies.items()} == {
+        "app_log": "ts::timestamptz"
+    }
+    assert sorted(questions) == ["sticker_links", "wire", "zugriffe"]
+    path = project.folder / "pgdrain.toml"
+    text = path.read_text().partition("# Only `cdk")[0]
+    path.write_text(re.sub(r"(?m)^# (?=\[|\w+ += )", "", text))
+    loaded = config.load(path).policies
+    assert (loaded["old_zugriffe"].column, loaded["old_wire"].column_unit) == ("wann", "ms")
+    say("plan")
 
 
 def test_things_that_last_are_passed_over_with_the_reason(project, init):
     project.sql(f"""{SERIES}
         create table customers as select n as id, at as created_at from series;
+        create table uploads as table customers;
         create table kunden as select n as id, n || '@x' as email, at as created_at from series;
-        create table boards as select n as id, at as created_at, now() as updated_at from series;
-        create table events as select 'Party ' || n as title, at as created_at from series;
         create table steps_done as select n as version, at as applied_at from series;
-        create table hues (id int primary key, rgb int, created_at timestamptz);
-        insert into hues select n, n, at from series limit 20;
+        create table monitor_schema as select 5 as version, 1.7e12::bigint as timestamp;
+        create table agenda as select n, at + interval '1 year' as slot from series;
         create table meters (id int primary key, created_at timestamptz);
-        create table meter_readings (meter int references meters, at timestamptz);
-        create table pairs (a int references meters, b int references hues, created_at timestamptz,
-                            primary key (a, b));
+        create table pairs (a int references meters, b_id int, at date, primary key (a, b_id));
         insert into meters select n, at from series;
         insert into pairs select n, 1, at from series;
         create table tints (id int primary key, rgb int, created_at timestamptz);
-        insert into tints table hues""")
-    policies, passed_over = init()
-    assert list(policies) == ["meter_readings"]
+        insert into tints select n, n, at from series limit 20;
+        create table tasks as select 3 as status, {OLD} as created_at""")
+
+    policies, questions, passed_over = init()
+
+    assert policies == questions == {}
     for table, says in {
         "customers": "By its name",
+        "uploads": "By its name",
         "kunden": "its own email",
-        "boards": "are edited",
-        "events": "its own title",
         "steps_done": "schema's versions",
-        "meters": "public.meter_readings refer to it",
+        "monitor_schema": "schema's versions",
+        "agenda": "No column tells",
+        "meters": "public.pairs refers to them",
         "pairs": "extend or link",
         "tints": "Nothing in its names or its rows",
+        "tasks": "unfinished work",
     }.items():
         assert says in passed_over[table]
-    text = (project.folder / "pgdrain.toml").read_text().replace("\n# ", " ")
-    assert all(why in text for why in [*passed_over.values(), policies["meter_readings"]["why"]])
+
+
+DOUBTFUL = {
+    "events (id int primary key, at timestamptz)": "only a log",
+    "domain_events (stream_id int, payload json, event_type text, at timestamptz)": "stream_id",
+    "api_events (title text, at timestamptz)": "its own title",
+    "work_logs (id int primary key, duration int, at timestamptz)": "only a log",
+    "access_requests (id int primary key, at timestamptz)": "only a log",
+    "chat_messages (ip inet, payload json, at timestamptz)": "only a log",
+    "consent_log (ip inet, at timestamptz)": "as a proof",
+    "document_audit_log (ip inet, at timestamptz)": "something that lasts",
+    "system_calls (id int, at timestamptz)": "notes.system_call_id",
+    "orders (placed_at timestamptz, expires_at timestamptz)": "the law",
+    "trials (expires_at timestamptz)": "only end something",
+    "login_tokens (created_at timestamptz, rotated_at timestamptz)": "accept an old one",
+    "oauth_tokens (expires_at timestamptz, refresh_token text)": "also has refresh_token",
+    "app_tokens (expires_at timestamptz, refresh_expires_in int)": "refresh_expires_in",
+    "grant_tokens (expires_at timestamptz, refresh_expires_at date)": "stored in another way",
+    "api_tokens (name text, expires_at timestamptz)": "by their name",
+    "media_cache (expires_at timestamptz, s3_key text)": "would stay behind",
+    "tasks (created_at timestamptz, completed_at timestamptz)": "finished rows",
+    "users (deleted_at timestamptz)": "deleted person",
+    "invoices (deleted_at timestamptz)": "as a proof",
+}
+
+
+def test_each_doubt_gets_its_question_and_no_policy(project, init):
+    project.sql("".join(f"create table {table};" for table in DOUBTFUL))
+    project.sql("create table notes (system_call_id int)")
+
+    policies, questions, _ = init()
+
+    assert policies == {}
+    for table, says in DOUBTFUL.items():
+        assert says in questions[table.split()[0]], table
+
+
+def test_a_row_that_is_used_after_its_expiry_casts_doubt_on_it(project, init):
+    project.sql(f"create table sessions as select {OLD} as expires_at, now() as last_used_at")
+
+    assert "are used after" in init()[1]["sessions"]
 
 
 def test_the_order_is_by_space_freed_and_counts_children(project, init):
     project.sql(f"""{SERIES}
         create table fresh_log as select now() as at, repeat('x', 900) as note from series;
         create table stale_log as select at, repeat('x', 100) as note from series;
-        create table requests (id int primary key, at timestamptz);
-        create table bodies (id int primary key references requests, note text);
-        insert into requests select n, at from series;
+        create table http_requests (id int primary key, at timestamptz);
+        create table bodies (id int primary key references http_requests, note text);
+        insert into http_requests select n, at from series;
         insert into bodies select n, repeat('x', 500) from series; analyze bodies""")
-    policies, _ = init()
-    assert list(policies) == ["requests", "stale_log", "fresh_log"]
+
+    policies, _, _ = init()
+
+    assert list(policies) == ["http_requests", "stale_log", "fresh_log"]
     stale = policies["stale_log"]
     old = project.value("select count(*) from stale_log where at < now() - interval '13 months'")
     assert stale["freed_bytes"] == pytest.approx(stale["bytes"] * old / 2000, rel=0.1)
     assert policies["fresh_log"]["freed_bytes"] == 0
 
 
-def test_a_table_that_may_be_more_than_a_log_comes_with_a_caution(project, init):
-    project.sql("""
-        create table events (id int primary key, created_at timestamptz);
-        create table tickets (event int not null references events, price numeric);
-        create table consent_log (created_at timestamptz);
-        create table chat_messages (created_at timestamptz);
-        create table access_log (created_at timestamptz)""")
-    policies, _ = init()
-    assert "people wrote" in policies["chat_messages"]["caution"]
-    assert "Other rows refer" in policies["events"]["caution"]
-    assert "as proof" in policies["consent_log"]["caution"]
-    assert policies["access_log"]["caution"] is None
-
-
-def test_a_family_drains_as_written_and_what_stands_alone_stays(project, init, drain_all):
-    project.sql("""
-        create table customers (id int primary key, last_order_id int, created_at timestamptz);
-        create table orders (id int primary key, customer int references customers,
-                             placed_at timestamptz, session int);
-        create table order_items (id int primary key, parent int not null references orders,
-                                  created_at timestamptz);
-        create table discounts (id int references order_items on delete cascade);
-        create table sessions (id int primary key, expires_at timestamptz);
-        insert into customers values (1, 1, '2001-01-01');
-        insert into sessions values (1, '2001-01-01');
-        insert into orders values (1, 1, '2001-01-01', null), (2, 1, now(), 1);
-        insert into order_items values (1, 1, '2001-01-01'), (2, 2, '2001-01-01');
-        insert into discounts values (1), (2);
-        alter table customers add foreign key (last_order_id) references orders;
-        alter table orders add foreign key (session) references sessions""")
-    policies, _ = init()
-    assert sorted(policies) == ["orders", "sessions"]
-    assert "law" in policies["orders"]["caution"]
-    drain_all()
-    left = [
-        ids(project, t) for t in ("customers", "orders", "order_items", "discounts", "sessions")
-    ]
-    assert left == [[1], [2], [2], [2], []]
-
-
-@pytest.mark.parametrize(
-    "key", ["not null references imports", "references imports on delete cascade"]
-)
-def test_no_policy_would_take_customers_with_it(project, init, key):
+def test_a_second_expiry_an_end_and_a_last_use_each_keep_their_row(project, init, drain_all):
     project.sql(f"""
-        create table imports (id int primary key, finished_at timestamptz);
-        create table customers (import int {key});
-        insert into imports values (1, '2001-01-01')""")
-    policies, passed_over = init()
-    assert policies == {}
-    assert "public.customers, which should stay" in passed_over["imports"]
+        create table oauth_tokens (id int, expires_at timestamptz, refresh_expires_at timestamptz);
+        insert into oauth_tokens values (1, {OLD}, {OLD}), (2, {OLD}, {SOON}), (3, {OLD}, null),
+            (4, null, {OLD});
+        create table outage_log (id int, outage_start timestamptz, outage_end timestamptz);
+        insert into outage_log values (1, {OLD}, {OLD}), (2, {OLD}, {SOON}), (3, {OLD}, null);
+        create table sessions (id int, created_at timestamptz, last_seen_at timestamptz);
+        insert into sessions values (1, {OLD}, null), (2, {OLD}, now());
+        create table error_log (id int, created_at timestamptz, last_occurrence timestamptz);
+        insert into error_log values (1, {OLD}, {OLD}), (2, {OLD}, now())""")
+    init()
 
-
-def test_an_audit_log_does_not_go_with_an_expired_session(project, init):
-    project.sql("""
-        create table sessions (id int primary key, expires_at timestamptz);
-        create table audit_log (session int not null references sessions, at timestamptz);
-        insert into sessions values (1, '2001-01-01')""")
-    policies, passed_over = init()
-    assert list(policies) == ["audit_log"]
-    assert "public.audit_log, which should stay" in passed_over["sessions"]
-
-
-def test_unfinished_work_and_rows_in_use_stay(project, init, drain_all):
-    project.sql("""
-        create table mail_jobs (id int, state text, created_at date, finished_at date);
-        insert into mail_jobs values (1, 'done', '2001-01-01', '2001-01-01'),
-            (2, 'failed', '2001-01-01', null), (3, 'pending', '2001-01-01', null),
-            (4, 'done', '2001-01-01', now()), (5, 'odd', '2001-01-01', null);
-        create table outbox (id int, created_at date, published_at date);
-        insert into outbox values (1, '2001-01-01', '2001-01-01'), (2, '2001-01-01', null);
-        create table sessions (id int, created_at date, last_seen_at date);
-        insert into sessions values (1, '2001-01-01', null), (2, '2001-01-01', now());
-        create table inbox as select n as id, n = 1 as is_processed, '2001-01-01'::date as ts
-            from generate_series(1, 2) n;
-        create table delayed_jobs as select '2001-01-01'::date as created_at;
-        create table tasks as select 3 as status, '2001-01-01'::date as created_at""")
-    _, passed_over = init()
-    assert "which rows are finished" in passed_over["tasks"]
-    assert "looks like a queue" in passed_over["delayed_jobs"]
     drain_all()
-    assert ids(project, "mail_jobs") == [3, 4, 5]
-    assert [ids(project, table) for table in ("outbox", "inbox", "sessions")] == [[2], [2], [2]]
+
+    left = ids(project, "oauth_tokens", "outage_log", "sessions", "error_log")
+    assert left == [[2, 3, 4], [2, 3], [2], [2]]
+
+
+def test_a_row_stays_while_a_child_has_not_expired_or_another_needs_it(project, init, drain_all):
+    project.sql(f"""
+        create table sessions (id int primary key, expires_at timestamptz);
+        create table refresh_tokens (id int references sessions on delete cascade, expires_at date);
+        create table session_values (id int not null references sessions, value text);
+        create table audit_log (id int not null references sessions, at timestamptz);
+        create table orders (id int references sessions on delete cascade);
+        insert into sessions select generate_series(1, 6), {OLD};
+        insert into refresh_tokens values (1, {OLD}), (2, '2999-01-01'), (3, null);
+        insert into session_values values (1), (2);
+        insert into audit_log values (4, now());
+        insert into orders values (5)""")
+    init()
+
+    drain_all()
+
+    left = ids(project, "sessions", "refresh_tokens", "session_values", "audit_log", "orders")
+    assert left == [[2, 3, 4, 5], [2, 3], [2], [4], [5]]
+
+
+def test_a_soft_deleted_row_goes_with_its_parts_unless_it_is_still_used(project, init, drain_all):
+    project.sql(f"""
+        create table products (id int primary key, deleted_at timestamptz);
+        create table product_tags (id int not null references products);
+        create table cart_items (id int, product_id int not null references products);
+        create table order_lines (id int references products on delete cascade);
+        insert into products values (1, {OLD}), (2, {OLD}), (3, {OLD}), (4, now()), (5, null);
+        insert into product_tags values (1), (5);
+        insert into cart_items values (1, 2);
+        insert into order_lines values (3);
+        create table projects (id int primary key, deleted_at timestamptz);
+        create table tickets (id int primary key, project_id int not null references projects);
+        insert into projects values (1, {OLD}), (2, null);
+        insert into tickets values (1, 1), (2, 2);
+        create table posts (id int, "DeleteAt" bigint not null);
+        insert into posts values (1, 0), (2, 1e12), (3, extract(epoch from now()) * 1000 - 9e4);
+        create table deleted_names (id int, deleted_at timestamptz not null);
+        insert into deleted_names values (1, {OLD})""")
+    init()
+
+    drain_all()
+
+    left = ids(project, "products", "product_tags", "tickets", "posts", "deleted_names")
+    assert left == [[2, 3, 4, 5], [5], [2], [1, 3], [1]]
+
+
+def test_unfinished_work_stays(project, init, drain_all):
+    project.sql(f"""
+        create table mail_jobs (id int, state text, attempts int, created_at date, ended_at date);
+        insert into mail_jobs values (1, 'done', 1, {OLD}, {OLD}), (2, 'failed', 1, {OLD}, null),
+            (3, 'pending', 1, {OLD}, null), (4, 'done', 1, {OLD}, now()),
+            (5, 'odd', 1, {OLD}, null);
+        create table outbox (id int, created_at date, published_at date);
+        insert into outbox values (1, {OLD}, {OLD}), (2, {OLD}, null);
+        create table inbox as select n as id, n = 1 as is_processed, '' as payload, {OLD} as ts
+            from generate_series(1, 2) n;
+        create table webhook_deliveries (id int primary key, status int, created_at timestamptz);
+        insert into webhook_deliveries values (1, 200, {OLD}), (2, null, {OLD}), (3, 500, {OLD})""")
+    init()
+
+    drain_all()
+
+    left = ids(project, "mail_jobs", "outbox", "inbox", "webhook_deliveries")
+    assert left == [[3, 4, 5], [2], [2], [2]]

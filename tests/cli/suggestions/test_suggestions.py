@@ -19,7 +19,7 @@ def test_columns_get_a_keep_that_suits_their_meaning(project, say):
     project.sql("""
         create domain instant as timestamptz;
         create table sessions (created_at timestamptz, expires_at instant);
-        create table logins (password_expires_at timestamptz, "createdAt" timestamp);
+        create table login_log (born date, "createdAt" timestamp);
         create table logs (ts timestamptz, created_on date);
         create table notes (expires_at text, updated_at timestamptz, born date);
         create view recent as select * from sessions;
@@ -29,7 +29,7 @@ def test_columns_get_a_keep_that_suits_their_meaning(project, say):
     found = {name: (p.column, str(p.keep)) for name, p in suggested(project, say).items()}
     assert found == {
         "expired_sessions": ("expires_at", "0 seconds"),
-        "old_logins": ('"createdAt"', "13 months"),
+        "old_login_log": ('"createdAt"', "13 months"),
         "old_logs": ("created_on", "13 months"),
         "old_readings": ("taken", "13 months"),
     }
@@ -48,25 +48,28 @@ def test_numbers_get_the_unit_of_their_values_or_no_policy(project, say):
 def test_only_the_biggest_tables_are_listed_and_partitions_count_together(project, say):
     rows = "select now() as created_at from generate_series(1, {})"
     for n in range(1, MOST_SUGGESTIONS + 2):
-        project.sql(f"create table t{n} (created_at timestamptz)")
-        project.sql(f"insert into t{n} {rows.format(500 * n)}")
-    project.sql("create table whole (created_at timestamptz, n serial) partition by hash (n)")
+        project.sql(f"create table log{n} (created_at timestamptz)")
+        project.sql(f"insert into log{n} {rows.format(500 * n)}")
+    project.sql("create table logs (created_at timestamptz, n serial) partition by hash (n)")
     for n in range(4):
         project.sql(
-            f"create table p{n} partition of whole for values with (modulus 4, remainder {n})"
+            f"create table p{n} partition of logs for values with (modulus 4, remainder {n})"
         )
-    project.sql(f"insert into whole {rows.format(20_000)}")
+    project.sql(f"insert into logs {rows.format(20_000)}")
     tables = [policy.table for policy in suggested(project, say).values()]
-    assert tables == ["public.whole", *(f"public.t{n}" for n in range(MOST_SUGGESTIONS + 1, 2, -1))]
+    assert tables == [
+        "public.logs",
+        *(f"public.log{n}" for n in range(MOST_SUGGESTIONS + 1, 2, -1)),
+    ]
 
 
 @pytest.mark.slow
 def test_what_cannot_be_planned_is_commented_out_with_the_reason(project, say):
     project.sql("""
-        create table events (id int primary key, created_at timestamptz,
-                              parent int references events on delete cascade);
-        create table busy (created_at timestamptz)""")
-    project.admin.execute("create table theirs (created_at timestamptz)")
+        create table spans (id int primary key, created_at timestamptz,
+                            parent int references spans on delete cascade);
+        create table busy (purge_at timestamptz)""")
+    project.admin.execute("create table theirs (purge_at timestamptz)")
     with project.connect() as migration:
         migration.execute("lock table busy")
         result = say("init", "--json")
@@ -86,29 +89,18 @@ def test_commented_examples_load_once_uncommented(project, say):
     assert (list(loaded.policies), loaded.aws.dbname) == (["old_events"], project.database)
 
 
-def test_an_expiry_that_may_not_be_the_rows_own_gets_a_caution(project, say):
-    for table in ("trials", "offers", "user_sessions"):
-        project.sql(f"create table {table} (expires_at timestamptz)")
-    project.sql("create table uploads (purge_at date); create table logs (created_at date)")
-    assert len(suggested(project, say)) == 5
-    text = (project.folder / "pgdrain.toml").read_text()
-    cautioned = re.findall(r"Caution: expires_at.*?\[policies\.(\w+)", text, re.DOTALL)
-    assert sorted(cautioned) == ["expired_offers", "expired_trials"]
-    assert text.count("Caution") == 2
-
-
 def test_a_column_that_is_all_null_is_passed_over(project, say):
     project.sql("""
         create table logs as select null::timestamptz as expires_at, now() as created_at;
         create table unused as select null::date as expires_at;
-        create table late as select case n when 5000 then now() end as expires_at
+        create table tokens as select case n when 5000 then now() end as expires_at
         from generate_series(1, 5000) n""")
     found = {name: policy.column for name, policy in suggested(project, say).items()}
-    assert found == {"old_logs": "created_at", "expired_late": "expires_at"}
+    assert found == {"old_logs": "created_at", "expired_tokens": "expires_at"}
 
 
 def test_index_advice_can_be_pasted_and_covers_every_partition(project, say):
-    name = '"events  with a name that is long enough to need a second line"'
+    name = '"name  that is long enough to need a second line for its log"'
     project.sql(f"""
         create table {name} (n int, created_at timestamptz) partition by list (n);
         create table "{"p" * 63}" partition of {name} for values in (1);
@@ -126,13 +118,14 @@ def test_index_advice_can_be_pasted_and_covers_every_partition(project, say):
 
 def test_with_nothing_to_suggest_it_speaks_of_no_policies(project, say):
     printed = say("init")
-    assert printed.startswith("-- Found no table")
+    assert printed.startswith("-- Wrote")
+    assert "no suggested policy" in " ".join(printed.replace("--", "").split())
     assert "enabled" not in printed + (project.folder / "pgdrain.toml").read_text()
 
 
 def test_it_only_reads(project, say):
-    project.sql("create table t as select 1.7e9 as created")
+    project.sql("create table log as select 1.7e9 as created")
     project.admin.execute(
         f"alter database {project.database} set default_transaction_read_only = on"
     )
-    assert list(suggested(project, say)) == ["old_t"]
+    assert list(suggested(project, say)) == ["old_log"]

@@ -26,6 +26,7 @@ from pgdrain.engine.context import Counters
 from pgdrain.engine.endings import Failure, Wait
 from pgdrain.monitoring import views
 from pgdrain.store import Json, Transaction
+from pgdrain.tables import catalog, trigger_needs
 
 _LOCK_TIMEOUT_MS = 100
 T = TypeVar("T")
@@ -180,11 +181,15 @@ class Batcher(Generic[B]):
             r"PL/pgSQL function (?!pgdrain\.)(.+\)) line", error.diag.context or ""
         )
         if isinstance(error, errors.InsufficientPrivilege) and function:
-            cure = (
-                f"The function {function[1]} needs that, as a trigger's often does. Grant it to "
-                "pgdrain's role, or make the function SECURITY DEFINER."
-            )
+            cure = f"The function {function[1]} needs that. {self._grants_for(error)}"
         return Failure.of(error, cure)
+
+    def _grants_for(self, error: psycopg.Error) -> str:
+        with self.db.transaction(read_only=True, **self.settings) as tx:
+            needs = trigger_needs.of_source(tx, error.diag.context or "")
+            grants = " ".join(trigger_needs.grants(needs, catalog.current_role(tx)))
+        cure = "Grant it to pgdrain's role, or make the function SECURITY DEFINER."
+        return f"As the tables' owner, run: {grants}" if grants else cure
 
     def table_is_locked(self, label: str, *oids: int, readers_too: bool = False) -> Wait:
         self.counters.lock_waits += 1

@@ -1,5 +1,6 @@
 """Where a batch goes beyond its own table, and what a person should know of that."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pgdrain.errors import Code, Notice
@@ -8,7 +9,8 @@ from pgdrain.rows.family.catalog import ForeignKey
 from pgdrain.rows.indexes import how_to_build
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
-from pgdrain.tables import relations
+from pgdrain.tables import catalog, relations, trigger_needs
+from pgdrain.tables.trigger_needs import Change
 
 
 @dataclass
@@ -44,6 +46,7 @@ def follow(tx: Transaction, target: Target, family: Family, oids: list[int]) -> 
             )
             found.warnings.append(Notice(Code.ON_DELETE_SET, said))
     _check_members(tx, target, family, oids, found)
+    found.warnings += _missing_grants(tx, target, family)
     found.cascades, found.acted_on = sorted(set(found.cascades)), sorted(set(found.acted_on))
     if found.cascades:
         said = (
@@ -71,6 +74,19 @@ def _check_members(
                 "it should, and expect smaller batches."
             )
             found.warnings.append(Notice(Code.DELETE_TRIGGER, said))
+
+
+def _missing_grants(tx: Transaction, target: Target, family: Family) -> Iterator[Notice]:
+    """It is no refusal, because a trigger may never reach the statement that needs one."""
+    scrubbed = tuple(one.column for one in target.scrub)
+    changes = [Change(target.oid, "UPDATE" if scrubbed else "DELETE", scrubbed)]
+    for link in (link for link in family.links if link.effect is not Effect.BLOCKS):
+        verb = "DELETE" if link.takes_the_child else "UPDATE"
+        changes.append(Change(family.members[link.child].oid, verb, link.unlinked))
+    needs = trigger_needs.of_changes(tx, changes)
+    if grants := needs and trigger_needs.grants(needs, catalog.current_role(tx)):
+        said = "Its triggers use tables that this role may not. As the tables' owner, run:"
+        yield Notice(Code.MISSING_PRIVILEGE, said, " ".join(grants))
 
 
 def _without_key(label: str) -> Notice:

@@ -6,6 +6,8 @@ from pgdrain.errors import Code, Refused
 from pgdrain.rows.family import Link, checks
 from pgdrain.rows.family.catalog import Member
 from pgdrain.store import Transaction, listed, quoted
+from pgdrain.tables import trigger_needs
+from pgdrain.tables.trigger_needs import Change
 from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree, coverage, triggers
 
 _KEYS = {Fate.DELETED: "children", Fate.SCRUBBED: "scrub", Fate.UNLINKED: "unlink"}
@@ -21,11 +23,11 @@ def check(tx: Transaction, tree: Tree, ignored: set[int]) -> None:
             grants += checks.missing(table, key, f"UPDATE ({listed(map(quoted, barred))})")
         if table.reacts_to_delete if goes else table.reacts_to_update:
             inserts = list(triggers.inserts(tx, table.tree, step.columns, written or None))
-            grants += [
-                g for one in inserts if one.lacks_privilege for g in one.table.grants("INSERT")
-            ]
             for one in triggers.unnamed(inserts, named) if step.fate is not Fate.UNLINKED else ():
                 raise coverage.unnamed_history(tx, one, table, tree.root.table)
+    grants += trigger_needs.grants(
+        trigger_needs.of_changes(tx, changes(tree)), tree.root.table.role
+    )
     checks.require_none(grants, f"Keys and triggers need more of the role {tree.root.table.role}.")
     for step, other in permutations(tree.steps, 2):
         if step.table.oid == other.table.oid and other.fate is not Fate.UNLINKED:
@@ -33,6 +35,17 @@ def check(tx: Transaction, tree: Tree, ignored: set[int]) -> None:
     if overwritten := [one.column for one in tree.root.new_values if one.column in tree.root.key]:
         said = f"scrub: a request names its row by {overwritten[0]}. Take that out of `scrub`."
         raise Refused(said, code=Code.BAD_SCRUB)
+
+
+def changes(tree: Tree) -> list[Change]:
+    return [
+        Change(
+            step.table.oid,
+            "DELETE" if step.fate is Fate.DELETED else "UPDATE",
+            tuple(one.column for one in step.new_values),
+        )
+        for step in tree.steps
+    ]
 
 
 def cannot_stay(table: Member, link: Link) -> Refused:

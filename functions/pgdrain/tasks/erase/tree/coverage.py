@@ -14,6 +14,13 @@ from pgdrain.tables.catalog import FoundTable, columns, find_table
 from pgdrain.tasks.erase.tree import triggers
 
 
+class Uncovered(Refused):
+    """With the entries that would cover every key."""
+
+    children: list[str | Child]
+    unlink: list[str]
+
+
 def refusal(
     tx: Transaction, subject: Subject, members: dict[int, Member], keys: list[Link], going: set[int]
 ) -> Refused:
@@ -43,13 +50,15 @@ def refusal(
             children |= dict.fromkeys(_joins(tx, insert.table, one, known[own]))
     lists = {"children": list(children), "unlink": list(unlink)}
     lines = "\n".join(f"{key} = {toml(entries)}" for key, entries in lists.items() if entries)
-    return Refused(
+    refused = Uncovered(
         f"The subject does not say what becomes of the rows of {first_few(uncovered, 10)}. "
         "Name each table in `children`, `unlink`, `scrub` or `ignore`. These lines delete the rows "
         f"that cannot do without their link, and keep the others:\n{lines}",
         code=Code.KEY_NOT_COVERED,
         config=lines,
     )
+    refused.children, refused.unlink = list(children), list(unlink)
+    return refused
 
 
 def unnamed_history(tx: Transaction, insert: triggers.Insert, of: Member, own: Member) -> Refused:

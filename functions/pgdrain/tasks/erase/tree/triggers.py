@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pgdrain.errors import Refused
 from pgdrain.rows.family import mentioned
 from pgdrain.store import Transaction
-from pgdrain.tables import catalog, names, updates
+from pgdrain.tables import names, updates
 from pgdrain.tables.catalog import FoundColumn, FoundTable
 
 _INSERT = re.compile(r'(?i)\binsert\s+into\s+((?:(?:"[^"]+"|\w+)\.)?(?:"[^"]+"|\w+))')
@@ -21,7 +21,6 @@ class Insert(NamedTuple):
     trigger: str
     table: FoundTable
     copies_values: bool  # that the erasure takes
-    lacks_privilege: bool
 
 
 def inserts(
@@ -35,9 +34,7 @@ def inserts(
         copies = bool(_WHOLE_ROW.search(source) or mentioned(overwritten or taken, read))
         for written in _INSERT.findall(source):
             with suppress(Refused):  # It may be a view, or a name that the function makes up.
-                table = names.find_table(tx, written)
-                is_barred = not any(c.may_insert for c in catalog.columns(tx, table.oid))
-                yield Insert(one.name, table, copies, is_barred and one.runs_as_caller)
+                yield Insert(one.name, names.find_table(tx, written), copies)
 
 
 def unnamed(found: list[Insert], named: Container[int]) -> list[Insert]:
