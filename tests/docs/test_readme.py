@@ -39,10 +39,9 @@ def test_the_steps_lead_from_init_to_a_passing_verify(project):
     with reading(project) as reader:
         reader.console(f"$ {init}\n…\n")
         config.write_text(re.sub(r"(enabled *= )false", r"\1true", config.read_text()))
-        (name,) = tomllib.loads(config.read_text())["policies"]
         for line in rest:
-            line = re.sub(r"(?<=pgdrain run )\w+", name, line)
             reader.console(f"$ {line}\n…\n")
 
-    assert rest[-1] == "pgdrain verify"
+    assert "pgdrain verify" in rest
+    assert "holds today" in (project.folder / "audit.html").read_text(encoding="utf-8")
     assert 0 < project.value("select count(*) from log") < 5000

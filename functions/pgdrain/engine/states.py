@@ -1,4 +1,4 @@
-"""Every change of a run's state. docs/how-it-works.md draws the same transitions.
+"""Every change of a run's state. docs/how-it-works.md lists the same transitions.
 
 Each change also does what follows from it: the next run in line may start, and the deadline's
 clock stands still for as long as a run may not work.

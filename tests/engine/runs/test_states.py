@@ -1,4 +1,4 @@
-"""The transitions of a run, against the manual's diagram and against the control tables."""
+"""The transitions of a run, against the manual's table and against the control tables."""
 
 import re
 from pathlib import Path
@@ -22,10 +22,8 @@ def test_the_manual_lists_exactly_the_transitions():
         for cell, after in rows
         for before in (not_over if "not over" in cell else re.findall(r"`(\w+)`", cell))
     }
-    drawn = set(re.findall(r"(\w+) --> (\w+)", section.split('state "A range"')[0]))
 
     assert listed == {(before, one.to) for one in TRANSITIONS for before in one.states}
-    assert drawn and drawn <= listed
 
 
 def test_a_transition_moves_a_run_only_from_its_own_states(project):
