@@ -72,3 +72,24 @@ def test_history_has_each_runs_keep_and_says_when_records_are_gone(project):
     assert "are gone" in call(project, "history").stdout
     assert "are gone" in call(project, "history", "--csv").stderr
     assert "are gone" not in call(project, "history", "--since", "2999-01-01").stdout
+
+
+def test_run_all_does_not_undo_a_restore(project):
+    project.table(expired=3, live=2)
+    project.policy(archive="archive", schedule="0 2 * * *")
+    project.run()
+    call(project, "restore", "p", "--by", "support")
+
+    assert as_json(project, "run", "--all") == (0, {"policies": {}, "skipped": ["p"]})
+    assert project.value("select count(*) from t") == 5
+    assert as_json(project, "history")[1]["runs"][0]["started_by"] == "support"
+
+
+@pytest.mark.parametrize("wheres", [(None, None), ("id < 2500", "id >= 2500")])
+def test_the_total_counts_a_tables_rows_once(project, wheres):
+    project.table(expired=5000, live=0)
+    keys = [POLICY | ({"where": where} if where else {}) for where in wheres]
+    project.configure(policies=dict(zip("ab", keys, strict=True)))
+
+    size = project.value("select pg_total_relation_size('t')")
+    assert as_json(project, "plan")[1]["freed_bytes"] == pytest.approx(size, rel=0.2)

@@ -1,7 +1,6 @@
 """The README's first screen, and its steps from `init` to `verify`, on a real database."""
 
 import re
-import tomllib
 
 import pytest
 

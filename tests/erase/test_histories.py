@@ -1,6 +1,7 @@
 """Erasures after what applications and migrations do: keys used again, new owners, new tables."""
 
 import re
+import tomllib
 
 import pytest
 
@@ -294,3 +295,25 @@ def test_a_key_that_is_no_line_of_csv_stops_no_other_request(project):
     work(project)
 
     assert states(requests(project)) == ["invalid", "not_found"]
+
+
+def test_a_history_that_would_copy_a_cut_link_must_be_named_as_plan_prints_it(project):
+    project.sql("""
+        create table people (id int primary key);
+        create table cases (id int primary key, reporter_id int references people);
+        create table case_versions (old_row jsonb);
+        create function keep() returns trigger language plpgsql
+            as 'begin insert into case_versions values (to_jsonb(old)); return null; end';
+        create trigger keep after update on cases for each row execute function keep();
+        insert into people values (1), (2); insert into cases values (1, 1), (2, 2);
+        update cases set id = id""")
+    with pytest.raises(Refused, match="would copy what an erasure takes"):
+        project.apply(subjects={"p": {"table": "people", "unlink": ["cases.reporter_id"]}})
+    with pytest.raises(Refused) as refusal:
+        project.apply(subjects={"p": {"table": "people"}})
+
+    lines = tomllib.loads(refusal.value.notices[0].config)
+    project.apply(subjects={"p": {"table": "people"} | lines})
+
+    assert project.pgdrain("erase", "p", "1", "--yes").returncode == 0
+    assert project.rows("select old_row ->> 'reporter_id' from case_versions") == [("2",)]

@@ -59,3 +59,18 @@ def test_a_trigger_may_not_change_an_exempt_row_for_it(project):
 
     assert (request["state"], "exempt row" in request["reason"]) == ("blocked", True)
     assert project.value("select n from totals") == 12
+
+
+def test_a_new_hold_prints_the_grant_that_an_erasure_now_needs(project):
+    project.admin.execute("""
+        create table orgs (id int primary key); create table users (id int primary key);
+        create table teams (id int primary key, org_id int references orgs);
+        create table members (team_id int references teams, user_id int not null references users);
+        insert into orgs values (1); insert into users values (1);
+        grant select, delete on users, members, orgs to app""")
+    project.apply(subjects={"user": {"table": "users", "children": ["members"]}})
+
+    added = project.do("exempt.add", table="orgs", column="id", values=["1"], reason="a", by="b")
+    project.admin.execute(added["notices"][0]["sql"])
+
+    assert project.pgdrain("erase", "user", "1", "--yes").returncode == 0

@@ -252,7 +252,7 @@ def test_one_report_covers_the_fleet_and_says_what_it_did_not_reach(fleet):
 
     verdicts = [one.get("verdict") for one in each.values()]
     assert (code, verdicts) == (1, ["holds", "needs_attention", None])
-    assert "does not hold. 1 database could not be read." in page.read_text()
+    assert "1 of 3 databases could not be read. In the rest, 1 of 2" in page.read_text()
     assert fleet.call("report", "--out", page, "--database", "eu").returncode == 0
     assert "left out on request: us, ap" in page.read_text()
     assert fleet.call("report", "--out", "none.html", "--database", "ap").returncode == 1

@@ -242,3 +242,45 @@ def test_json_alone_needs_no_file(project):
     project.policy()
 
     assert json.loads(call(project, "report", "--json").stdout)["verdict"] == "holds"
+
+
+def test_a_change_is_told_even_if_the_rule_was_off_or_it_moved_to_another_table(project, report):
+    project.table(expired=3, live=0)
+    project.sql("create table other (like t)")
+    for keys in ({}, {"enabled": False}, {"keep": "10 years", "table": "other"}):
+        project.policy(**keys)
+
+    result = report()
+
+    for says in ("switched on again", "from 30 days to 10 years", "table changed from t to other"):
+        assert says in result["earlier"]
+    assert "other, and earlier t" in result["page"]
+
+
+def test_an_erasure_is_late_by_the_rule_of_its_time(project, report):
+    project.sql(PEOPLE)
+    user = {"table": "users", "grace": "1 day"}
+    project.apply(subjects={"user": user})
+    call(project, "erase", "user", 1, "--yes")
+    project.travel("10 days")
+    call(project, "worker", "--once")
+    project.apply(subjects={"user": user | {"max_behind": "30 days"}})
+
+    said = report()["earlier"]
+
+    assert "1 erasure took longer" in said
+    assert "The erasure rule user: The delay that is allowed changed" in said
+
+
+def test_it_says_what_a_hold_does_not_reach_until_that_is_held_too(project, report):
+    project.table(expired=0, live=1)
+    project.sql(f"{PEOPLE}; alter table t add user_id int")
+    project.policy()
+    hold = {"values": ["2"], "reason": "Case", "by": "legal"}
+    project.do("exempt.add", table="users", column="id", **hold)
+    assert "public.t.user_id" in report()["limit"]
+    assert "exempt add public.t user_id" in call(project, "exempt", "list").stdout
+
+    project.do("exempt.add", table="t", column="user_id", **hold)
+
+    assert report()["limit"] == ""

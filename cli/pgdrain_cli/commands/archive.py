@@ -14,7 +14,7 @@ from pgdrain.operations.archive_list import Listing
 from pgdrain.operations.restore import Begun
 from pgdrain_cli.choosing import Reach
 from pgdrain_cli.commands.work import work_here, workers_option
-from pgdrain_cli.invocation import Invocation, complete_name, login_name
+from pgdrain_cli.invocation import Invocation, by_option, complete_name, login_name
 from pgdrain_cli.options import Command, Group
 from pgdrain_cli.render import archives, receipts
 
@@ -50,7 +50,10 @@ _from = click.option(
     help="[default: the policy's]",
 )
 @workers_option
-def restore(call: Invocation, source: str | None, workers: int, **asked: Any) -> None:
+@by_option
+def restore(
+    call: Invocation, source: str | None, workers: int, by: str | None, **asked: Any
+) -> None:
     """Put back the rows that a run archived. It overwrites nothing.
 
     RUN is a run's id, or a policy's name for its latest run that archived anything. A whole restore
@@ -61,7 +64,7 @@ def restore(call: Invocation, source: str | None, workers: int, **asked: Any) ->
     pgdrain restore old_orders --key 4711
     pgdrain restore --from s3://acme/old_orders/RUN-FOLDER --into look
     """
-    by = login_name() or "pgdrain"
+    by = by or login_name() or "pgdrain"
     begun = call.perform("restore", Begun, source=_source(call, source), by=by, **asked)
     if said := call.text(begun, archives.first_steps):
         click.echo(said, err=True)

@@ -1,8 +1,10 @@
 """`plan` and `apply`."""
 
+from collections import Counter
+
 import click
 
-from pgdrain.config import to_json
+from pgdrain.config import Config, to_json
 from pgdrain.errors import BadArgument, NotFound, Refused, nearest
 from pgdrain.operations.apply import apply as apply_config
 from pgdrain.operations.apply_fleet import apply_to_each
@@ -60,7 +62,7 @@ def _plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
         database=limits,
         subjects=subjects,
     )
-    freed = sum(one.freed_bytes or 0 for one in found.policies if isinstance(one, Description))
+    freed = _freed([one for one in found.policies if isinstance(one, Description)], config)
     changes = changes_in(call, config, policy)
     result = plans.Planned(found.policies, found.subjects, found.notices, changes, freed)
     refused = any(one.refusal for one in result.policies) or any(
@@ -68,6 +70,17 @@ def _plan(call: Invocation, policy: str | None, cutoff: str | None) -> None:
     )
     render = plans.plans if call.database else plans.plans_and_changes
     call.show(result, render, Refused.exit_code if refused else 0)
+
+
+def _freed(plans: list[Description], config: Config) -> int:
+    """Policies on one table take the same rows, unless each has a `where` that divides them."""
+    whole, parts = Counter[str](), Counter[str]()
+    for plan in plans:
+        if config.policies[plan.policy].where:
+            parts[plan.table] += plan.freed_bytes or 0
+        else:
+            whole[plan.table] = max(whole[plan.table], plan.freed_bytes or 0)
+    return (whole | parts).total()
 
 
 @click.command(

@@ -80,7 +80,7 @@ def run(call: Invocation, name: str | None, everything: bool, by: str | None, **
 
 
 def _run_all(call: Invocation, asked: dict[str, Any]) -> None:
-    """One that fails stops no other."""
+    """One that fails stops no other. A restore disables a schedule so that its rows stay."""
 
     def attempt(name: str) -> Outcome:
         if call.is_interrupted.is_set():
@@ -91,15 +91,18 @@ def _run_all(call: Invocation, asked: dict[str, Any]) -> None:
         raise BadArgument(
             f"{call.config_path} has no enabled policy for this database. Enable one."
         )
+    schedules = call.perform("schedule.list", list[Listed])
+    skipped = [one.id for one in schedules if one.id in names and not one.is_active]
     each = {
         name: of_an_error(one) if isinstance(one, Exception) else one
-        for name, one in fleet.in_turn(names, attempt).items()
+        for name, one in fleet.in_turn([n for n in names if n not in skipped], attempt).items()
     }
     texts = [f"{name}: {one.text}" if one.is_error else one.text for name, one in each.items()]
+    texts += [f"Skipped {name}, because its schedule is disabled." for name in skipped]
     if troubled := [name for name, one in each.items() if one.exit_code]:
         texts.append(f"A person is needed for {first_few(troubled, 10)}.")
     codes = {one.exit_code for one in each.values()}
-    result = {"policies": {name: one.result for name, one in each.items()}}
+    result = {"policies": {name: one.result for name, one in each.items()}, "skipped": skipped}
     call.tell(Outcome(result, "\n\n".join(texts), 2 if codes == {2} else int(any(codes))))
 
 

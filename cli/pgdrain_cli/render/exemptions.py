@@ -1,5 +1,6 @@
 """What the `exempt` commands print."""
 
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -8,6 +9,7 @@ import msgspec
 from pgdrain.errors import count
 from pgdrain.operations.exemption_reach import Added, Branch
 from pgdrain.operations.exemptions import Covered, Exemption, Removed
+from pgdrain.tables.likely import LikelyColumn
 from pgdrain_cli.render.text import drawn, field, moment, some, wrapped
 
 _MOST_VALUES, _MOST_TABLES = 10, 50
@@ -35,17 +37,23 @@ def added(result: Added) -> Iterator[str]:
     if result.not_checked:
         said = "There was no time to check these policies, so see `pgdrain plan`"
         yield from field("warning", f"{said}: {_some(result.not_checked)}")
-    if likely := [f"{one.table}.{one.column}" for one in result.not_reached]:
-        yield from field(
-            "warning",
-            f"It does not reach {', '.join(likely)}, because no foreign key or `on` leads there. "
-            "If those rows must stay too, exempt them in their own tables.",
-        )
+    yield from _not_reached(result.not_reached)
     if result.rows and (values := result.unmatched):
         yield from field("warning", f"No row has these, so check for mistakes: {_some(values)}")
     for notice in result.notices:
-        said = f"The policy {notice.policy} is now refused. {notice.text}"
+        said = f"{notice.policy} is now refused. {notice.text}"
         yield from field("warning", said, notice.sql)
+
+
+def _not_reached(columns: list[LikelyColumn]) -> Iterator[str]:
+    if columns:
+        names = ", ".join(f"{one.table}.{one.column}" for one in columns)
+        example = f"pgdrain exempt add {shlex.join([columns[0].table, columns[0].column])} VALUE"
+        yield from field(
+            "warning",
+            f"It does not reach {names}, because no foreign key or `on` leads there. If those rows "
+            f"must stay too, exempt them in their own tables, as in:\n{example} --reason TEXT",
+        )
 
 
 def _branch(one: Branch) -> str:
@@ -88,6 +96,7 @@ def _group(one: Exemption, values: list[str]) -> Iterator[str]:
     if one.cut_off:
         said = f"It has lost a way to {', '.join(one.cut_off)}, which stops the policies there."
         yield from field("warning", f"{said} `pgdrain plan` gives the cure.")
+    yield from _not_reached(one.not_reached)
     for lost in one.given_up:
         said = _deed(lost.at, lost.by, lost.reason)
         yield from field("gave up", f"its lost way to {lost.table}, {said}")

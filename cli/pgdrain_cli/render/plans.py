@@ -91,7 +91,8 @@ def _plan(plan: Description) -> Iterator[str]:
         yield from field("keeps", f"the newest {count(newest, 'row')} of {groups}, however old")
     verb = "scrubs" if plan.scrub else "deletes"
     yield from field(verb, f"about {count(plan.estimated_rows, 'row')}{share}")
-    yield from field("frees", f"about {size(plan.freed_bytes)}" if plan.freed_bytes else None)
+    if plan.freed_bytes:
+        yield from field("frees", f"about {size(plan.freed_bytes)}, with indexes")
     yield from fields("sets", map(new_value, plan.scrub))
     yield from fields("schemas", _schemas(plan))
     yield from fields("examples", map(_example, plan.examples))

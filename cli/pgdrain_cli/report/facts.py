@@ -51,6 +51,7 @@ class Described(Struct, kw_only=True):
 
 
 class PolicyFacts(Described):
+    earlier_tables: list[str]  # that it covered in the period
     keep: str | None
     result: Result
     verify: Verified | None
@@ -95,6 +96,11 @@ def gather(call: Invocation, since: str | None) -> Gathered:
         return PolicyFacts(
             name=rule.name,
             table=last.table if last else None,
+            earlier_tables=[
+                one.changed["table"][0]
+                for one in rule.versions
+                if "table" in one.changed and one.at >= audit.since
+            ],
             keep=str(last.keep) if last else None,
             words=list(words.of_a_policy(last)) if last else [],
             changes=_changes(rule, Policy, words.of_a_policy),

@@ -1,6 +1,7 @@
 """What a reader should know first: the verdict, and each thing that stands out."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from enum import StrEnum, auto
 
 from msgspec import Struct
@@ -11,8 +12,8 @@ from pgdrain.errors import Code, count, first_few
 from pgdrain.operations.audit import Hold
 from pgdrain.operations.audit.archives import Archives
 from pgdrain.operations.status import Entry, Overview
-from pgdrain_cli.report.facts import Facts, Gathered, PolicyFacts, Result
-from pgdrain_cli.report.words import day, length, minute
+from pgdrain_cli.report.facts import Described, Facts, Gathered, PolicyFacts, Result
+from pgdrain_cli.report.words import KEYS, day, length, minute, of_a_change
 
 _STOPPED = {
     RunState.FAILED: "has failed",
@@ -20,6 +21,7 @@ _STOPPED = {
     RunState.PAUSED: "is paused",
     RunState.STALLED: "has stalled",
 }
+FOR_ENGINEERS = "The cause, for your engineers:"
 _FAILURES = {
     "verify": "Its rows could not be counted.",
     "archives": "Its archives could not be listed.",
@@ -60,12 +62,18 @@ def find(gathered: Gathered) -> Iterator[Finding]:
     entries = {one.name: one for one in status.policies} if status else {}
     yield from _of_the_database(facts, status)
     for policy in facts.policies:
-        said = [*_of_today(policy), *_of_the_period(policy, facts)]
+        said = [*_of_today(policy), *_of_its_runs(policy)]
+        said += [(Level.EARLIER, text) for text in _of_changes(policy, facts.since)]
         if policy.result not in (Result.SWITCHED_OFF, Result.REMOVED) and policy.name in entries:
             said += [(Level.ATTENTION, text) for text in _of_its_work(entries[policy.name])]
         yield from (Finding(level, text, policy.name) for level, text in said)
     for (operation, name), error in gathered.failures.items():
-        yield Finding(Level.UNPROVEN, f"{_FAILURES[operation]} {error}", name or None)
+        yield Finding(
+            Level.UNPROVEN, f"{_FAILURES[operation]} {FOR_ENGINEERS} {error}", name or None
+        )
+    for subject in facts.subjects:
+        for text in _of_changes(subject, facts.since):
+            yield Finding(Level.EARLIER, f"The erasure rule {subject.name}: {text}")
     yield from _of_erasures(facts)
     for hold in facts.holds:
         yield from _of_a_hold(hold)
@@ -126,7 +134,7 @@ def _of_its_work(entry: Entry) -> Iterator[str]:
         yield f"{said} {run.reason}" if run.reason else said
 
 
-def _of_the_period(policy: PolicyFacts, facts: Facts) -> Iterator[tuple[Level, str]]:
+def _of_its_runs(policy: PolicyFacts) -> Iterator[tuple[Level, str]]:
     runs = policy.runs
     if runs.lapses:
         worst = max(runs.lapses, key=lambda one: one.seconds)
@@ -138,38 +146,37 @@ def _of_the_period(policy: PolicyFacts, facts: Facts) -> Iterator[tuple[Level, s
             Level.EARLIER,
             f"A restore brought {count(runs.rows_restored, 'row')} back from its archive.",
         )
-    was_on = False
-    for place, change in enumerate(policy.changes):
-        is_on, when = bool(change.config and change.config.get("enabled")), day(change.at)
-        if change.at >= facts.since and place:
+
+
+def _of_changes(rule: Described, since: datetime) -> Iterator[str]:
+    """Those that bear on what is kept. Before a rule was first in force, none does."""
+    was_on = was_ever_on = False
+    for change in rule.changes:
+        is_on, when = bool(change.config and change.config.get("enabled", True)), day(change.at)
+        if was_ever_on and change.at >= since:
             if not change.role:
-                yield Level.EARLIER, f"It was edited without a record of who did it, by {when}."
-            if was_on and not is_on:
-                yield (
-                    Level.EARLIER,
-                    f"It was {'switched off' if change.config else 'removed'} on {when}.",
-                )
-            if was_on and (keep := change.changed.get("keep")):
-                yield Level.EARLIER, f"Its period changed from {keep[0]} to {keep[1]} on {when}."
-        was_on = is_on
+                yield f"It was edited without a record of who did it, by {when}."
+            if was_on != is_on:
+                ended = "switched off" if change.config else "removed"
+                yield f"It was {'switched on again' if is_on else ended} on {when}."
+            changed = [of_a_change(key, *v) for key, v in change.changed.items() if key in KEYS]
+            yield from (f"{text.removesuffix('.')} on {when}." for text in changed)
+        was_on, was_ever_on = is_on, was_ever_on or is_on
 
 
 def _of_erasures(facts: Facts) -> Iterator[Finding]:
-    rules = {one.name: one.changes[-1].read(Subject) for one in facts.subjects}
-    late = 0
+    changes, late = {one.name: one.changes for one in facts.subjects}, 0
     for one in facts.erasures:
         if one.needs_a_person or one.is_overdue:
-            how = "waits for a legal hold to end" if one.state == "exempt" else "is not done"
             age = length((facts.now - one.requested_at).total_seconds())
-            said = f"The erasure of {one.subject} {one.key}, requested {age} ago, {how}."
-            yield Finding(Level.ATTENTION, f"{said} {one.reason or 'It is overdue.'}")
-        elif (
-            one.state == "erased"
-            and one.ended_at
-            and one.due_at
-            and (rule := rules.get(one.subject))
-        ):
-            late += (one.ended_at - one.due_at).total_seconds() > rule.max_behind.seconds
+            said = f"The erasure of {one.subject} {one.key}, requested {age} ago,"
+            how = f"is not done. {one.reason or 'It is overdue.'}"
+            how = "waits for a legal hold to end." if one.state == "exempt" else how
+            yield Finding(Level.ATTENTION, f"{said} {how}")
+        elif one.state == "erased" and one.ended_at and one.due_at:
+            then = [c for c in changes.get(one.subject, []) if c.config and c.at <= one.due_at]
+            if rule := then and then[-1].read(Subject):
+                late += (one.ended_at - one.due_at).total_seconds() > rule.max_behind.seconds
     if late:
         yield Finding(Level.EARLIER, f"{count(late, 'erasure')} took longer than the rule allows.")
 
@@ -182,6 +189,9 @@ def _of_a_hold(hold: Hold) -> Iterator[Finding]:
             Level.ATTENTION,
             f"{name} has lost track of some of its rows, because tables were changed.",
         )
+    if columns := [f"{one.table}.{one.column}" for one in hold.not_reached]:
+        said = f"{name} does not cover the rows that may belong to it by {first_few(columns, 10)}."
+        yield Finding(Level.LIMIT, f"{said} The rules can still remove those.")
     for lost in hold.given_up:
         said = f"{name} no longer covers {lost.table}, as {lost.by} decided on {day(lost.at)}."
         yield Finding(Level.EARLIER, said)

@@ -42,7 +42,10 @@ class Report(Struct):
     def findings(self) -> list[tuple[str, Finding]]:
         """Each with the name of its database."""
         missed = [
-            (name, Finding(Level.UNPROVEN, f"This database could not be read. {error}"))
+            (
+                name,
+                Finding(Level.UNPROVEN, f"It could not be read. {findings.FOR_ENGINEERS} {error}"),
+            )
             for name, error in self.unreached.items()
         ]
         return missed + [(name, f) for name, one in self.databases.items() for f in one.findings]
@@ -69,11 +72,11 @@ class Report(Struct):
         elif holding < rules:
             said = f"{rules - holding:,} of {rules:,} retention rules could not be proven."
         else:
-            which = " that were checked" if self.unreached else ""
-            said = f"{f'All {rules:,}' if rules > 2 else 'Both'} retention rules{which} hold today."
-        if self.unreached:
-            said += f" {count(len(self.unreached), 'database')} could not be read."
-        return said
+            said = f"{f'All {rules:,}' if rules > 2 else 'Both'} retention rules hold today."
+        if not self.unreached:
+            return said
+        share = f"{len(self.unreached)} of {len(self.unreached) + len(self.databases)} databases"
+        return f"{share} could not be read. In the rest, {said[0].lower()}{said[1:]}"
 
     @property
     def now(self) -> datetime:

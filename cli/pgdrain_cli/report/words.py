@@ -15,7 +15,8 @@ from pgdrain_cli.render.text import listed
 R = TypeVar("R", Policy, Subject)
 Describe = Callable[[R], Iterator[str]]
 
-_KEYS = {
+# Those that bear on what is kept. Any other is a technical setting.
+KEYS = {
     "keep": "The time for which rows are kept",
     "table": "The table",
     "column": "The time from which a row's age counts",
@@ -30,6 +31,10 @@ _KEYS = {
     "archive_keep": "The time for which the archive is kept",
     "move_to": "The place to which rows are moved",
     "max_behind": "The delay that is allowed",
+    "per": "The groups whose newest rows stay",
+    "partitions": "The way in which whole blocks of old rows go",
+    "column_unit": "The unit of a row's time",
+    "placeholder_times": "The treatment of times that stand for never",
     "grace": "The wait before an erasure",
     "ignore": "The tables that are left as they are",
 }
@@ -87,7 +92,7 @@ def of_a_change(key: str, old: Any, new: Any) -> str:
     if key == "schedule":
         return f"It now runs {_schedule(new)}. Before, it ran {_schedule(old)}."
     before, after = (_value(one) or _DEFAULTS.get(key, "none") for one in (old, new))
-    return f"{_KEYS.get(key, f'The technical setting {key}')} changed from {before} to {after}."
+    return f"{KEYS.get(key, f'The technical setting {key}')} changed from {before} to {after}."
 
 
 def day(at: date) -> str:

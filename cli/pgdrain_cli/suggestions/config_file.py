@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pgdrain.errors import Code, Notice
-from pgdrain_cli.render.text import size
+from pgdrain_cli.render.text import listed, size
 from pgdrain_cli.suggestions.people import People
 from pgdrain_cli.suggestions.proposal import Basis, PassedOver
 from pgdrain_cli.suggestions.quoting import comment, folded, toml, unwrapped_comment
@@ -148,6 +148,8 @@ def _notes(one: Suggestion) -> Iterator[str | Notice]:
         yield replace(one.refusal, text=f"Commented out: {one.refusal.text}")
     if one.proposal.caution:
         yield f"Caution: {one.proposal.caution}"
+    if copies := [need.name for need in one.needs if need.privilege == "INSERT"]:
+        yield f"Caution: its triggers may copy the rows into {listed(copies)}, where they stay."
     column = one.keys.get("column")
     if one.table.is_partitioned and column and not one.relatives.keys():
         yield 'It is partitioned. If by this column, partitions = "drop" is quicker.'

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pgdrain_cli.suggestions import times, words
 from pgdrain_cli.suggestions.sample import Sample
-from pgdrain_cli.suggestions.schema import TEXTS, Schema, Table
+from pgdrain_cli.suggestions.schema import TEXTS, Column, Schema, Table
 from pgdrain_cli.suggestions.states import States
 from pgdrain_cli.suggestions.times import Meaning, Time
 from pgdrain_cli.suggestions.words import Kind
@@ -13,6 +13,10 @@ from pgdrain_cli.suggestions.words import Kind
 LOGS = (Kind.LOG, Kind.LIKELY_LOG)
 _MANY_ROWS = 1000
 _WHOLE_PAYLOADS = ("props", "properties")
+
+
+def is_a_pointer(column: Column) -> bool:
+    return words.split(column.name)[1:][-1:] == ["id"]
 
 
 def is_a_history(table: Table) -> bool:
@@ -47,12 +51,14 @@ class Evidence:
         if any(words.split(one.column.name)[0] == "read" for one in self.meaning(Meaning.FINISHED)):
             yield "its rows are marked as read"
         has_payload = any(words.bare(one.name) in _WHOLE_PAYLOADS for one in typical)
-        if has_payload or len(typical) > (table.kind is not Kind.LOG):
+        is_only_a_text = [words.bare(one.name) for one in typical] in (["message"], ["msg"])
+        if has_payload or (len(typical) > (table.kind is not Kind.LOG) and not is_only_a_text):
             yield f"it has a log's columns ({', '.join(one.quoted for one in typical[:3])})"
         if table.kind is Kind.LOG and not table.unique_keys:
             yield "it has no key by which a row could be looked up"
-        if table.kind is Kind.LOG and len(words.split(table.name)) == 1:
-            yield "its name says nothing else"
+        has_an_owner = self.schema.pointers(table) or any(map(is_a_pointer, table.columns))
+        if table.kind is Kind.LOG and len(words.split(table.name)) == 1 and not has_an_owner:
+            yield "its rows belong to nothing else"
 
     def of_things(self) -> Iterator[str]:
         """That each row stands for something that lasts."""
@@ -69,7 +75,7 @@ class Evidence:
                 yield f"each row has its own {column.quoted}"
         pointers = self.schema.pointers(table)
         for key in filter(None, table.unique_keys):
-            ids = [name for name in key if name in pointers or words.split(name)[1:][-1:] == ["id"]]
+            ids = [name for name in key if name in pointers or is_a_pointer(table.column(name))]
             if len(ids) == len(key) and (key[1:] or key[0] in pointers):
                 yield "its rows extend or link the rows of other tables"
 
@@ -92,7 +98,14 @@ class Evidence:
         for column in self.table.named("file"):
             yield f"a file that {column.quoted} names would stay behind"
 
-    def of_referrers_without_keys(self) -> Iterator[str]:
+    def of_a_copy(self) -> Iterator[str]:
+        if words.has_word("copies", self.table.schema):
+            yield f"its schema, {self.table.quoted_schema}, may hold copies that are meant to last"
+
+    def of_referrers_without_keys(self, only: Kind | None = None) -> Iterator[str]:
+        for column in self.table.named("own_rows") if not only else ():
+            if column.name not in self.schema.pointers(self.table):
+                yield f"its rows seem to refer to each other by {column.quoted}"
         for other, column in self.schema.likely_referrers(self.table):
-            if not is_a_history(other):
+            if not is_a_history(other) and only in (None, other.kind):
                 yield f"{other.label}.{column.quoted} seems to refer to it, without a foreign key"

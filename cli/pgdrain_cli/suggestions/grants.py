@@ -24,7 +24,11 @@ def for_policies(found: Role, findings: Findings) -> Iterator[str]:
     yield from [] if found.role_exists else [f"CREATE ROLE {role} LOGIN;"]
     yield f"GRANT CONNECT, CREATE ON DATABASE {in_sql(found.database)} TO {role};"
     yield f"GRANT pg_monitor TO {role};"
-    needs = list[Need]()
+    needs, tables = list[Need](), findings.schema.tables
+    changes = [change for one in findings.suggestions for change in one.changes]
+    changes += findings.people.changes if findings.people else []
+    if any(tables[one.oid].has_row_security for one in changes if one.oid in tables):
+        yield f"ALTER ROLE {role} BYPASSRLS;"
     for one in (one for one in findings.suggestions if one.needs_grant):
         needs += [*_of_changes(findings, one.changes), *one.needs]
         needs += [need for table in one.proposal.reads for need in _needs(table)]

@@ -10,7 +10,7 @@ from itertools import chain
 
 from pgdrain.store import Database
 from pgdrain_cli.suggestions import ages, sample, states, times, words
-from pgdrain_cli.suggestions.evidence import LOGS, Evidence
+from pgdrain_cli.suggestions.evidence import LOGS, Evidence, is_a_history
 from pgdrain_cli.suggestions.proposal import AT_EXPIRY, Basis, PassedOver, Proposal
 from pgdrain_cli.suggestions.schema import Column, Schema, Table
 from pgdrain_cli.suggestions.times import Meaning, Time
@@ -28,6 +28,7 @@ def judge(db: Database, schema: Schema, table: Table) -> Proposal | PassedOver:
     if words.is_migrations(table.name, [one.name for one in table.columns]):
         return PassedOver(table, "It records the schema's versions, which migrations need.")
     candidates, lasts = times.candidates(table), table.kind in (Kind.LASTING, Kind.PEOPLE)
+    lasts &= not _holds_old_rows(table)
     if not {Meaning.EXPIRY, Meaning.DELETED} & {*candidates.values()}:
         if lasts:
             return PassedOver(table, _LASTS)
@@ -53,11 +54,20 @@ def judge(db: Database, schema: Schema, table: Table) -> Proposal | PassedOver:
         name = expiry.column.quoted
         question = f"Is a row useless once {name} has passed, or does that only end something?"
         return _by_expiry(seen, expiry, question)
-    return _by_age(seen) if found[0] is not deleted else PassedOver(table, _NO_TIME)
+    return _by_age(seen) if found[0].meaning < Meaning.DUE else PassedOver(table, _NO_TIME)
+
+
+def _holds_old_rows(table: Table) -> bool:
+    """As the history that a trigger writes does."""
+    return is_a_history(table) and any(one.type in ("json", "jsonb") for one in table.columns)
 
 
 def _is_unused(db: Database, table: Table, rows: sample.Sample, time: Time) -> bool:
-    if time.seconds or not rows.rows:
+    if (
+        time.seconds
+        or not rows.rows
+        or (table.kind is Kind.WORK and time.meaning is not Meaning.EXPIRY)
+    ):
         return False
     if time.meaning in (Meaning.EXPIRY, Meaning.DELETED):
         return sample.is_all_null(db, table, time.column)
@@ -84,6 +94,8 @@ def _by_expiry(seen: Evidence, expiry: Time, question: str | None = None) -> Pro
             if one.is_ever_after(expiry, by=_A_DAY)
         ),
         seen.of_files(),
+        seen.of_a_copy(),
+        seen.of_referrers_without_keys(only=Kind.SHORT_LIVED),
         (f"people may want to see expired rows by their {c.quoted}" for c in _labels(seen)),
     )
     why = f"Each row says in {name} when it expires."
@@ -101,7 +113,7 @@ def _labels(seen: Evidence) -> list[Column]:
 def _by_soft_delete(seen: Evidence, deleted: Time) -> Proposal:
     table, name = seen.table, deleted.column.quoted
     question = _asked(
-        chain(seen.of_referrers_without_keys(), seen.of_other_uses()),
+        chain(seen.of_referrers_without_keys(), seen.of_other_uses(), seen.of_a_copy()),
         "May a row that is marked as deleted go for good?",
     )
     if table.kind is Kind.PEOPLE:
@@ -167,6 +179,9 @@ def _basis(seen: Evidence, has_end: bool) -> tuple[Basis, str, str | None]:
         case Kind.SHORT_LIVED:
             question = "No column says when a row expires. Does the application accept an old one?"
             return Basis.NONE, "By its name, its rows are short-lived.", question
+        case Kind.LASTING:
+            question = "It keeps copies of changed and deleted rows. For how long are they needed?"
+            return Basis.LOG, "It is a history of another table.", question
         case Kind.BUSINESS:
             question = "For how long does the law make you keep these? Consider `archive` too."
             return Basis.NONE, "By its name, it holds business records.", question
@@ -192,7 +207,9 @@ def _age(seen: Evidence, ends: list[Time], waits_for_the_end: bool) -> ages.Age:
     ]
     in_use = [t for t in ends if t.seconds or not seen.sample.rows or t.meaning is Meaning.FINISHED]
     required = in_use if waits_for_the_end else []
-    later = [*ends, *seen.meaning(Meaning.USED), *updates]
+    later = [*ends, *seen.meaning(Meaning.USED, Meaning.DUE), *updates]
+    if seen.table.kind is Kind.WORK:  # It may have a time for each way in which it can end.
+        later += seen.meaning(Meaning.UNKNOWN, Meaning.DELETED)
     return ages.latest_of(required[0] if required else first, later, required)
 
 

@@ -9,7 +9,7 @@ import msgspec
 import psycopg
 
 from pgdrain.config import Subject, from_json
-from pgdrain.errors import Refused
+from pgdrain.errors import Refused, first_few
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import trigger_needs
@@ -97,6 +97,10 @@ def _questions(schema: Schema, own: Table, tree: Tree) -> Iterator[str]:
             f"It deletes the person's rows of {', '.join(shared)}. Does anyone else, or the law, "
             "need those? If so, `scrub` the person's own row instead of deleting it."
         )
+    cut = [s for s in tree.steps if s.fate is Fate.UNLINKED]
+    links = [f"{step.table.label}.{one.column}" for step in cut for one in step.new_values]
+    if owners := [name for name in links if "owner" in name.rpartition(".")[2].lower()]:
+        yield f"May a row be left without an owner? An erasure empties {', '.join(owners)}."
     personal = [
         f"{table.label}.{column.quoted}"
         for table in reached
@@ -106,6 +110,20 @@ def _questions(schema: Schema, own: Table, tree: Tree) -> Iterator[str]:
     ]
     if personal:
         yield f"Do these hold the person's data? If so, `scrub` them: {', '.join(personal)}."
+    texts = [
+        table.label
+        for table in schema.tables.values()
+        if table not in going and table is not own and _has_free_text(table, table in reached)
+    ]
+    if texts:
+        yield f"Can the free text or JSON in these quote the person? {first_few(texts, 10)}."
     unkeyed = schema.likely_referrers(own) + schema.unkeyed(own.schema, _ROLES)
     if left := [f"{t.label}.{column.quoted}" for t, column in unkeyed if t not in going]:
         yield f"Do these name the person? If so, add an `on` for each: {', '.join(left)}."
+
+
+def _has_free_text(table: Table, is_linked: bool) -> bool:
+    is_written = is_linked and any(
+        c.name.lower() in ("body", "content", "text") for c in table.columns
+    )
+    return is_written or any(one.type in ("json", "jsonb") for one in table.columns)

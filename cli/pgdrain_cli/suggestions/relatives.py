@@ -10,7 +10,7 @@ from pgdrain.rows.family import columns_to_unlink
 from pgdrain.tasks.drain.planning import blockers
 from pgdrain.tasks.drain.planning.times import TIMES
 from pgdrain_cli.suggestions import times, words
-from pgdrain_cli.suggestions.evidence import LOGS
+from pgdrain_cli.suggestions.evidence import LOGS, is_a_pointer
 from pgdrain_cli.suggestions.proposal import Basis, Proposal
 from pgdrain_cli.suggestions.schema import Column, ForeignKey, Schema, Table
 from pgdrain_cli.suggestions.times import Meaning
@@ -63,6 +63,8 @@ class _Walk:
             self._keep_for(key, parent, child, expiries)
         elif columns:
             self.unlink += [(child, column) for column in columns]
+            if child is parent is self._root and not self._proposal.framework:
+                self.questions.append(f"May the rows that stay lose their {columns[0].quoted}?")
         else:
             self.going += [child] * (child not in self.going)
             self.questions.append(f"May the rows of {child.label} go with it?")
@@ -99,7 +101,7 @@ class _Walk:
             return cascades
         if child is root or (blockers.names_a_role(key.columns, parent.name) and not cascades):
             return False
-        if words.has_word("business", child.name) and root.kind is not Kind.BUSINESS:
+        if _is_binding(child) and root.kind is not Kind.BUSINESS:
             return False
         if not cascades and _to_unlink(child, key):
             return False
@@ -109,6 +111,8 @@ class _Walk:
         if is_deleted and words.has_word("container", root.name, -1):
             return blockers.names_the_parent([(name, "id") for name in key.columns], parent.name)
         # The rows of order_notes or event_tags are only about their order or event.
+        if Meaning.END in times.candidates(child).values() and child.kind is not Kind.SHORT_LIVED:
+            return False
         is_named_so = words.bare(child.name).startswith(
             min(words.singulars(words.bare(parent.name)))
         )
@@ -119,6 +123,15 @@ class _Walk:
         is_an_extension = tuple(key.columns) in child.unique_keys and not times.is_dated(child)
         has_own_life = Meaning.DELETED in times.candidates(child).values() or child.named("naming")
         return is_an_extension or (cascades and not has_own_life)
+
+
+def _is_binding(table: Table) -> bool:
+    """Whether its rows may be about money or a promise, as the lines of an order are."""
+    names = [table.name, *(one.name for one in table.columns if is_a_pointer(one))]
+    is_named_so = any(
+        words.has_word(key, name) for key in ("business", "binding") for name in names
+    )
+    return is_named_so or bool(table.named("summed"))
 
 
 def _to_unlink(child: Table, key: ForeignKey) -> list[Column]:

@@ -106,7 +106,9 @@ class Schema:
 
     def likely_referrers(self, table: Table) -> list[tuple[Table, Column]]:
         """The columns that are named after it, as order_id is after orders, but have no key."""
-        names = sorted(f"{stem}id" for stem in words.singulars(words.bare(table.name)))
+        said = words.split(table.name)  # oauth_access_tokens is also known as access_token.
+        endings = {words.bare(table.name), *("".join(said[n:]) for n in range(len(said) - 1))}
+        names = sorted(f"{stem}id" for ending in endings for stem in words.singulars(ending))
         return [one for one in self.unkeyed(table.schema, names) if one[0].oid != table.oid]
 
     def unkeyed(self, schema: str, names: Iterable[str]) -> list[tuple[Table, Column]]:

@@ -12,7 +12,7 @@ from pgdrain_cli.suggestions.schema import Schema
 from pgdrain_cli.suggestions.trial import Suggestion
 
 MOST_SUGGESTIONS = 20
-_MOST_DOUBTFUL = 20
+MOST_DOUBTFUL = 20
 _MOST_PASSED_OVER = 10
 _MOST_JUDGED = 500
 _MOST_PLANNED = 100
@@ -42,7 +42,7 @@ def suggest(db: Database) -> Findings:
     reached = {table.oid for one in best for table in [one.table, *one.relatives.children]}
     doubtful = [one for one in each if one.proposal.question and one.table.oid not in reached]
     doubtful.sort(key=lambda one: one.proposal.basis is Basis.NONE)
-    del doubtful[_MOST_DOUBTFUL:]
+    del doubtful[MOST_DOUBTFUL:]
 
     reached |= {one.table.oid for one in doubtful}
     passed_over = [

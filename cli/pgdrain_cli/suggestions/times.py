@@ -31,6 +31,7 @@ class Meaning(IntEnum):
     END = auto()  # of something about the row, which may lie ahead
     USED = auto()
     UPDATED = auto()
+    DUE = auto()  # when something is to happen next
     DELETED = auto()
 
 
@@ -57,11 +58,11 @@ _WORDS = {
     Meaning.END: r"expir|until|\bvalid to\b|\b(ends?|ended|stop|stopped|finish|finished)\b",
     Meaning.USED: r"\b(last|used|seen|rotat|refresh|renew|access|activ|heartbeat|touch)",
     Meaning.UPDATED: r"\b(updat|modif|chang|edit)",
+    Meaning.DUE: r"\b(next|schedul|due|deadline|retry)|^run at",
 }
 # Times that say something else of a row than its age.
 _OTHER = re.compile(
-    "birth|born|dob|due|deadline|valid|next|schedul|effective|deleted|locked|starts|since|trial"
-    "|confirmed|verified|revoked"
+    "birth|born|dob|valid|effective|deleted|locked|starts|since|trial|confirmed|verified|revoked"
 )
 _MAY_BE_EPOCH = re.compile(r"(^| )(at|on|ts|t|tm|time|timestamp|stamp|date|epoch|unix)( |$)")
 

@@ -13,13 +13,15 @@ from msgspec import Struct
 
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, settings
-from pgdrain.errors import Notice, Refused
+from pgdrain.control import subjects as applied_subjects
+from pgdrain.errors import Code, Notice, Refused
+from pgdrain.operations import subjects
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.rows.family import Link
 from pgdrain.rows.holds import bearing, exemptions
 from pgdrain.rows.holds.reach import HELD, Reach
 from pgdrain.rows.schemas import Schemas, Scope
-from pgdrain.store import Database, literal, quoted
+from pgdrain.store import Database, Transaction, literal, quoted
 from pgdrain.tables.catalog import FoundTable
 from pgdrain.tables.likely import LikelyColumn, likely_columns
 from pgdrain.tasks.drain.planning import preflight
@@ -76,20 +78,34 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
         counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
         with suppress(psycopg.Error), tx.limited(_SECONDS):
             rows = dict(tx.all(tuple[int, int], f"{reach.closure(members)} {counting}"))
-        likely = [one.column for some in reach.held.values() for one in some]
-        links = [link for link in reach.ways.links if link.parent in reach.held]
-        likely += [pair.child for link in links for pair in link.pairs]
-        known = {(one.label, one.column) for some in reach.held.values() for one in some}
-        for link in reach.ways.links:
-            known |= {(members[link.child].label, name) for name in reach.ways.columns_of(link)}
-        found = likely_columns(tx, {oid: one.name for oid, one in members.items()}, likely)
-    result.not_reached = [one for one in found if (one.table, one.column) not in known]
+        result.not_reached = not_reached(tx, reach)
     for link, depth in _outline(reach):
         way, count = (
             link.key and link.key.columns,
             None if rows is None else rows.get(link.child, 0),
         )
         result.tree.append(Branch(members[link.child].label, depth, way, link.on, count))
+
+
+def not_reached(tx: Transaction, reach: Reach) -> list[LikelyColumn]:
+    """The columns that look as if they lead to the held rows, and have no key, `on` or hold."""
+    members = reach.ways.members
+    likely = [one.column for some in reach.held.values() for one in some]
+    links = [link for link in reach.ways.links if link.parent in reach.held]
+    likely += [pair.child for link in links for pair in link.pairs]
+    found = likely_columns(tx, {oid: one.name for oid, one in members.items()}, likely)
+    known = {(one.label, one.column) for some in reach.held.values() for one in some}
+    for link in reach.ways.links:
+        known |= {(members[link.child].label, name) for name in reach.ways.columns_of(link)}
+    return [one for one in found if (one.table, one.column) not in known]
+
+
+def add_subjects(db: Database, result: Added) -> None:
+    """The grants without which an erasure cannot tell which rows are exempt."""
+    for name, (subject, path) in db.read(applied_subjects.readable).items():
+        notices = subjects.describe(db, name, subject, path).notices
+        missing = (one for one in notices if one.code == Code.MISSING_PRIVILEGE)
+        result.notices += [replace(one, policy=name) for one in missing]
 
 
 def _outline(reach: Reach) -> Iterator[tuple[Link, int]]:

@@ -15,9 +15,10 @@ from pgdrain.control import ranges, settings
 from pgdrain.errors import BadArgument, NotFound, Notice, Refused
 from pgdrain.operations import exemption_reach
 from pgdrain.operations.lookup import control_tables, instant, session_search_path
-from pgdrain.rows.holds import exempt_ways, exemptions, losses, reach
+from pgdrain.rows.holds import bearing, exempt_ways, exemptions, losses, reach
 from pgdrain.store import Database, Transaction, brief, listed, literal, quoted, schema, typed
 from pgdrain.tables import catalog, names
+from pgdrain.tables.likely import LikelyColumn
 
 MOST_VALUES = 1_000_000  # of one column
 MOST_BYTES = 1000  # of a value, a reason or a name
@@ -44,6 +45,7 @@ class Exemption(exemptions.Listed):
     covers: list[Covered]
     cut_off: list[str]
     given_up: list[exempt_ways.GivenUp]
+    not_reached: list[LikelyColumn]
 
 
 E = TypeVar("E", bound=Exemption)
@@ -96,6 +98,7 @@ def add(
     exemption_reach.add_rows(db, result, found, id, read)
     exemption_reach.add_tree(db, result, id)
     exemption_reach.add_policies(db, result, id, found.schema)
+    exemption_reach.add_subjects(db, result)
     return result
 
 
@@ -161,9 +164,19 @@ def list_all(db: Database, ended_too: bool = False) -> list[Exemption]:
 
 
 def described(tx: Transaction, rows: Iterable[exemptions.Listed], kind: type[E]) -> Iterator[E]:
-    """Adds where each holds now, and the ways that it has lost."""
-    covers = defaultdict(list)
-    for one in exemptions.in_force(tx):
+    """Adds where each holds now, the ways that it has lost, and those that it may lack."""
+    covers, in_force = defaultdict(list), exemptions.in_force(tx)
+    held = {(one.label, one.column) for one in in_force}
+
+    @cache
+    def not_reached(id: int) -> list[LikelyColumn]:
+        with suppress(Refused, psycopg.ProgrammingError), tx.savepoint():  # `cut_off` tells of it.
+            own = [one for one in in_force if one.id == id and one.is_intact]
+            found = exemption_reach.not_reached(tx, bearing.of_hold(tx, own)) if own else []
+            return [one for one in found if (one.table, one.column) not in held]
+        return []
+
+    for one in in_force:
         covers[one.id].append(Covered(one.label, one.column, not one.is_intact))
     cut_off = {id: losses.cut_off(tx, id) for id in covers}
     given_up = cache(partial(exempt_ways.given_up, tx))
@@ -171,7 +184,8 @@ def described(tx: Transaction, rows: Iterable[exemptions.Listed], kind: type[E])
         id, until = row.column_id, row.removed_at or row.until
         own = [one for one in given_up(id) if row.added_at <= one.at <= (until or one.at)]
         places, lost = (covers[id], cut_off.get(id, [])) if row.in_force else ([], [])
-        yield kind(**asdict(row), covers=places, cut_off=lost, given_up=own)
+        lacks = not_reached(id) if places and not row.only else []
+        yield kind(**asdict(row), covers=places, cut_off=lost, given_up=own, not_reached=lacks)
 
 
 def bring_up_to_date(tx: Transaction) -> list[Notice]:

@@ -12,9 +12,11 @@ from pgdrain.config import Subject, to_json
 from pgdrain.config.stored import Unreadable
 from pgdrain.control import subjects
 from pgdrain.engine import states
-from pgdrain.errors import Code, Notice, Refused
+from pgdrain.errors import Code, MissingPrivilege, Notice, Refused
 from pgdrain.rows import scrubbing
 from pgdrain.rows.family import catalog
+from pgdrain.rows.family.checks import require_none
+from pgdrain.rows.holds import bearing, exemptions
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import names
@@ -72,6 +74,7 @@ def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPla
             with tx.savepoint():
                 tree = loading.load(tx, subject, plan.notices)
                 _add_tree(plan, tree)
+                _require_checkable_holds(tx, tree)
         except Refused as refusal:
             plan.refusal, plan.notices = str(refusal), [refusal.notice]
         except (psycopg.ProgrammingError, psycopg.DataError) as error:
@@ -80,6 +83,18 @@ def describe(db: Database, name: str, subject: Subject, path: str) -> SubjectPla
         with suppress(Refused):
             plan.not_reached = _not_reached(tx, subject, tree)
     return plan
+
+
+def _require_checkable_holds(tx: Transaction, tree: Tree) -> None:
+    """It names all the grants that are missing at once."""
+    grants = list[str]()
+    for oid in sorted(tree.oids) if exemptions.may_be_any(tx) else ():
+        try:
+            bearing.reaching(tx, oid)
+        except Refused as refusal:  # For any other cause, each request says why it is blocked.
+            if isinstance(refusal, MissingPrivilege) and refusal.notice.sql:
+                grants.append(refusal.notice.sql)
+    require_none(grants, "An erasure must read the tables that lead to exempt rows.")
 
 
 def _add_tree(plan: SubjectPlan, tree: Tree) -> None:

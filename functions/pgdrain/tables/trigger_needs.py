@@ -5,6 +5,7 @@ It follows the functions that they call, and the triggers that their own writes 
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from pgdrain.store import Transaction, query
@@ -12,11 +13,17 @@ from pgdrain.tables import names
 
 _NAME = r'(?:"[^"]+"|\w+)'
 _DOTTED = rf"((?:{_NAME}\.)?{_NAME})"
-_USE = re.compile(rf"(?i)\b(insert\s+into|delete\s+from|update|from|join)\s+(?:only\s+)?{_DOTTED}")
+_WRITE = re.compile(
+    rf"(?i)\b(insert\s+into|delete\s+from|merge\s+into|update)\s+(?:only\s+)?{_DOTTED}"
+)
+_ITEM = rf"(?:only\s+)?{_DOTTED}(?:\s+(?:as\s+)?{_NAME})?\s*"
+_READ = re.compile(rf"(?i)\b(?:from|join|using)\s+(?=((?:{_ITEM},\s*)*{_ITEM}))")
 _CALL = re.compile(rf"({_NAME})\s*\(")
 _SEQUENCE = re.compile(rf"(?i)\bnextval\s*\(\s*'{_DOTTED}'")
-_SET = re.compile(rf"(?i)(?:\bset\b|,)\s*({_NAME})\s*=")
+_SET = re.compile(rf"(?i)(?:\bset\b|,)\s*({_NAME}|\([^()]*\))\s*=")
 _READS_ITS_TABLE = re.compile(r"(?i)\b(returning|on\s+conflict)\b")
+_FURTHER_WRITE = re.compile(r"(?i)\b(?:do|then)\s+(insert|update|delete)\b")
+_LOCKS = re.compile(r"(?i)\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b")
 _COMMENT = re.compile(r"--[^\n]*|/\*.*?\*/", re.DOTALL)
 _MOST_FUNCTIONS = 200
 
@@ -31,9 +38,15 @@ class Need(NamedTuple):
     """The names are quoted as SQL needs them."""
 
     privilege: str
-    kind: str  # SCHEMA, TABLE or SEQUENCE
+    kind: str  # SCHEMA, TABLE, SEQUENCE or ROUTINE
     name: str
     is_held: bool
+
+
+class Function(NamedTuple):
+    oid: int
+    source: str
+    path: list[str]  # the schemas in which it finds a name, in order
 
 
 def of_changes(tx: Transaction, changes: Iterable[Change]) -> list[Need]:
@@ -65,12 +78,11 @@ def grant(need: Need, role: str) -> str:
 class _Search:
     def __init__(self, tx: Transaction) -> None:
         self._tx, self._needs = tx, dict[Need, None]()
-        self._fired, self._functions = set[Change](), list[tuple[str, str]]()
+        self._fired, self._functions = set[Change](), list[Function]()
 
     def finish(self) -> list[Need]:
-        for place, (source, schema) in enumerate(self._functions):  # The list grows meanwhile.
-            if place < _MOST_FUNCTIONS:
-                self.read(source, schema)
+        for function in islice(self._functions, _MOST_FUNCTIONS):  # The list grows meanwhile.
+            self.read(function.source, function.path)
         return list(self._needs)
 
     def fire(self, change: Change) -> None:
@@ -78,35 +90,45 @@ class _Search:
             self._fired.add(change)
             self._add(set_off(self._tx, change.oid, change.verb, list(change.columns)))
 
-    def read(self, source: str, schema: str | None) -> None:
+    def read(self, source: str, path: list[str] | None) -> None:
         source = _COMMENT.sub("", source)
-        for found in _USE.finditer(source):
-            if oid := self._find(found[2], schema):
-                verb, rest = found[1].split()[0].upper(), source[found.end() :].split(";")[0]
-                self._use(oid, "SELECT" if verb in ("FROM", "JOIN") else verb, rest)
-        for written in _SEQUENCE.findall(source):
-            self._need(self._find(written, schema), "USAGE")
-        self._add(called(self._tx, [_folded(name) for name in _CALL.findall(source)]))
+        for statement in source.split(";"):
+            for found in _WRITE.finditer(statement):
+                if oid := self._find(found[2], path):
+                    self._write(oid, found[1].split()[0].upper(), statement[found.end() :])
+            items = (item for found in _READ.finditer(statement) for item in found[1].split(","))
+            for written in (re.findall(f"(?i){_ITEM}", item)[:1] for item in items):
+                oid = self._find(written[0], path) if written else None
+                for privilege in ["SELECT", *["UPDATE"] * bool(_LOCKS.search(statement))]:
+                    self._need(oid, privilege)
+        for name in _SEQUENCE.findall(source):
+            self._need(self._find(name, path), "USAGE")
+        called_here = called(self._tx, [_folded(name) for name in _CALL.findall(source)])
+        self._needs |= dict.fromkeys(to_call(self._tx, called_here))
+        self._add(called_here)
 
-    def _use(self, oid: int, verb: str, rest: str) -> None:
-        is_update = verb == "UPDATE" or bool(re.search(r"(?i)\bdo\s+update\b", rest))
-        columns = tuple(map(_folded, _SET.findall(rest))) if is_update else ()
+    def _write(self, oid: int, verb: str, rest: str) -> None:
+        further = [word.upper() for word in _FURTHER_WRITE.findall(rest)]
+        columns = tuple(map(_folded, re.findall(_NAME, " ".join(_SET.findall(rest)))))
         if verb != "INSERT" or _READS_ITS_TABLE.search(rest):
             self._need(oid, "SELECT")
-        for write in dict.fromkeys([verb, *["UPDATE"] * is_update]):
+        for write in further if verb == "MERGE" else [verb, *further]:
             change = Change(oid, write, columns if write == "UPDATE" else ())
             self._need(*change)
             self.fire(change)
 
     def _need(self, oid: int | None, privilege: str, columns: tuple[str, ...] = ()) -> None:
-        self._needs |= dict.fromkeys(needed(self._tx, oid, privilege, list(columns)))
+        if oid:
+            self._needs |= dict.fromkeys(needed(self._tx, oid, privilege, list(columns)))
 
-    def _add(self, functions: list[tuple[str, str]]) -> None:
-        self._functions += [one for one in functions if one not in self._functions]
+    def _add(self, oids: list[int]) -> None:
+        known = {one.oid for one in self._functions}
+        if new := [oid for oid in oids if oid not in known]:
+            self._functions += run_as_the_caller(self._tx, new)
 
-    def _find(self, written: str, schema: str | None) -> int | None:
-        *qualifier, name = map(_folded, re.findall(_NAME, written))
-        return relation(self._tx, qualifier[0] if qualifier else None, name, schema)
+    def _find(self, written: str, path: list[str] | None) -> int | None:
+        *schema, name = map(_folded, re.findall(_NAME, written))
+        return relation(self._tx, name, schema or path)
 
 
 def _folded(name: str) -> str:
@@ -114,20 +136,30 @@ def _folded(name: str) -> str:
 
 
 @query
-def set_off(tx: Transaction, oid: int, verb: str, columns: list[str]) -> list[tuple[str, str]]:
-    """The source and schema of each trigger's function, except those that run as their owner."""
+def set_off(tx: Transaction, oid: int, verb: str, columns: list[str]) -> list[int]:
+    """The functions of the triggers that this change sets off."""
 
 
 @query
-def called(tx: Transaction, names: list[str]) -> list[tuple[str, str]]:
-    """The same of the users' functions that have these names."""
+def called(tx: Transaction, names: list[str]) -> list[int]:
+    """The users' functions that have these names."""
 
 
 @query
-def relation(tx: Transaction, schema: str | None, name: str, fallback: str | None) -> int | None:
-    """Without a schema, it looks along the search path, and then in `fallback`."""
+def run_as_the_caller(tx: Transaction, oids: list[int]) -> list[Function]:
+    """Those of these that are not SECURITY DEFINER."""
 
 
 @query
-def needed(tx: Transaction, oid: int | None, privilege: str, columns: list[str]) -> list[Need]:
+def to_call(tx: Transaction, oids: list[int]) -> list[Need]:
+    """The use of their schemas, and EXECUTE on those that not everyone may call."""
+
+
+@query
+def relation(tx: Transaction, name: str, path: list[str] | None) -> int | None:
+    """Without a `path`, it looks along the session's."""
+
+
+@query
+def needed(tx: Transaction, oid: int, privilege: str, columns: list[str]) -> list[Need]:
     """With the use of its schema and, for an INSERT, of the sequences in its defaults."""

@@ -111,6 +111,7 @@ create table sessions (user_id int not null references users, expires_at timesta
 create table tickets (id int primary key, title text, comments_count int);
 create table comments (id int primary key, ticket_id int references tickets, author_ip inet,
                        author_id int references users, deleted_at timestamptz);
+alter table sessions enable row level security;
 insert into users values (1, 'a'), (2, 'b');
 insert into tickets values (1, 'a', 2);
 insert into comments values (1, 1, null, 1, '2001-01-01'), (2, 1, null, 1, null);

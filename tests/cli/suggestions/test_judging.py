@@ -5,6 +5,7 @@ import re
 import pytest
 
 from pgdrain import config
+from pgdrain_cli.suggestions import tables
 
 pytestmark = pytest.mark.slow
 
@@ -94,12 +95,22 @@ DOUBTFUL = {
     "api_tokens (name text, expires_at timestamptz)": "by their name",
     "media_cache (expires_at timestamptz, s3_key text)": "would stay behind",
     "tasks (created_at timestamptz, completed_at timestamptz)": "finished rows",
+    "time_logs (id int primary key, message text, at timestamptz)": "only a log",
+    "logs (id int primary key, habit_id int, at timestamptz)": "only a log",
+    "passport_access_tokens (id text, expires_at timestamptz)": "access_token_id",
+    "posts (id int, original_id int, deleted_at timestamptz)": "refer to each other",
+    "replies (id int primary key, answers int references replies, deleted_at date)": "lose their",
+    "cron_tasks (interval_seconds int, finished_at timestamptz)": "interval_seconds",
+    "post_versions (old_row jsonb, changed_at timestamptz)": "keeps copies",
+    "audit.sessions (expires_at timestamptz)": "may hold copies",
     "users (deleted_at timestamptz)": "deleted person",
     "invoices (deleted_at timestamptz)": "as a proof",
 }
 
 
-def test_each_doubt_gets_its_question_and_no_policy(project, init):
+def test_each_doubt_gets_its_question_and_no_policy(project, init, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_DOUBTFUL", len(DOUBTFUL))
+    project.sql("create schema audit; create table refresh_tokens (access_token_id text)")
     project.sql("".join(f"create table {table};" for table in DOUBTFUL))
     project.sql("create table notes (system_call_id int)")
 
@@ -179,7 +190,11 @@ def test_a_soft_deleted_row_goes_with_its_parts_unless_it_is_still_used(project,
         create table product_tags (id int not null references products);
         create table cart_items (id int, product_id int not null references products);
         create table order_lines (id int references products on delete cascade);
-        insert into products values (1, {OLD}), (2, {OLD}), (3, {OLD}), (4, now()), (5, null);
+        create table line_items (id int references products on delete cascade, order_id int);
+        create table product_leases (id int not null references products, ends_at date);
+        insert into products values (1, {OLD}), (2, {OLD}), (3, {OLD}), (4, now()), (5, null),
+            (6, {OLD}), (7, {OLD});
+        insert into line_items values (6); insert into product_leases values (7);
         insert into product_tags values (1), (5);
         insert into cart_items values (1, 2);
         insert into order_lines values (3);
@@ -196,7 +211,7 @@ def test_a_soft_deleted_row_goes_with_its_parts_unless_it_is_still_used(project,
     drain_all()
 
     left = ids(project, "products", "product_tags", "tickets", "posts", "deleted_names")
-    assert left == [[2, 3, 4, 5], [5], [2], [1, 3], [1]]
+    assert left == [[2, 3, 4, 5, 6, 7], [5], [2], [1, 3], [1]]
 
 
 def test_unfinished_work_stays(project, init, drain_all):
@@ -205,6 +220,10 @@ def test_unfinished_work_stays(project, init, drain_all):
         insert into mail_jobs values (1, 'done', 1, {OLD}, {OLD}), (2, 'failed', 1, {OLD}, null),
             (3, 'pending', 1, {OLD}, null), (4, 'done', 1, {OLD}, now()),
             (5, 'odd', 1, {OLD}, null);
+        create table jobs (id int, state text, args json, inserted_at date, discarded_at date,
+                           next_retry_at date);
+        insert into jobs values (1, 'failed', null, {OLD}, null, null),
+            (2, 'failed', null, {OLD}, null, {SOON}), (3, 'discarded', null, {OLD}, now(), null);
         create table outbox (id int, created_at date, published_at date);
         insert into outbox values (1, {OLD}, {OLD}), (2, {OLD}, null);
         create table inbox as select n as id, n = 1 as is_processed, '' as payload, {OLD} as ts
@@ -215,5 +234,5 @@ def test_unfinished_work_stays(project, init, drain_all):
 
     drain_all()
 
-    left = ids(project, "mail_jobs", "outbox", "inbox", "webhook_deliveries")
-    assert left == [[3, 4, 5], [2], [2], [2]]
+    left = ids(project, "mail_jobs", "jobs", "outbox", "inbox", "webhook_deliveries")
+    assert left == [[3, 4, 5], [2, 3], [2], [2], [2]]

@@ -66,8 +66,8 @@ def test_only_the_biggest_tables_are_listed_and_partitions_count_together(projec
 @pytest.mark.slow
 def test_what_cannot_be_planned_is_commented_out_with_the_reason(project, say):
     project.sql("""
-        create table spans (id int primary key, created_at timestamptz,
-                            parent int references spans on delete cascade);
+        create table error_log (id int primary key, created_at timestamptz,
+                            parent int references error_log on delete cascade);
         create table busy (purge_at timestamptz)""")
     project.admin.execute("create table theirs (purge_at timestamptz)")
     with project.connect() as migration:

@@ -65,3 +65,35 @@ def test_a_statement_that_a_trigger_makes_up_gets_its_grant_when_it_fails(projec
     project.admin.execute(project.run(workers=1)["last_error"].partition("run: ")[2])
 
     assert project.run(workers=1)["rows_deleted"] == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "setting"),
+    [
+        ("perform from a for update", ""),
+        ("update a set (n, m) = (n - 1, 0), id = id", ""),
+        ("update a set n = util.less(n)", ""),
+        ("perform from a x, b as y where x.id = y.id", ""),
+        ("delete from a using b where a.id = b.id", ""),
+        ("insert into hidden values (1)", "set search_path = util, public"),
+        ("merge into a using b on a.id = b.id when matched then update set n = 1", ""),
+    ],
+)
+def test_each_way_to_use_a_table_or_function_gets_its_grant(project, body, setting):
+    if body.startswith("merge") and project.postgres.version < 15:
+        pytest.skip("MERGE came with PostgreSQL 15.")
+    project.table(expired=1, live=0)
+    project.admin.execute(f"""
+        create table a as select 1 as id, 1 as n, 1 as m; create table b as table a;
+        create schema util; create table util.hidden (n int);
+        create function util.less(n int) returns int language sql as 'select n - 1';
+        revoke all on function util.less from public;
+        create function f() returns trigger language plpgsql {setting}
+            as 'begin {body}; return null; end';
+        create trigger f after delete on t for each row execute function f()""")
+    project.configure(policies={"p": POLICY})
+
+    project.admin.execute(*missing(project))
+
+    project.policy(max_attempts=1)
+    assert project.run(workers=1)["rows_deleted"] == 1

@@ -23,8 +23,11 @@ def check(tx: Transaction, tree: Tree, ignored: set[int]) -> None:
             grants += checks.missing(table, key, f"UPDATE ({listed(map(quoted, barred))})")
         if table.reacts_to_delete if goes else table.reacts_to_update:
             inserts = list(triggers.inserts(tx, table.tree, step.columns, written or None))
-            for one in triggers.unnamed(inserts, named) if step.fate is not Fate.UNLINKED else ():
-                raise coverage.unnamed_history(tx, one, table, tree.root.table)
+            # A link to another row that goes says nothing of the person.
+            links = written if step.fate is Fate.UNLINKED else None
+            is_personal = not links or any(way.parent == PERSON for way in step.ways)
+            for one in triggers.unnamed(inserts, named) if is_personal else ():
+                raise coverage.unnamed_history(tx, one, table, tree.root.table, links)
     grants += trigger_needs.grants(
         trigger_needs.of_changes(tx, changes(tree)), tree.root.table.role
     )

@@ -1,6 +1,7 @@
 """Refuses a subject that does not say what becomes of some table, with the lines that would."""
 
 import re
+from collections import defaultdict
 
 from pgdrain.config import Subject
 from pgdrain.config.entries import Child
@@ -8,17 +9,22 @@ from pgdrain.config.writing import toml
 from pgdrain.errors import Code, Refused, first_few
 from pgdrain.rows.family import Effect, Link, catalog, loading
 from pgdrain.rows.family.catalog import Member
-from pgdrain.store import Transaction, quoted
+from pgdrain.store import Transaction, literal, quoted
 from pgdrain.tables import likely
 from pgdrain.tables.catalog import FoundTable, columns, find_table
 from pgdrain.tasks.erase.tree import triggers
 
 
 class Uncovered(Refused):
-    """With the entries that would cover every key."""
+    """With the entries that would cover what is missing."""
 
-    children: list[str | Child]
-    unlink: list[str]
+    code = Code.KEY_NOT_COVERED
+
+    def __init__(self, said: str, children: list[str | Child], unlink: list[str]) -> None:
+        lists = {"children": children, "unlink": unlink}
+        lines = "\n".join(f"{key} = {toml(entries)}" for key, entries in lists.items() if entries)
+        super().__init__(f"{said}\n{lines}".rstrip(), config=lines or None)
+        self.children, self.unlink = children, unlink
 
 
 def refusal(
@@ -31,6 +37,7 @@ def refusal(
     own, known = next(iter(members)), dict(members)
     children, unlink = dict.fromkeys(subject.children), dict.fromkeys(subject.unlink)
     uncovered = [f"{known[one.child].label} ({one.key.columns})" for one in keys if one.key]
+    cut = defaultdict[int, list[str]](list)  # each table's links to the person
     while keys:
         known |= {one.oid: one for one in catalog.members(tx, [link.child for link in keys])}
         more = []
@@ -38,40 +45,61 @@ def refusal(
             table, cascades = _name(tx, known[link.child]), link.key and link.key.on_delete == "c"
             if link.to_unlink and (link.child == own or not cascades):
                 unlink |= dict.fromkeys(f"{table}.{_spelt(name)}" for name in link.to_unlink)
+                cut[link.child] += link.to_unlink if link.parent == own else []
             elif link.child not in going:
                 going.add(link.child)
                 more.append(link.child)
                 children[table] = None
         found = catalog.foreign_keys(tx, None, more, []) if more else []
         keys = [loading.link_of(key, Effect.DELETED) for key in found if key.referenced in more]
-    for one in (known[oid] for oid in sorted(going)):
-        written = triggers.inserts(tx, one.tree, {c.name: c for c in columns(tx, one.oid)}, None)
+    changes = [(oid, None) for oid in sorted(going)] + [each for each in cut.items() if each[1]]
+    for oid, links in changes:
+        table_columns = {column.name: column for column in columns(tx, oid)}
+        written = triggers.inserts(tx, known[oid].tree, table_columns, links)
         for insert in triggers.unnamed(list(written), {*known, *going}):
-            children |= dict.fromkeys(_joins(tx, insert.table, one, known[own]))
-    lists = {"children": list(children), "unlink": list(unlink)}
-    lines = "\n".join(f"{key} = {toml(entries)}" for key, entries in lists.items() if entries)
-    refused = Uncovered(
+            children |= dict.fromkeys(_joins(tx, insert.table, known[oid], known[own], links))
+    return Uncovered(
         f"The subject does not say what becomes of the rows of {first_few(uncovered, 10)}. "
         "Name each table in `children`, `unlink`, `scrub` or `ignore`. These lines delete the rows "
-        f"that cannot do without their link, and keep the others:\n{lines}",
-        code=Code.KEY_NOT_COVERED,
-        config=lines,
+        "that cannot do without their link, and keep the others:",
+        list(children),
+        list(unlink),
     )
-    refused.children, refused.unlink = list(children), list(unlink)
-    return refused
 
 
-def unnamed_history(tx: Transaction, insert: triggers.Insert, of: Member, own: Member) -> Refused:
-    lines = "".join(f"\n{toml(one)}" for one in _joins(tx, insert.table, of, own))
+def unnamed_history(
+    tx: Transaction, insert: triggers.Insert, of: Member, own: Member, links: list[str] | None
+) -> Refused:
+    """`links` are the columns by which rows that stay refer to the person."""
+    joins = _joins(tx, insert.table, of, own, links)
+    lines = "".join(f"\n{toml(one)}" for one in joins)
     return Refused(
         f"The trigger {insert.trigger} would copy what an erasure takes from {of.label} into "
         f"{insert.table.label}. Name that table in `children` or `scrub`, with an `on` that finds "
-        f"the person's rows there, or in `ignore`.{' This entry may fit:' * bool(lines)}{lines}",
+        f"the person's rows there, or in `ignore`.{' This may fit:' * bool(lines)}{lines}",
         code=Code.KEY_NOT_COVERED,
     )
 
 
-def _joins(tx: Transaction, history: FoundTable, table: Member, own: Member) -> list[Child]:
+def _joins(
+    tx: Transaction, history: FoundTable, table: Member, own: Member, links: list[str] | None
+) -> list[Child]:
+    return _by_links(tx, history, own, links) if links else _by_name(tx, history, table, own)
+
+
+def _by_links(tx: Transaction, history: FoundTable, own: Member, links: list[str]) -> list[Child]:
+    """By the same columns, or by their names in the JSON of the old row."""
+    found, name, key = columns(tx, history.oid), _spelt(history.name), f"{_spelt(own.name)}.id"
+    documents = [_spelt(one.name) for one in found if one.bare in ("json", "jsonb")][:1]
+    ons = [f"{name}.{_spelt(one.name)} = {key}" for one in found if one.name in links] or [
+        f"{name}.{document} ->> {literal(link)} = {key}::text"
+        for document in documents
+        for link in links
+    ]
+    return [Child(_name(tx, history), on) for on in ons] * ("id" in own.columns)
+
+
+def _by_name(tx: Transaction, history: FoundTable, table: Member, own: Member) -> list[Child]:
     """By a column that is named after the table, as user_id is after users."""
     found = (c.name for c in columns(tx, history.oid) if c.name in likely.names_for(table.name))
     on = f"{_spelt(history.name)}.{{}} = {_spelt(table.name)}.id"
