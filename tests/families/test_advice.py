@@ -151,11 +151,10 @@ def test_init_never_proposes_to_delete_what_a_row_owns(project, owner):
     call(project, "init")
 
     text = (project.folder / "pgdrain.toml").read_text("utf-8")
-    found = [
-        (one.get("children"), one["unlink"])
-        for one in tomllib.loads(text).get("policies", {}).values()
-    ]
-    assert found == ([(None, ["public.widgets.owner_id"])] if owner == "int" else [])
+    (policy,) = tomllib.loads(text)["policies"].values()
+    project.apply(policies={"p": policy | {"enabled": True}})
+    assert outcome(project.run()) == ("complete", 59, 0)
+    assert project.rows("table widgets") == [(1, 1)]
 
 
 @pytest.mark.slow
@@ -192,12 +191,12 @@ def test_a_run_goes_on_when_only_its_first_rows_are_blocked(project):
 def test_init_suggests_the_family_and_its_grants_are_enough(project):
     project.sql("""
         create schema shop; create schema extra;
-        create table shop.sessions (id int primary key, expires_at timestamptz,
-                                    prior int references shop.sessions);
-        create table extra.visits (session_id int references shop.sessions);
+        create table shop.sessions (id int primary key, expires_at timestamptz);
+        create table extra.visits (id int primary key references shop.sessions);
+        create table extra.pins (visit_id int references extra.visits);
         insert into shop.sessions
-        select n, case when n <= 60 then '2020-01-01Z' else now() + interval '1 day' end,
-               nullif(n - 1, 0) from generate_series(1, 100) n;
+        select n, case when n <= 60 then '2020-01-01Z' else now() + interval '1 day' end
+        from generate_series(1, 100) n;
         insert into extra.visits select id from shop.sessions; analyze""")
 
     grants = json.loads(call(project, "init", "--role", "other", "--json").stdout)["grants"]
@@ -206,7 +205,7 @@ def test_init_suggests_the_family_and_its_grants_are_enough(project):
     (policy,) = tomllib.loads(text)["policies"].values()
     assert (policy["children"], policy["unlink"]) == (
         ["extra.visits"],
-        ["shop.sessions.prior"],
+        ["extra.pins.visit_id"],
     )
     for grant in grants:
         if "pg_monitor" not in grant:  # A role's memberships would outlive this database.

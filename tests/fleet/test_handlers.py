@@ -161,13 +161,17 @@ def test_a_deploy_applies_to_all_and_its_rollback_undoes_a_rename(fleet, stack, 
             return {"Config": config_text(parse({"databases": entries, "policies": {"p": POLICY}}))}
 
         both = {"ResourceProperties": properties(new), "OldResourceProperties": properties(old)}
-        return deploy._apply({"RequestType": "Update"} | both, 60)
+        stack_id = "arn:aws:cloudformation:us-east-1:123456789012:stack/shop/1"
+        return deploy._apply({"RequestType": "Update", "StackId": stack_id} | both, 60)
 
     names = "select name from pgdrain.settings"
     first, renamed = {"eu": {}, "us": {}, "ap": {}}, {"eu": {}, "west": {"was": "us"}}
     stack(west=fleet.us.dsn)
 
     assert update(first, {}) is None
+    assert fleet.eu.rows("select applied_by from pgdrain.versions") == [
+        ("a deploy of the stack shop",)
+    ]
     assert "Nothing was applied.\n[databases.west]" in update(renamed | {"west": {}}, first)
     assert (update(renamed, first), fleet.values(names)) == (None, ["eu", "west", "ap"])
     assert (update(first, renamed), fleet.values(names)) == (None, ["eu", "us", "ap"])

@@ -1,5 +1,6 @@
 """What an earlier release has stored goes on under this code."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -257,3 +258,20 @@ def test_an_archive_of_format_1_restores_whole_and_once_and_expires_when_adopted
     project.tick()
     folders.work_until_idle(project)
     assert not folder.exists()
+
+
+def test_a_report_has_the_earlier_runs_and_says_that_earlier_changes_are_unknown(project, old):
+    project.table(EXPIRED, LIVE)
+    for keep in ("47 days", "33 days"):
+        project.configure(policies={"p": POLICY | {"keep": keep}})
+        old.succeeds("apply")
+        old.succeeds("run", "p")
+    upgrade(project)
+
+    result = json.loads(call(project, "report", "--out", "audit.html", "--json").stdout)
+
+    (found,) = result["policies"]
+    assert (result["verdict"], found["runs"]["rows_deleted"]) == ("holds", EXPIRED)
+    assert found["runs"]["keeps"] == {"47 days": 1, "33 days": 1}
+    assert [one["role"] for one in found["changes"]] == [None]
+    assert ["older pgdrain" in one["text"] for one in result["findings"]] == [True]

@@ -57,7 +57,7 @@ class _Walk:
         # Nearly every person or order has rows that refer to it. Such a table is doubtful anyway.
         may_keep = not (self._proposal.framework or parent.kind in (Kind.PEOPLE, Kind.BUSINESS))
         expiries = [c for c, its in times.candidates(child).items() if its is Meaning.EXPIRY]
-        if self._is_a_part(key, parent, child) and not (expiries and not self._proposal.framework):
+        if self._is_a_part(key, parent, child) and (self._proposal.framework or not expiries):
             self.going += [child] * (child not in self.going)
         elif may_keep and parent is self._root and child is not parent:
             self._keep_for(key, parent, child, expiries)
@@ -110,13 +110,13 @@ class _Walk:
         is_deleted = self._proposal.basis is Basis.SOFT_DELETE
         if is_deleted and words.has_word("container", root.name, -1):
             return blockers.names_the_parent([(name, "id") for name in key.columns], parent.name)
-        # The rows of order_notes or event_tags are only about their order or event.
         if Meaning.END in times.candidates(child).values() and child.kind is not Kind.SHORT_LIVED:
             return False
-        is_named_so = words.bare(child.name).startswith(
-            min(words.singulars(words.bare(parent.name)))
-        )
-        if is_named_so or (child.kind is Kind.PART and len(words.split(child.name)) == 1):
+        # The rows of order_notes or event_tags are only about their order or event.
+        stem = min(words.singulars(words.bare(parent.name)))
+        if words.bare(child.name).startswith(stem) or (
+            child.kind is Kind.PART and len(words.split(child.name)) == 1
+        ):
             return root.kind is not Kind.LIKELY_LOG or not times.is_dated(child)
         if child.kind in (Kind.LASTING, Kind.PEOPLE, *LOGS) or child.named("lasting"):
             return False
