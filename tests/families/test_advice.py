@@ -192,20 +192,20 @@ def test_init_suggests_the_family_and_its_grants_are_enough(project):
     project.sql("""
         create schema shop; create schema extra;
         create table shop.sessions (id int primary key, expires_at timestamptz);
-        create table extra.visits (id int primary key references shop.sessions);
-        create table extra.pins (visit_id int references extra.visits);
+        create table extra.baskets (id int primary key references shop.sessions);
+        create table extra.pins (basket_id int references extra.baskets);
         insert into shop.sessions
         select n, case when n <= 60 then '2020-01-01Z' else now() + interval '1 day' end
         from generate_series(1, 100) n;
-        insert into extra.visits select id from shop.sessions; analyze""")
+        insert into extra.baskets select id from shop.sessions; analyze""")
 
     grants = json.loads(call(project, "init", "--role", "other", "--json").stdout)["grants"]
 
     text = (project.folder / "pgdrain.toml").read_text("utf-8")
     (policy,) = tomllib.loads(text)["policies"].values()
     assert (policy["children"], policy["unlink"]) == (
-        ["extra.visits"],
-        ["extra.pins.visit_id"],
+        ["extra.baskets"],
+        ["extra.pins.basket_id"],
     )
     for grant in grants:
         if "pg_monitor" not in grant:  # A role's memberships would outlive this database.
@@ -213,4 +213,4 @@ def test_init_suggests_the_family_and_its_grants_are_enough(project):
     project.db = Database(project.postgres.dsn(project.database, "other"))
     project.apply(policies={"p": policy | {"enabled": True}})
     receipt = project.run(workers=1)
-    assert (outcome(receipt), receipt["children"]) == (("complete", 60, 0), {"extra.visits": 60})
+    assert (outcome(receipt), receipt["children"]) == (("complete", 60, 0), {"extra.baskets": 60})
