@@ -300,15 +300,17 @@ def test_a_key_that_is_no_line_of_csv_stops_no_other_request(project):
 def test_a_history_that_would_copy_a_cut_link_must_be_named_as_plan_prints_it(project):
     project.sql("""
         create table people (id int primary key);
-        create table cases (id int primary key, reporter_id int references people);
+        create table cases (id int primary key, reporter_id int references people,
+                            agent_id int references people);
         create table case_versions (old_row jsonb);
         create function keep() returns trigger language plpgsql
             as 'begin insert into case_versions values (to_jsonb(old)); return null; end';
         create trigger keep after update on cases for each row execute function keep();
-        insert into people values (1), (2); insert into cases values (1, 1), (2, 2);
+        insert into people values (1), (2); insert into cases values (1, 1, 2), (2, 2, 2);
         update cases set id = id""")
+    links = ["cases.reporter_id", "cases.agent_id"]
     with pytest.raises(Refused, match="would copy what an erasure takes"):
-        project.apply(subjects={"p": {"table": "people", "unlink": ["cases.reporter_id"]}})
+        project.apply(subjects={"p": {"table": "people", "unlink": links}})
     with pytest.raises(Refused) as refusal:
         project.apply(subjects={"p": {"table": "people"}})
 

@@ -198,3 +198,21 @@ def test_the_holds_of_other_tenants_are_not_read(project):
         project.sql(f"drop schema other_{n} cascade")
 
     assert outcome(project.run(workers=1)) == ("complete", 1, 0)
+
+
+def test_one_command_also_holds_the_tables_that_no_key_leads_to(project):
+    project.table(expired=4, live=0)
+    project.sql("""
+        create table orgs (id int primary key); insert into orgs values (1), (2);
+        alter table t add org_id bigint; update t set org_id = id % 2 + 1""")
+    project.policy()
+    command = ["exempt", "add", "orgs", "id", "1", "--reason", "Case"]
+    assert project.pgdrain(*command, "--also", "t.nothing").returncode == 2
+    assert project.do("exempt.list") == []
+    flag = project.pgdrain(*command).stdout.split()[-1]
+
+    said = project.pgdrain(*command, flag).stdout
+
+    assert "2 rows of public.t, by org_id" in said
+    assert "warning" not in said
+    assert (project.run()["rows_deleted"], project.value("select max(org_id) from t")) == (2, 1)

@@ -279,7 +279,7 @@ def test_it_says_what_a_hold_does_not_reach_until_that_is_held_too(project, repo
     hold = {"values": ["2"], "reason": "Case", "by": "legal"}
     project.do("exempt.add", table="users", column="id", **hold)
     assert "public.t.user_id" in report()["limit"]
-    assert "exempt add public.t user_id" in call(project, "exempt", "list").stdout
+    assert "does not reach public.t.user_id" in call(project, "exempt", "list").stdout
 
     project.do("exempt.add", table="t", column="user_id", **hold)
 

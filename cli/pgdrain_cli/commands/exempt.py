@@ -40,6 +40,9 @@ def exempt() -> None:
 @click.option("--reason", required=True, metavar="TEXT", help="Why, for the record.")
 @click.option("--until", metavar="ISO", help="When it ends by itself. [default: never]")
 @click.option("--only", is_flag=True, help="Hold these rows and their listed family alone.")
+@click.option(
+    "--also", multiple=True, metavar="TABLE.COLUMN", help="The same values there, with no key."
+)
 @value_files.file_option
 @value_files.verbatim_option
 @_by

@@ -31,13 +31,21 @@ def added(result: Added) -> Iterator[str]:
     elif result.policies is not None:
         said += " No applied policy takes these rows, or any that belong to them."
     yield from wrapped(said)
-    yield from drawn("keeps", some(list(map(_branch, result.tree)), _MOST_TABLES))
+    lines = list(map(_branch, result.tree))
+    for one in result.also:
+        lines.append(_branch(Branch(one.table, 1, one.column, None, one.rows)))
+        lines += [f"  {_branch(branch)}" for branch in one.tree]
+    yield from drawn("keeps", some(lines, _MOST_TABLES))
     if result.other_policies and result.policies != []:
         yield from field("warning", f"It keeps nothing from: {_some(result.other_policies)}")
     if result.not_checked:
         said = "There was no time to check these policies, so see `pgdrain plan`"
         yield from field("warning", f"{said}: {_some(result.not_checked)}")
     yield from _not_reached(result.not_reached)
+    if flags := [f"--also={one.table}.{one.column}" for one in result.same_key]:
+        yield from field(
+            "next", f"For those with the same values, repeat this with:\n{shlex.join(flags)}"
+        )
     if result.rows and (values := result.unmatched):
         yield from field("warning", f"No row has these, so check for mistakes: {_some(values)}")
     for notice in result.notices:
@@ -48,11 +56,10 @@ def added(result: Added) -> Iterator[str]:
 def _not_reached(columns: list[LikelyColumn]) -> Iterator[str]:
     if columns:
         names = ", ".join(f"{one.table}.{one.column}" for one in columns)
-        example = f"pgdrain exempt add {shlex.join([columns[0].table, columns[0].column])} VALUE"
         yield from field(
             "warning",
             f"It does not reach {names}, because no foreign key or `on` leads there. If those rows "
-            f"must stay too, exempt them in their own tables, as in:\n{example} --reason TEXT",
+            "must stay too, exempt them as well.",
         )
 
 

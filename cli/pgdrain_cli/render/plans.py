@@ -51,9 +51,8 @@ def changes_of_a_fleet(each: dict[str, Planned | None]) -> Iterator[str]:
 
 
 def _total(freed: int) -> list[str]:
-    return ["", f"In all, these policies would free about {size(freed)} for new rows."] * bool(
-        freed
-    )
+    said = f"In all, these policies would free about {size(freed)} for new rows."
+    return ["", said] if freed else []
 
 
 def plans(result: Planned) -> Iterator[str]:
@@ -111,7 +110,7 @@ def _plan(plan: Description) -> Iterator[str]:
         + f"{one.walk} in {count(one.ranges, 'range')}, because {one.why}"
         for one in by_rows_first
     ]
-    yield from fields("walk", some(walks))
+    yield from fields("walk", some(walks, 3))
     if plan.partitions_pruned:
         yield from field(
             "skips", f"{count(plan.partitions_pruned, 'partition')} newer than the cutoff"

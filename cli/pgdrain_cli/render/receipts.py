@@ -251,7 +251,7 @@ def _lists(run: Receipt) -> dict[str, list[str]]:
         "": some(blocked, total=run.rows_blocked),
         "errors": some(errors),
         "schemas": _schemas(run),
-        "walk": [] if run.schemas_covered else some(walks),
+        "walk": [] if run.schemas_covered else some(walks, 3),
         "whole": some([f"{row.table} was {row.outcome}" for row in run.partitions]),
         "exempt": some(
             [f"{name} has a row that must be kept, and stays" for name in run.partitions_exempt]

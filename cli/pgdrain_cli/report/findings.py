@@ -170,7 +170,7 @@ def _of_erasures(facts: Facts) -> Iterator[Finding]:
         if one.needs_a_person or one.is_overdue:
             age = length((facts.now - one.requested_at).total_seconds())
             said = f"The erasure of {one.subject} {one.key}, requested {age} ago,"
-            how = f"is not done. {one.reason or 'It is overdue.'}"
+            how = f"is not done. {FOR_ENGINEERS} {one.reason}" if one.reason else "is overdue."
             how = "waits for a legal hold to end." if one.state == "exempt" else how
             yield Finding(Level.ATTENTION, f"{said} {how}")
         elif one.state == "erased" and one.ended_at and one.due_at:
@@ -190,8 +190,8 @@ def _of_a_hold(hold: Hold) -> Iterator[Finding]:
             f"{name} has lost track of some of its rows, because tables were changed.",
         )
     if columns := [f"{one.table}.{one.column}" for one in hold.not_reached]:
-        said = f"{name} does not cover the rows that may belong to it by {first_few(columns, 10)}."
-        yield Finding(Level.LIMIT, f"{said} The rules can still remove those.")
+        said = f"{name} does not follow these columns, whose rows the rules can still remove"
+        yield Finding(Level.LIMIT, f"{said}: {first_few(columns, 10)}.")
     for lost in hold.given_up:
         said = f"{name} no longer covers {lost.table}, as {lost.by} decided on {day(lost.at)}."
         yield Finding(Level.EARLIER, said)

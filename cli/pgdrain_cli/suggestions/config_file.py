@@ -58,6 +58,7 @@ _REMARKS = {
     "column_unit": "Since 1970, as its values suggest.",
     "children": "Their rows are deleted too.",
     "unlink": "These are set to NULL.",
+    "allow_shared": "Such a row goes even if it names someone else too.",
     "0 * * * *": "Every hour.",
     "0 2 * * *": "Every night at 02:00 UTC.",
     "0 seconds": "A row goes once its own time has passed.",

@@ -82,8 +82,7 @@ def _covering(tx: Transaction, keys: dict[str, Any]) -> Tree:
     try:
         return loading.load(tx, from_json(Subject, keys))
     except coverage.Uncovered as missing:
-        lists = {"children": msgspec.to_builtins(missing.children), "unlink": missing.unlink}
-        keys |= {key: list(entries) for key, entries in lists.items() if entries}
+        keys |= msgspec.to_builtins(missing.lists)
     return loading.load(tx, from_json(Subject, keys))
 
 

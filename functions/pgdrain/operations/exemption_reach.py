@@ -23,7 +23,7 @@ from pgdrain.rows.holds.reach import HELD, Reach
 from pgdrain.rows.schemas import Schemas, Scope
 from pgdrain.store import Database, Transaction, literal, quoted
 from pgdrain.tables.catalog import FoundTable
-from pgdrain.tables.likely import LikelyColumn, likely_columns
+from pgdrain.tables.likely import LikelyColumn, likely_columns, names_for
 from pgdrain.tasks.drain.planning import preflight
 
 _SECONDS = 2  # for the rows, again for those below them, and again for the policies
@@ -52,6 +52,8 @@ class Added(Struct):
     other_policies: list[str] = []
     not_checked: list[str] = []
     notices: list[Notice] = []
+    same_key: list[LikelyColumn] = []  # of `not_reached`, those that seem to have these values
+    also: "list[Added]" = []
 
 
 def add_rows(
@@ -68,7 +70,7 @@ def add_rows(
         result.rows, result.unmatched = sum(met.values()), sorted(set(values) - met.keys())
 
 
-def add_tree(db: Database, result: Added, column_id: int) -> None:
+def add_tree(db: Database, result: Added, table: FoundTable, column_id: int) -> None:
     """The tables that it flows down to, each once, and those that look as if it should."""
     path = session_search_path(db)
     now = db.read(settings.get).now
@@ -78,7 +80,12 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
         counting = f"SELECT member::bigint AS oid, count(*) AS rows FROM {HELD} GROUP BY 1"
         with suppress(psycopg.Error), tx.limited(_SECONDS):
             rows = dict(tx.all(tuple[int, int], f"{reach.closure(members)} {counting}"))
-        result.not_reached = not_reached(tx, reach)
+        result.not_reached = not_reached(tx, reach, exemptions.in_force(tx))
+        links = [link for link in reach.ways.links if link.parent in reach.held]
+        pairs = [link.pairs[0] for link in links if len(link.pairs) == 1]
+        names = [pair.child for pair in pairs if pair.parent == result.column]
+        names += names_for(table.name) if result.column == "id" else [result.column]
+        result.same_key = [one for one in result.not_reached if one.column in names]
     for link, depth in _outline(reach):
         way, count = (
             link.key and link.key.columns,
@@ -87,14 +94,16 @@ def add_tree(db: Database, result: Added, column_id: int) -> None:
         result.tree.append(Branch(members[link.child].label, depth, way, link.on, count))
 
 
-def not_reached(tx: Transaction, reach: Reach) -> list[LikelyColumn]:
+def not_reached(
+    tx: Transaction, reach: Reach, in_force: list[exemptions.InForce]
+) -> list[LikelyColumn]:
     """The columns that look as if they lead to the held rows, and have no key, `on` or hold."""
     members = reach.ways.members
     likely = [one.column for some in reach.held.values() for one in some]
     links = [link for link in reach.ways.links if link.parent in reach.held]
     likely += [pair.child for link in links for pair in link.pairs]
     found = likely_columns(tx, {oid: one.name for oid, one in members.items()}, likely)
-    known = {(one.label, one.column) for some in reach.held.values() for one in some}
+    known = {(one.label, one.column) for one in in_force}
     for link in reach.ways.links:
         known |= {(members[link.child].label, name) for name in reach.ways.columns_of(link)}
     return [one for one in found if (one.table, one.column) not in known]
@@ -123,7 +132,7 @@ def _outline(reach: Reach) -> Iterator[tuple[Link, int]]:
         stack += [(one, depth + 1) for one in reversed(below[link.child])]
 
 
-def add_policies(db: Database, result: Added, column_id: int, schema: str) -> None:
+def add_policies(db: Database, result: Added, column_ids: list[int], schema: str) -> None:
     """`schema` is the exempt table's."""
     with db.transaction(read_only=True) as tx:
         applied = definitions.listing(tx, "table")
@@ -143,7 +152,7 @@ def add_policies(db: Database, result: Added, column_id: int, schema: str) -> No
         except psycopg.Error:
             break
         else:
-            is_bound = any(each.id == column_id for each in found)
+            is_bound = any(each.id in column_ids for each in found)
             (bound if is_bound else result.other_policies).append(one.name)
         result.not_checked.remove(one.name)
     result.policies = bound if len(bound + result.other_policies) == len(applied) else None

@@ -1,11 +1,11 @@
 """`exempt add`, `remove` and `list`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cache, partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import psycopg
 from msgspec import Struct
@@ -48,6 +48,15 @@ class Exemption(exemptions.Listed):
     not_reached: list[LikelyColumn]
 
 
+class _Terms(NamedTuple):
+    values: list[str]
+    reason: str
+    by: str
+    until: datetime | None
+    only: bool
+    rest_of_key: dict[str, list[str]]
+
+
 E = TypeVar("E", bound=Exemption)
 
 
@@ -61,45 +70,69 @@ def add(
     until: str | None = None,
     only: bool = False,
     rest_of_key: dict[str, list[str]] | None = None,
+    also: Sequence[str] = (),
 ) -> exemption_reach.Added:
-    """`rest_of_key` has further columns, each with one value for each of `values`."""
+    """`rest_of_key` has further columns, each with one value for each of `values`.
+
+    `also` has columns of other tables, each as table.column, in which the same values are exempt.
+    """
     _check_texts(values, {"--reason": reason, "--by": by})
     if not values:
         raise BadArgument("There is no value to exempt. Give at least one, or a --file with some.")
+    columns = [(table, column), *map(_table_and_column, also)]
     with _changing(db) as tx:
-        ends = _end(tx, until)
-        found = names.find_table(tx, table, "TABLE")
-        losses.follow(tx, exemptions.on_tables(tx, [found.oid]))
-        own = names.find_column(tx, found, column, "COLUMN")
-        tx.set(search_path="pg_catalog")  # So that a type is named with its schema.
-        type_name = catalog.base_type(tx, own.type_oid)
-        read = _read(tx, values, type_name, f"{own.name}, a column of type {type_name}")
-        others = {
-            name: catalog.base_type(tx, names.find_column(tx, found, quoted(name)).type_oid)
-            for name in rest_of_key or ()
-        }
-        id = exemptions.put_column(tx, found, own, type_name, not only, others)
-        exemptions.note_sighting(tx, id, found.oid, found.label, own.name, own.number)
-        rows = zip(*(rest_of_key or {}).values(), strict=True)
-        rest = [dict(zip(others, row, strict=True)) for row in rows]
-        read = values if rest else read
-        added = exemptions.add(tx, id, read, reason.strip(), by.strip(), ends, rest)
-        if (total := exemptions.count_in_force(tx, id)) > MOST_VALUES:
-            raise BadArgument(
-                f"That would make {total:,} exempt values of {own.name}, and the limit is "
-                f"{MOST_VALUES:,}. Mark the rows in a column, and exempt them by that."
-            )
-        _index(tx, id, type_name)
-        _require_comparable(tx, id, read[0])
-        losses.follow(tx, [id])
+        terms = _Terms(values, reason.strip(), by.strip(), _end(tx, until), only, rest_of_key or {})
+        tables = [names.find_table(tx, written, "TABLE") for written, _ in columns]
+        placed = [
+            _place(tx, one, name, terms) for one, (_, name) in zip(tables, columns, strict=True)
+        ]
         exemptions.raise_version(tx)
     ranges.wait_for_batches(db, None)
-    result = exemption_reach.Added(found.label, own.name, added, len(read) - added, ends, only)
-    exemption_reach.add_rows(db, result, found, id, read)
-    exemption_reach.add_tree(db, result, id)
-    exemption_reach.add_policies(db, result, id, found.schema)
-    exemption_reach.add_subjects(db, result)
-    return result
+    for found, (id, read, result) in zip(tables, placed, strict=True):
+        exemption_reach.add_rows(db, result, found, id, read)
+        exemption_reach.add_tree(db, result, found, id)
+    first, *others = (result for _, _, result in placed)
+    exemption_reach.add_policies(db, first, [id for id, _, _ in placed], tables[0].schema)
+    exemption_reach.add_subjects(db, first)
+    first.also = others
+    return first
+
+
+def _table_and_column(written: str) -> tuple[str, str]:
+    if not (found := names.table_and_column(written)):
+        raise BadArgument(f"--also: write {written[:80]} as TABLE.COLUMN, as in events.org_id.")
+    return found
+
+
+def _place(
+    tx: Transaction, table: catalog.FoundTable, column: str, terms: _Terms
+) -> tuple[int, list[str], exemption_reach.Added]:
+    """Returns the column's id, the values as they are stored, and the result so far."""
+    losses.follow(tx, exemptions.on_tables(tx, [table.oid]))
+    own = names.find_column(tx, table, column, "COLUMN")
+    tx.set(search_path="pg_catalog")  # So that a type is named with its schema.
+    type_name = catalog.base_type(tx, own.type_oid)
+    read = _read(tx, terms.values, type_name, f"{own.name}, a column of type {type_name}")
+    others = {
+        name: catalog.base_type(tx, names.find_column(tx, table, quoted(name)).type_oid)
+        for name in terms.rest_of_key
+    }
+    id = exemptions.put_column(tx, table, own, type_name, not terms.only, others)
+    exemptions.note_sighting(tx, id, table.oid, table.label, own.name, own.number)
+    rows = zip(*terms.rest_of_key.values(), strict=True)
+    rest = [dict(zip(others, row, strict=True)) for row in rows]
+    read = terms.values if rest else read
+    added = exemptions.add(tx, id, read, terms.reason, terms.by, terms.until, rest)
+    if (total := exemptions.count_in_force(tx, id)) > MOST_VALUES:
+        raise BadArgument(
+            f"That would make {total:,} exempt values of {own.name}, and the limit is "
+            f"{MOST_VALUES:,}. Mark the rows in a column, and exempt them by that."
+        )
+    _index(tx, id, type_name)
+    _require_comparable(tx, id, read[0])
+    losses.follow(tx, [id])
+    counts = added, len(read) - added
+    return id, read, exemption_reach.Added(table.label, own.name, *counts, terms.until, terms.only)
 
 
 def remove(
@@ -166,14 +199,13 @@ def list_all(db: Database, ended_too: bool = False) -> list[Exemption]:
 def described(tx: Transaction, rows: Iterable[exemptions.Listed], kind: type[E]) -> Iterator[E]:
     """Adds where each holds now, the ways that it has lost, and those that it may lack."""
     covers, in_force = defaultdict(list), exemptions.in_force(tx)
-    held = {(one.label, one.column) for one in in_force}
 
     @cache
     def not_reached(id: int) -> list[LikelyColumn]:
         with suppress(Refused, psycopg.ProgrammingError), tx.savepoint():  # `cut_off` tells of it.
             own = [one for one in in_force if one.id == id and one.is_intact]
-            found = exemption_reach.not_reached(tx, bearing.of_hold(tx, own)) if own else []
-            return [one for one in found if (one.table, one.column) not in held]
+            if own:
+                return exemption_reach.not_reached(tx, bearing.of_hold(tx, own), in_force)
         return []
 
     for one in in_force:

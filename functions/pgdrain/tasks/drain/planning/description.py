@@ -113,9 +113,8 @@ def describe(
     notices = [*surveyed.warnings, *_summed_up(lines), *_left_out(policy, found.names, len(lines))]
     checked, target = largest.checked, largest.checked.target
     expired, rows = sum(one.estimated_rows for one in lines), sum(one.table_rows for one in lines)
-    freed = space.freed_bytes(
-        db, policy, largest, surveyed
-    )  # The other schemas are taken as alike.
+    # The other schemas are taken to be like the largest.
+    freed = space.freed_bytes(db, policy, largest, surveyed)
     exempt = dict.fromkeys((one.label, one.column) for one in checked.holds.in_force())
     return Description(
         policy=name,

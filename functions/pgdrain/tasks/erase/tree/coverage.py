@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from pgdrain.config import Subject
 from pgdrain.config.entries import Child
@@ -20,11 +21,10 @@ class Uncovered(Refused):
 
     code = Code.KEY_NOT_COVERED
 
-    def __init__(self, said: str, children: list[str | Child], unlink: list[str]) -> None:
-        lists = {"children": children, "unlink": unlink}
-        lines = "\n".join(f"{key} = {toml(entries)}" for key, entries in lists.items() if entries)
-        super().__init__(f"{said}\n{lines}".rstrip(), config=lines or None)
-        self.children, self.unlink = children, unlink
+    def __init__(self, said: str, lists: Mapping[str, Sequence[str | Child]]) -> None:
+        self.lists = {key: list(entries) for key, entries in lists.items() if entries}
+        lines = "\n".join(f"{key} = {toml(entries)}" for key, entries in self.lists.items())
+        super().__init__(f"{said}\n{lines}", config=lines)
 
 
 def refusal(
@@ -53,17 +53,20 @@ def refusal(
         found = catalog.foreign_keys(tx, None, more, []) if more else []
         keys = [loading.link_of(key, Effect.DELETED) for key in found if key.referenced in more]
     changes = [(oid, None) for oid in sorted(going)] + [each for each in cut.items() if each[1]]
+    shared = dict.fromkeys(subject.allow_shared)
     for oid, links in changes:
         table_columns = {column.name: column for column in columns(tx, oid)}
         written = triggers.inserts(tx, known[oid].tree, table_columns, links)
         for insert in triggers.unnamed(list(written), {*known, *going}):
-            children |= dict.fromkeys(_joins(tx, insert.table, known[oid], known[own], links))
+            joins = _joins(tx, insert.table, known[oid], known[own], links)
+            children |= dict.fromkeys(joins)
+            # An old row can name several people, and must go with any one of them.
+            shared |= dict.fromkeys(one.table for one in joins[1:])
     return Uncovered(
         f"The subject does not say what becomes of the rows of {first_few(uncovered, 10)}. "
         "Name each table in `children`, `unlink`, `scrub` or `ignore`. These lines delete the rows "
         "that cannot do without their link, and keep the others:",
-        list(children),
-        list(unlink),
+        {"children": list(children), "unlink": list(unlink), "allow_shared": list(shared)},
     )
 
 
@@ -73,6 +76,8 @@ def unnamed_history(
     """`links` are the columns by which rows that stay refer to the person."""
     joins = _joins(tx, insert.table, of, own, links)
     lines = "".join(f"\n{toml(one)}" for one in joins)
+    if joins[1:]:
+        lines += f"\nallow_shared = {toml([joins[0].table])}"
     return Refused(
         f"The trigger {insert.trigger} would copy what an erasure takes from {of.label} into "
         f"{insert.table.label}. Name that table in `children` or `scrub`, with an `on` that finds "
