@@ -204,15 +204,18 @@ def test_one_command_also_holds_the_tables_that_no_key_leads_to(project):
     project.table(expired=4, live=0)
     project.sql("""
         create table orgs (id int primary key); insert into orgs values (1), (2);
+        create table teams (id int primary key, org_id int references orgs);
+        create table notes (team_id int);
         alter table t add org_id bigint; update t set org_id = id % 2 + 1""")
     project.policy()
     command = ["exempt", "add", "orgs", "id", "1", "--reason", "Case"]
     assert project.pgdrain(*command, "--also", "t.nothing").returncode == 2
+    assert "keys of public.teams" in project.pgdrain(*command, "--also", "notes.team_id").stderr
     assert project.do("exempt.list") == []
     flag = project.pgdrain(*command).stdout.split()[-1]
 
     said = project.pgdrain(*command, flag).stdout
 
     assert "2 rows of public.t, by org_id" in said
-    assert "warning" not in said
+    assert "does not reach public.notes.team_id, because" in said
     assert (project.run()["rows_deleted"], project.value("select max(org_id) from t")) == (2, 1)

@@ -34,7 +34,7 @@ def test_a_database_in_order_gets_a_clean_verdict_with_exact_counts(project, rep
     assert (policy["runs"]["rows_deleted"], policy["runs"]["child_rows"]) == (1233, 2466)
     assert (policy["result"], policy["verify"]["rows_exempt"]) == ("holds", 1)
     assert "Rows of t are deleted 30 days after the time in “at”." in result["page"]
-    assert "It runs every day at 02:00 UTC." in result["page"]
+    assert "It is set to run every day at 02:00 UTC." in result["page"]
     assert "<dd>3,699</dd>" in result["page"]
     assert (project.folder / "audit.html").stat().st_mode & 0o077 == 0
 
@@ -284,3 +284,17 @@ def test_it_says_what_a_hold_does_not_reach_until_that_is_held_too(project, repo
     project.do("exempt.add", table="t", column="user_id", **hold)
 
     assert report()["limit"] == ""
+
+
+def test_it_names_where_data_may_live_on(project, report):
+    project.table(expired=0, live=1)
+    project.sql(f"""{PEOPLE}; create table visits (user_id int); create table past (like t);
+        create function keep() returns trigger language plpgsql
+            as 'begin insert into past values (old.*); return null; end';
+        create trigger keep after delete on t for each row execute function keep()""")
+    project.apply(policies={"p": POLICY}, subjects={"user": {"table": "users"}})
+
+    said = report()["limit"]
+
+    assert "a copy of what is removed, in public.past" in said
+    assert "may name a person: public.visits.user_id" in said

@@ -33,7 +33,7 @@ def request(one: Shown) -> Iterator[str]:
         yield from field("run", f"{one.run_id} has it. A worker goes on with that.")
     yield from _counts([one.tables])
     if one.state == "erased":
-        yield from field("proof", "Counted again, and no row of it is left.")
+        yield from field("proof", "Counted again, and no row that the subject reaches is left.")
     if one.next_step:
         yield from advice(one.next_step)
 

@@ -37,14 +37,15 @@ def added(result: Added) -> Iterator[str]:
         lines += [f"  {_branch(branch)}" for branch in one.tree]
     yield from drawn("keeps", some(lines, _MOST_TABLES))
     if result.other_policies and result.policies != []:
-        yield from field("warning", f"It keeps nothing from: {_some(result.other_policies)}")
+        yield from field("warning", f"It does not bear on: {_some(result.other_policies)}")
     if result.not_checked:
         said = "There was no time to check these policies, so see `pgdrain plan`"
         yield from field("warning", f"{said}: {_some(result.not_checked)}")
     yield from _not_reached(result.not_reached)
     if flags := [f"--also={one.table}.{one.column}" for one in result.same_key]:
         yield from field(
-            "next", f"For those with the same values, repeat this with:\n{shlex.join(flags)}"
+            "next",
+            f"Some have the same values, so you can instead repeat this with:\n{shlex.join(flags)}",
         )
     if result.rows and (values := result.unmatched):
         yield from field("warning", f"No row has these, so check for mistakes: {_some(values)}")
@@ -59,7 +60,7 @@ def _not_reached(columns: list[LikelyColumn]) -> Iterator[str]:
         yield from field(
             "warning",
             f"It does not reach {names}, because no foreign key or `on` leads there. If those rows "
-            "must stay too, exempt them as well.",
+            "must stay too, name each join with an `on` in a policy or subject.",
         )
 
 

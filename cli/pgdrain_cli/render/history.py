@@ -46,7 +46,7 @@ def _cells(run: Entry) -> list[str]:
         moment(run.started_at),
         run.state,
         run.keep or "-",
-        f"{rows:,}" if run.table or run.cutoff else "-",
+        f"{rows:,}" if rows or run.cutoff else "-",
         one_line(run.started_by or ("schedule" if run.schedule else "unknown")),
         one_line(run.approved_by or ("unknown" if run.approved_at else "-")),
     ]

@@ -52,10 +52,15 @@ class Described(Struct, kw_only=True):
 
 class PolicyFacts(Described):
     earlier_tables: list[str]  # that it covered in the period
+    copied_into: list[str]  # by its triggers
     keep: str | None
     result: Result
     verify: Verified | None
     runs: Tally
+
+
+class SubjectFacts(Described):
+    not_reached: list[str]
 
 
 class Facts(Struct):
@@ -66,7 +71,7 @@ class Facts(Struct):
     first_bar: date
     unit: Unit
     policies: list[PolicyFacts]
-    subjects: list[Described]
+    subjects: list[SubjectFacts]
     holds: list[Hold]
     erasures: list[Request]
     archives: list[Archives]
@@ -101,6 +106,7 @@ def gather(call: Invocation, since: str | None) -> Gathered:
                 for one in rule.versions
                 if "table" in one.changed and one.at >= audit.since
             ],
+            copied_into=audit.copied_into.get(rule.name, []) if is_on else [],
             keep=str(last.keep) if last else None,
             words=list(words.of_a_policy(last)) if last else [],
             changes=_changes(rule, Policy, words.of_a_policy),
@@ -125,7 +131,7 @@ def gather(call: Invocation, since: str | None) -> Gathered:
         first_bar=bar_of(audit.runs.start, audit.runs.unit),
         unit=audit.runs.unit,
         policies=policies,
-        subjects=list(map(_subject, audit.subjects)),
+        subjects=[_subject(one, audit.not_reached.get(one.name, [])) for one in audit.subjects],
         holds=audit.holds,
         erasures=audit.erasures,
         archives=list(filter(None, map(archives, audit.with_archives))),
@@ -139,9 +145,10 @@ def _result(found: Verified | None) -> Result:
     return Result.DOES_NOT_HOLD if found and found.rows_overdue else Result.NOT_PROVEN
 
 
-def _subject(rule: Rule) -> Described:
+def _subject(rule: Rule, not_reached: list[str]) -> SubjectFacts:
     last = _last(rule, Subject)
-    return Described(
+    return SubjectFacts(
+        not_reached=not_reached,
         name=rule.name,
         table=last.table if last else None,
         words=list(words.of_a_subject(last)) if last else [],

@@ -72,8 +72,12 @@ def find(gathered: Gathered) -> Iterator[Finding]:
             Level.UNPROVEN, f"{_FAILURES[operation]} {FOR_ENGINEERS} {error}", name or None
         )
     for subject in facts.subjects:
+        name = f"The erasure rule {subject.name}"
         for text in _of_changes(subject, facts.since):
-            yield Finding(Level.EARLIER, f"The erasure rule {subject.name}: {text}")
+            yield Finding(Level.EARLIER, f"{name}: {text}")
+        if columns := first_few(subject.not_reached, 10):
+            text = f"{name} does not follow these columns, which may name a person: {columns}."
+            yield Finding(Level.LIMIT, text)
     yield from _of_erasures(facts)
     for hold in facts.holds:
         yield from _of_a_hold(hold)
@@ -91,6 +95,8 @@ def _of_the_database(facts: Facts, status: Overview | None) -> Iterator[Finding]
         if trouble.code == Code.ARCHIVE_FAILED:
             said = f"Writing {trouble.subject} is unfinished. {trouble.problem}"
             yield Finding(Level.ATTENTION, said)
+        elif trouble.code == Code.SCHEDULE_OVERDUE:
+            yield Finding(Level.ATTENTION, "A timetable is overdue, so pgdrain may not be running.")
     if facts.gone_to:
         yield Finding(
             Level.LIMIT,
@@ -111,6 +117,8 @@ def _of_the_database(facts: Facts, status: Overview | None) -> Iterator[Finding]
 
 
 def _of_today(policy: PolicyFacts) -> Iterator[tuple[Level, str]]:
+    if tables := first_few(policy.copied_into):
+        yield Level.LIMIT, f"The database may itself keep a copy of what is removed, in {tables}."
     if not (found := policy.verify):
         return
     if overdue := found.rows_overdue:
@@ -142,10 +150,9 @@ def _of_its_runs(policy: PolicyFacts) -> Iterator[tuple[Level, str]]:
         span = f"{length(worst.seconds)}, from {day(worst.start)} to {day(worst.end)}"
         yield Level.EARLIER, f"It had no complete run for {span}.{others}"
     if runs.rows_restored:
-        yield (
-            Level.EARLIER,
-            f"A restore brought {count(runs.rows_restored, 'row')} back from its archive.",
-        )
+        said = f"A restore brought {count(runs.rows_restored, 'row')} back from its archive."
+        left = sum(one.rows_blocked for one in runs.notable if one.rows_restored)
+        yield Level.EARLIER, said + f" {count(left, 'row')} could not come back." * bool(left)
 
 
 def _of_changes(rule: Described, since: datetime) -> Iterator[str]:

@@ -71,7 +71,7 @@ def of_a_policy(policy: Policy) -> Iterator[str]:
     if not policy.enabled:
         yield "It is switched off, so it removes nothing."
     else:
-        yield f"It runs {_schedule(policy.schedule, policy.timezone)}."
+        yield f"It is set to run {_schedule(policy.schedule, policy.timezone)}."
 
 
 def of_a_subject(subject: Subject) -> Iterator[str]:

@@ -19,6 +19,8 @@ def drafted(
 ) -> Proposal:
     unheeded = (f"{one.column.quoted} is stored in another way" for one in age.left_out)
     question = question or asked(unheeded, "Should that time keep a row too?")
+    keeping = (f"it has the column {one.quoted}" for one in seen.table.with_a_word("keeping"))
+    question = question or asked(keeping, "Should that keep some rows? If so, add a `where`.")
     if seen.table.kind is Kind.PEOPLE:
         question = "May all that belongs to a deleted person go? Only an erasure reaches archives."
     keys = age.keys | {"keep": keep}

@@ -97,6 +97,8 @@ class Evidence:
     def of_files(self) -> Iterator[str]:
         for column in self.table.named("file"):
             yield f"a file that {column.quoted} names would stay behind"
+        if words.has_word("files", self.table.name):
+            yield "by its name, its rows stand for files, which would stay behind"
 
     def of_a_copy(self) -> Iterator[str]:
         if words.has_word("copies", self.table.schema):

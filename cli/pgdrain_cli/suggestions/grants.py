@@ -67,7 +67,8 @@ def _needs(table: Table, change: Change | None = None) -> Iterator[Need]:
 def notes(found: Role) -> list[str]:
     said = [
         "CREATE is for the first `apply`, which makes the schema pgdrain. pg_monitor shows "
-        "replica lag. `restore` also needs INSERT, and a job needs whatever its own SQL needs."
+        "replica lag. `restore` also needs INSERT, a legal hold needs SELECT on the tables that "
+        "lead to its rows, and a job needs whatever its own SQL needs."
     ]
     if not found.role_exists:
         said.append(f"Give the role a password, as with psql's \\password {found.role}")

@@ -73,11 +73,13 @@ def _basis(seen: Evidence, has_end: bool) -> tuple[Basis, str, str | None]:
 
 
 def _is_a_session_or_cache(seen: Evidence) -> bool:
-    """One that tells when a row was last used."""
+    """One that tells when a row was last used. A session is updated by use, and a cache is not."""
     last, is_used = words.split(seen.table.name)[-1], bool(seen.meaning(Meaning.USED))
     is_a_session = last.startswith("session") and len(words.split(seen.table.name)) == 1
-    is_updated = bool(seen.meaning(Meaning.UPDATED) and seen.table.named("session"))
-    return (is_a_session or last.startswith("cache")) and (is_used or is_updated)
+    is_renewed = is_a_session and bool(
+        seen.meaning(Meaning.UPDATED) and seen.table.named("session")
+    )
+    return is_renewed or (is_used and (is_a_session or last.startswith("cache")))
 
 
 def _age(seen: Evidence, ends: list[Time], waits_for_the_end: bool) -> ages.Age:

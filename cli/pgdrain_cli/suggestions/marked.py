@@ -3,7 +3,7 @@
 import re
 from itertools import chain
 
-from pgdrain_cli.suggestions import ages
+from pgdrain_cli.suggestions import ages, words
 from pgdrain_cli.suggestions.drafting import asked, drafted
 from pgdrain_cli.suggestions.evidence import Evidence
 from pgdrain_cli.suggestions.proposal import AT_EXPIRY, Basis, Proposal
@@ -45,19 +45,24 @@ def by_expiry(seen: Evidence, expiry: Time, question: str | None = None) -> Prop
 
 
 def _labels(seen: Evidence) -> list[Column]:
-    """Those of a token that a person has made and named."""
-    is_a_token = "token" in seen.table.name.lower()
+    """Those that a person has written, as for a token. A cache or a lock has a name as its key."""
+    is_by_name = any(word in seen.table.name.lower() for word in ("cache", "lock"))
     names = ("name", "title", "description", "label")
-    return [one for one in seen.table.columns if is_a_token and one.name.lower() in names]
+    return [one for one in seen.table.columns if not is_by_name and one.name.lower() in names]
 
 
 def by_soft_delete(seen: Evidence, deleted: Time) -> Proposal:
     name = deleted.column.quoted
-    question = asked(
-        chain(seen.of_referrers_without_keys(), seen.of_other_uses(), seen.of_a_copy()),
-        "May a row that is marked as deleted go for good?",
+    doubts = (
+        seen.of_referrers_without_keys(),
+        seen.of_other_uses(),
+        seen.of_a_copy(),
+        seen.of_files(),
     )
+    question = asked(chain(*doubts), "May a row that is marked as deleted go for good?")
     why = f"The application marks a row as deleted in {name}. Only such rows go."
     caution = "Nobody can then bring such a row back, and any file that it names stays."
+    flags = [c for c in seen.table.columns if words.bare(c.name) in ("deleted", "isdeleted")]
     age = ages.latest_of(deleted, [], [])
+    age = age._replace(conditions=[one.quoted for one in flags if one.type == "boolean"])
     return drafted(seen, Basis.SOFT_DELETE, age, "90 days", why, question, caution)

@@ -103,9 +103,8 @@ def _questions(schema: Schema, own: Table, tree: Tree) -> Iterator[str]:
     personal = [
         f"{table.label}.{column.quoted}"
         for table in reached
-        for column in table.columns
         if table not in going
-        and {*words.split(column.name)} & {*words.listed("columns", "personal")}
+        for column in table.with_a_word("personal")
     ]
     if personal:
         yield f"Do these hold the person's data? If so, `scrub` them: {', '.join(personal)}."

@@ -62,6 +62,7 @@ class Table(msgspec.Struct, frozen=True):
     is_partitioned: bool
     has_row_security: bool
     may_drain: bool
+    guarded_by: str | None  # a trigger that can raise an error before each delete
     columns: tuple[Column, ...]
     unique_keys: tuple[tuple[str, ...], ...]
 
@@ -76,6 +77,11 @@ class Table(msgspec.Struct, frozen=True):
     def named(self, key: str) -> list[Column]:
         """The columns that are on one of the lists in words.toml."""
         return [one for one in self.columns if words.bare(one.name) in words.listed("columns", key)]
+
+    def with_a_word(self, key: str) -> list[Column]:
+        """The same for a list of words, any of which may be in a column's name."""
+        listed = set(words.listed("columns", key))
+        return [one for one in self.columns if listed.intersection(words.split(one.name))]
 
     def column(self, name: str) -> Column:
         return next(one for one in self.columns if one.name == name)

@@ -36,6 +36,9 @@ select c.oid::bigint as oid, n.nspname as schema, c.relname as name,
        c.relkind = 'p' as is_partitioned, c.relrowsecurity as has_row_security,
        has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
            and has_table_privilege(c.oid, 'delete') as may_drain,
+       (select min(quote_ident(tgname)) from pg_trigger join pg_proc f on f.oid = tgfoid
+        where tgrelid = c.oid and tgenabled in ('O', 'A') and tgtype & 10 = 10 -- before delete
+          and prosrc ~* '\mraise\s+(exception|sqlstate|using|'')') as guarded_by,
        (select coalesce(json_agg(json_build_object(
                    'name', attname, 'quoted', quote_ident(attname),
                    'type', case when t.typtype = 'e' then 'enum' else format_type(t.oid, -1) end,

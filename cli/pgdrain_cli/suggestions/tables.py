@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.store import Database
-from pgdrain.tables.trigger_needs import Change
 from pgdrain_cli.suggestions import frameworks, judging, people, relatives, trial
 from pgdrain_cli.suggestions.proposal import Basis, PassedOver, Proposal
 from pgdrain_cli.suggestions.schema import Schema
@@ -36,11 +35,13 @@ def suggest(db: Database) -> Findings:
         Suggestion(*relatives.find(schema, v)) for v in verdicts.values() if isinstance(v, Proposal)
     ]
     each.sort(key=lambda one: -one.family_bytes)
-    best = _best(
-        db, schema, path, _without_parts([one for one in each if not one.proposal.question])
-    )
+    with db.transaction(read_only=True, search_path=path) as tx:
+        each = [
+            one if one.proposal.question else trial.with_triggers(tx, schema, one) for one in each
+        ]
+    best = _best(db, path, _without_parts([one for one in each if not one.proposal.question]))
     reached = {table.oid for one in best for table in [one.table, *one.relatives.children]}
-    doubtful = [one for one in each if one.proposal.question and one.table.oid not in reached]
+    doubtful = [one for one in each if one.proposal.question]
     doubtful.sort(key=lambda one: one.proposal.basis is Basis.NONE)
     del doubtful[MOST_DOUBTFUL:]
 
@@ -67,16 +68,12 @@ def _without_parts(proposed: list[Suggestion]) -> list[Suggestion]:
     ]
 
 
-def _best(db: Database, schema: Schema, path: str, proposed: list[Suggestion]) -> list[Suggestion]:
+def _best(db: Database, path: str, proposed: list[Suggestion]) -> list[Suggestion]:
     best: list[Suggestion] = []
     for one in proposed[:_MOST_PLANNED]:
         if len(best) == MOST_SUGGESTIONS and one.family_bytes <= (best[-1].freed_bytes or 0):
             break
-        keys = (k for t in [one.table, *one.relatives.children] for k in schema.keys_into[t.oid])
-        rewritten = [
-            Change(k.child, "UPDATE", tuple(k.columns)) for k in keys if k.on_delete in "nd"
-        ]
-        best.append(trial.planned(db, path, one, rewritten))
+        best.append(trial.planned(db, path, one))
         best.sort(key=lambda one: -(one.freed_bytes or 0))  # Ties stay in the order of their size.
         del best[MOST_SUGGESTIONS:]
     return best

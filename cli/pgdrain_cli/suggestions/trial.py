@@ -6,13 +6,13 @@ from typing import Any
 from pgdrain.config import Policy, from_json
 from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.operations.plan import scope_now
-from pgdrain.store import Database
+from pgdrain.store import Database, Transaction
 from pgdrain.tables import trigger_needs
 from pgdrain.tables.trigger_needs import Change, Need
 from pgdrain.tasks.drain.planning import planner, review, space
 from pgdrain_cli.suggestions.proposal import Proposal
 from pgdrain_cli.suggestions.relatives import Relatives
-from pgdrain_cli.suggestions.schema import Table
+from pgdrain_cli.suggestions.schema import Schema, Table
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,23 @@ class Suggestion:
         }
 
 
-def planned(db: Database, path: str, one: Suggestion, rewritten: list[Change]) -> Suggestion:
-    """`rewritten` are the updates that its deletes cause by ON DELETE SET."""
+def with_triggers(tx: Transaction, schema: Schema, one: Suggestion) -> Suggestion:
+    """Adds what they need, and a question if they refuse the delete or delete other rows."""
+    going = [one.table, *one.relatives.children]
+    keys = (key for table in going for key in schema.keys_into[table.oid] if key.on_delete in "nd")
+    rewritten = [Change(key.child, "UPDATE", tuple(key.columns)) for key in keys]
+    needs = trigger_needs.of_changes(tx, one.changes + rewritten)
+    others = {need.name for need in needs if need.privilege == "DELETE"} - {t.label for t in going}
+    questions = [
+        *(f"Is the trigger {t.guarded_by} there to forbid deletes?" for t in going if t.guarded_by),
+        *(f"Its triggers delete rows of {name}. May those go too?" for name in sorted(others)),
+    ]
+    question = questions[0] if questions and not one.proposal.framework else None
+    return replace(one, needs=needs, proposal=replace(one.proposal, question=question))
+
+
+def planned(db: Database, path: str, one: Suggestion) -> Suggestion:
     policy = from_json(Policy, one.keys)
-    with db.transaction(read_only=True, search_path=path) as tx:
-        one = replace(one, needs=trigger_needs.of_changes(tx, one.changes + rewritten))
     if not one.table.may_drain:
         untried = "This role lacks the privileges to plan it. Run the grants that `init` printed."
         return replace(one, refusal=Notice(Code.MISSING_PRIVILEGE, untried))
@@ -70,4 +82,5 @@ def planned(db: Database, path: str, one: Suggestion, rewritten: list[Change]) -
         return replace(one, refusal=refusal.notice, needs_grant=needs_grant)
     warnings = survey.warnings + review.warnings(policy, made)
     freed = space.freed_bytes(db, policy, made, survey)
+    freed = freed and min(freed, one.family_bytes)
     return replace(one, warnings=warnings, expired_rows=made.expired_rows, freed_bytes=freed)

@@ -14,7 +14,7 @@ from msgspec import Struct
 from pgdrain.config.stored import stored_policy
 from pgdrain.control import definitions, settings
 from pgdrain.control import subjects as applied_subjects
-from pgdrain.errors import Code, Notice, Refused
+from pgdrain.errors import BadArgument, Code, Notice, Refused
 from pgdrain.operations import subjects
 from pgdrain.operations.lookup import session_search_path
 from pgdrain.rows.family import Link
@@ -107,6 +107,20 @@ def not_reached(
     for link in reach.ways.links:
         known |= {(members[link.child].label, name) for name in reach.ways.columns_of(link)}
     return [one for one in found if (one.table, one.column) not in known]
+
+
+def require_the_same_key(
+    tx: Transaction, column_id: int, table: FoundTable, others: list[Added]
+) -> None:
+    """For `--also`. A column that is named for a table below has that table's keys."""
+    members = bearing.of_hold(tx, exemptions.in_force(tx, [column_id])).ways.members.values()
+    for below in (one for one in members if one.oid != table.oid):
+        for other in (one for one in others if one.column in names_for(below.name)):
+            raise BadArgument(
+                f"--also: {other.table}.{other.column} seems to hold the keys of {below.label}, "
+                f"and not those of {table.label}. Name that join with an `on` in a policy or "
+                "subject, and holds flow along it."
+            )
 
 
 def add_subjects(db: Database, result: Added) -> None:

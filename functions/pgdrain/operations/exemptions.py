@@ -83,15 +83,19 @@ def add(
     with _changing(db) as tx:
         terms = _Terms(values, reason.strip(), by.strip(), _end(tx, until), only, rest_of_key or {})
         tables = [names.find_table(tx, written, "TABLE") for written, _ in columns]
+        path = catalog.search_path(tx)
         placed = [
             _place(tx, one, name, terms) for one, (_, name) in zip(tables, columns, strict=True)
         ]
+        first, *others = (result for _, _, result in placed)
+        if others:
+            tx.set(search_path=path)
+            exemption_reach.require_the_same_key(tx, placed[0][0], tables[0], others)
         exemptions.raise_version(tx)
     ranges.wait_for_batches(db, None)
     for found, (id, read, result) in zip(tables, placed, strict=True):
         exemption_reach.add_rows(db, result, found, id, read)
         exemption_reach.add_tree(db, result, found, id)
-    first, *others = (result for _, _, result in placed)
     exemption_reach.add_policies(db, first, [id for id, _, _ in placed], tables[0].schema)
     exemption_reach.add_subjects(db, first)
     first.also = others

@@ -103,6 +103,11 @@ DOUBTFUL = {
     "cron_tasks (interval_seconds int, finished_at timestamptz)": "interval_seconds",
     "post_versions (old_row jsonb, changed_at timestamptz)": "keeps copies",
     "audit.sessions (expires_at timestamptz)": "may hold copies",
+    "acme_cache (data bytea, updated_at timestamptz)": "accept an old one",
+    "email_verifications (name text, expires_at timestamptz)": "by their name",
+    "storage_object (deleted_at timestamptz)": "stand for files",
+    "sync_jobs (attempts int, is_recurring bool, finished_at timestamptz)": "is_recurring",
+    "documents (legal_hold bool, deleted_at timestamptz)": "legal_hold",
     "users (deleted_at timestamptz)": "deleted person",
     "invoices (deleted_at timestamptz)": "as a proof",
 }
@@ -119,6 +124,18 @@ def test_each_doubt_gets_its_question_and_no_policy(project, init, monkeypatch):
     assert policies == {}
     for table, says in DOUBTFUL.items():
         assert says in questions[table.split()[0]], table
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [("raise exception ''No.''", "forbid deletes"), ("delete from keys", "rows of public.keys")],
+)
+def test_a_trigger_that_refuses_or_deletes_more_casts_doubt(project, init, body, says):
+    project.sql(f"""create table sessions (expires_at timestamptz); create table keys (id int);
+        create function f() returns trigger language plpgsql as 'begin {body}; return old; end';
+        create trigger guard before delete on sessions for each row execute function f()""")
+
+    assert says in init()[1]["sessions"]
 
 
 def test_a_row_that_is_used_after_its_expiry_casts_doubt_on_it(project, init):
@@ -204,14 +221,16 @@ def test_a_soft_deleted_row_goes_with_its_parts_unless_it_is_still_used(project,
         insert into tickets values (1, 1), (2, 2);
         create table posts (id int, "DeleteAt" bigint not null);
         insert into posts values (1, 0), (2, 1e12), (3, extract(epoch from now()) * 1000 - 9e4);
+        create table notes (id int, is_deleted bool, deleted_at timestamptz);
+        insert into notes values (1, true, {OLD}), (2, false, {OLD});
         create table deleted_names (id int, deleted_at timestamptz not null);
         insert into deleted_names values (1, {OLD})""")
     init()
 
     drain_all()
 
-    left = ids(project, "products", "product_tags", "tickets", "posts", "deleted_names")
-    assert left == [[2, 3, 4, 5, 6, 7], [5], [2], [1, 3], [1]]
+    left = ids(project, "products", "product_tags", "tickets", "posts", "notes", "deleted_names")
+    assert left == [[2, 3, 4, 5, 6, 7], [5], [2], [1, 3], [2], [1]]
 
 
 def test_unfinished_work_stays(project, init, drain_all):

@@ -8,7 +8,7 @@ from pgdrain.archive import owners, places, records
 from pgdrain.control import history, settings, versions
 from pgdrain.errors import BadArgument
 from pgdrain.operations import exemptions
-from pgdrain.operations.audit import rules, runs
+from pgdrain.operations.audit import reach, rules, runs
 from pgdrain.operations.lookup import control_tables, instant
 from pgdrain.rows.holds.exemptions import together
 from pgdrain.store import Database, schema
@@ -33,6 +33,8 @@ class Audit(Struct):
     holds: list[Hold]
     erasures: list[requests.Request]
     with_archives: list[str]  # the policies that have or had one
+    copied_into: dict[str, list[str]]
+    not_reached: dict[str, list[str]]
 
 
 def audit(db: Database, since: str | None = None) -> Audit:
@@ -53,4 +55,6 @@ def audit(db: Database, since: str | None = None) -> Audit:
     return Audit(
         *(dbname, now, start, gone_to, policies, subjects, tallied),
         *(holds, erasures, sorted(with_archives)),
+        copied_into=reach.copied_into(db),
+        not_reached=reach.not_reached(db),
     )

@@ -69,7 +69,7 @@ def tally(db: Database, policies: list[Rule], since: datetime, now: datetime) ->
     for run in _entries(db, since):
         if run.rows_restored:
             restored = tallies[run.name.removeprefix("restore:")]
-            restored.rows_restored += run.rows_restored
+            restored.rows_restored += run.rows_restored + run.child_rows
             _note(restored, run)
         elif run.cutoff:
             _add(tallies[run.name], run, bar_of(max(run.started_at, start), unit))
@@ -103,7 +103,7 @@ def _add(tally: Tally, run: history.Entry, day: date) -> None:
     tally.child_rows += run.child_rows
     tally.partitions_removed += run.partitions_removed
     bar = tally.bars.setdefault(day, Bar())
-    bar.rows += run.rows_deleted + run.rows_scrubbed
+    bar.rows += run.rows_deleted + run.child_rows + run.rows_scrubbed
     bar.failed += run.state is RunState.FAILED
     if run.state is RunState.COMPLETE:
         bar.complete += 1
