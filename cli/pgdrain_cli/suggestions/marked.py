@@ -45,8 +45,8 @@ def by_expiry(seen: Evidence, expiry: Time, question: str | None = None) -> Prop
 
 
 def _labels(seen: Evidence) -> list[Column]:
-    """Those that a person has written, as for a token. A cache or a lock has a name as its key."""
-    is_by_name = any(word in seen.table.name.lower() for word in ("cache", "lock"))
+    """Those that a person has written. A program names a cached value, a lock or a session."""
+    is_by_name = any(word in seen.table.name.lower() for word in ("cache", "lock", "session"))
     names = ("name", "title", "description", "label")
     return [one for one in seen.table.columns if not is_by_name and one.name.lower() in names]
 
