@@ -15,7 +15,7 @@ from pgdrain_cdk.handler import Handler
 
 def archive_faults(config: Config) -> Iterator[str]:
     places = {f"[policies.{n}] archive": one.archive for n, one in config.policies.items()}
-    places |= {f"[subjects.{n}] ledger": one.ledger for n, one in config.subjects.items()}
+    places |= {f"[subjects.{n}] ledger": one.ledger for n, one in config.enabled_subjects.items()}
     for key, place in places.items():
         if place and not in_s3(place):
             yield (
@@ -56,10 +56,12 @@ def _allow_archives(config: Config, worker: Handler, control: Handler) -> None:
         for handler in (worker, control):
             why = "Each run writes new objects under the archive's prefix."
             _allow_objects(handler, bucket, inside, why, "s3:GetObject", "s3:PutObject")
-        for handler in (control, worker) if config.subjects else (control,):
+        for handler in (control, worker) if config.enabled_subjects else (control,):
             handler.allow(_arn(handler, bucket), "s3:ListBucket", like=("s3:prefix", inside))
     for name, policy in config.policies.items():
-        if (policy.archive_keep or config.subjects) and (place := in_s3(policy.archive or "")):
+        if (policy.archive_keep or config.enabled_subjects) and (
+            place := in_s3(policy.archive or "")
+        ):
             bucket, inside = place[0], f"{place[1]}/{name}/*".lstrip("/")
             why = "Expiry removes the policy's old runs, and an erasure the files that it replaces."
             _allow_objects(worker, bucket, inside, why, "s3:DeleteObject", "s3:DeleteObjectVersion")
@@ -68,7 +70,11 @@ def _allow_archives(config: Config, worker: Handler, control: Handler) -> None:
 
 def _allow_ledgers(config: Config, worker: Handler, control: Handler) -> None:
     """The worker records erasures, and the control function cancellations. Neither may delete."""
-    found = [(name, at) for name, one in config.subjects.items() if (at := in_s3(one.ledger or ""))]
+    found = [
+        (name, at)
+        for name, one in config.enabled_subjects.items()
+        if (at := in_s3(one.ledger or ""))
+    ]
     for name, (bucket, prefix) in found:
         inside, why = f"{prefix}/{name}/*".lstrip("/"), "Each erasure adds an object to the ledger."
         for handler in (worker, control):
