@@ -64,14 +64,20 @@ class Rig:
         return self.project.rows(query, range_id)[0]
 
     def wait_for(self, found, still_possible=lambda: True):
-        """The first true value of `found()`."""
+        """The first true value of `found()`. A slow run may take its time, but not stand still."""
 
         def look():
             if not (value := found()) and not (self.is_draining() and still_possible()):
                 raise Missed
             return value
 
-        return wait_until(look, timeout=120)
+        query = "select sum(rows_deleted) from pgdrain.ranges where run_id = %s"
+        while True:
+            before = self.project.value(query, self.run_id)
+            with suppress(AssertionError):
+                return wait_until(look, timeout=120)
+            has_moved = self.project.value(query, self.run_id) != before
+            assert has_moved, f"The run stands still: {self.project.receipt(self.run_id)}"
 
     @contextmanager
     def trap(self, name):
