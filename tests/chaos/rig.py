@@ -71,13 +71,12 @@ class Rig:
                 raise Missed
             return value
 
-        query = "select sum(rows_deleted) from pgdrain.ranges where run_id = %s"
         while True:
-            before = self.project.value(query, self.run_id)
+            before = self.project.receipt(self.run_id)["rows"]
             with suppress(AssertionError):
                 return wait_until(look, timeout=120)
-            has_moved = self.project.value(query, self.run_id) != before
-            assert has_moved, f"The run stands still: {self.project.receipt(self.run_id)}"
+            receipt = self.project.receipt(self.run_id)
+            assert receipt["rows"] > before, f"The run stands still: {receipt}"
 
     @contextmanager
     def trap(self, name):

@@ -10,7 +10,7 @@ from tests.support.project import POLICY
 
 pytestmark = pytest.mark.slow
 
-MINUTELY = {"schedule": "* * * * *", "batch_rows": 100}
+SCHEDULED = {"schedule": "@yearly", "batch_rows": 100}
 DAMAGE = [
     """spec || '{"newer_key": true}'""",
     """spec || '{"deadline": "soon"}'""",
@@ -25,7 +25,7 @@ def two_policies(project):
     """The policy p on t will be damaged. The policy q on u must not notice."""
     project.table(expired=300, live=10)
     project.sql("create table u as table t")
-    policies = {"p": POLICY | MINUTELY, "q": POLICY | MINUTELY | {"table": "u"}}
+    policies = {"p": POLICY | SCHEDULED, "q": POLICY | SCHEDULED | {"table": "u"}}
     project.apply(policies=policies, jobs={"j": {"sql": "select 1"}})
 
 
