@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pgdrain_cli.suggestions import times, words
+from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.sample import Sample
 from pgdrain_cli.suggestions.schema import TEXTS, Column, Schema, Table
 from pgdrain_cli.suggestions.states import States
@@ -34,7 +34,7 @@ class Evidence:
     states: States | None
 
     def meaning(self, *meanings: Meaning) -> list[Time]:
-        return times.with_meaning(self.times, *meanings)
+        return [one for one in self.times if one.meaning in meanings]
 
     @property
     def grows_with_time(self) -> bool:

@@ -13,6 +13,7 @@ from pgdrain.errors import Refused, first_few
 from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import trigger_needs
+from pgdrain.tables.likely import singulars
 from pgdrain.tables.trigger_needs import Change, Need
 from pgdrain.tasks.erase.tree import Fate, Tree, checks, coverage, loading
 from pgdrain_cli.suggestions import words
@@ -37,7 +38,7 @@ class People:
 def suggest(db: Database, schema: Schema, path: str) -> People | None:
     if not (table := _table_of_people(schema)):
         return None
-    people = words.singulars(words.split(table.name)[-1]) & {*words.listed("tables", "people")}
+    people = singulars(words.split(table.name)[-1]) & {*words.listed("tables", "people")}
     found, now = People(min(people), table, {"table": table.label}), datetime.now(UTC)
     if joins := list(_joins(schema, table)):
         found.keys["children"] = joins

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pgdrain.config.entries import MAX_RELATED
 from pgdrain.rows.family import columns_to_unlink
+from pgdrain.tables.likely import singulars
 from pgdrain.tasks.drain.planning import blockers
 from pgdrain.tasks.drain.planning.times import TIMES
 from pgdrain_cli.suggestions import times, words
@@ -113,7 +114,7 @@ class _Walk:
         if Meaning.END in times.candidates(child).values() and child.kind is not Kind.SHORT_LIVED:
             return False
         # The rows of order_notes or event_tags are only about their order or event.
-        stem = min(words.singulars(words.bare(parent.name)))
+        stem = min(singulars(words.bare(parent.name)))
         if words.bare(child.name).startswith(stem) or (
             child.kind is Kind.PART and len(words.split(child.name)) == 1
         ):

@@ -8,6 +8,7 @@ import msgspec
 
 from pgdrain.monitoring import views
 from pgdrain.store import Database, Json, Transaction, query
+from pgdrain.tables.likely import singulars
 from pgdrain_cli.suggestions import words
 
 NUMBERS = ("integer", "bigint", "numeric", "real", "double precision")
@@ -114,7 +115,7 @@ class Schema:
         """The columns that are named after it, as order_id is after orders, but have no key."""
         said = words.split(table.name)  # oauth_access_tokens is also known as access_token.
         endings = {words.bare(table.name), *("".join(said[n:]) for n in range(len(said) - 1))}
-        names = sorted(f"{stem}id" for ending in endings for stem in words.singulars(ending))
+        names = sorted(f"{stem}id" for ending in endings for stem in singulars(ending))
         return [one for one in self.unkeyed(table.schema, names) if one[0].oid != table.oid]
 
     def unkeyed(self, schema: str, names: Iterable[str]) -> list[tuple[Table, Column]]:

@@ -114,10 +114,6 @@ def candidates(table: Table) -> dict[Column, Meaning]:
     return found
 
 
-def with_meaning(found: list[Time], *meanings: Meaning) -> list[Time]:
-    return [one for one in found if one.meaning in meanings]
-
-
 def is_dated(table: Table) -> bool:
     return any(column.type in TIMES for column in table.columns)
 

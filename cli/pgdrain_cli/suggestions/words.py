@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 from functools import cache
 from pathlib import Path
 
+from pgdrain.tables.likely import singulars
+
 _MIGRATIONS = re.compile(
     "migration|alembic|flyway|databasechangelog|sequelizemeta|versioninfo"
     "|(schema|db|database)(version|history|change|revision|evolution)|schema$"
@@ -55,10 +57,6 @@ def kind_of(table: str) -> Kind:
 def has_word(key: str, table: str, start: int = 0, end: int | None = None) -> bool:
     """Among that slice of the words of its name."""
     return any(_is(key, word) for word in split(table)[start:end])
-
-
-def singulars(word: str) -> set[str]:
-    return {word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)}
 
 
 def is_migrations(table: str, columns: list[str]) -> bool:

@@ -66,11 +66,7 @@ def check(db: Database, config: Config, check_unchanged: bool) -> list[Notice]:
         db.once(schema.refuse_a_newer_one_if_any)  # The refusal of a policy would hide this.
     path = session_search_path(db)
     known = {} if check_unchanged else db.once(_accepted_before, config)
-    to_check = {
-        name
-        for name, one in {**config.policies, **config.enabled_subjects}.items()
-        if known.get(name) != one
-    }
+    to_check = {name for name, one in _checked_sections(config).items() if known.get(name) != one}
     warnings = _preflight(db, config, to_check, path)
     if check_unchanged or not db.once(_has_had_wait_while, config.database.wait_while):
         warnings += wait_while.check(db, config.database)
@@ -102,7 +98,7 @@ def store(
         versions.note_edits(tx)
         before = {row.name: row.spec for row in stored if is_a_policy(row)}
         before |= {row.name: row.spec for row in stored_subjects}
-        if before != _checked_sections(config):
+        if before != _checked_as_json(config):
             settings.note_replaced(tx, before)
         found = changes.differences(tx, stored, config.definitions, path)
         cancelled = [run_id for one in found for run_id in _carry_out(tx, one, path)]
@@ -167,20 +163,19 @@ def _settle(db: Database) -> None:
             settling.settle(db, faults=Faults())
 
 
-def _checked_sections(config: Config) -> dict[str, Any]:
-    return {
-        name: to_json(one) for name, one in {**config.policies, **config.enabled_subjects}.items()
-    }
+def _checked_sections(config: Config) -> dict[str, Section]:
+    return {**config.policies, **config.enabled_subjects}
+
+
+def _checked_as_json(config: Config) -> dict[str, Any]:
+    return {name: to_json(one) for name, one in _checked_sections(config).items()}
 
 
 def _accepted_before(tx: Transaction, config: Config) -> dict[str, Section]:
     if not schema.find_ledger(tx).has_ledger:
         return {}
-    if settings.was_replaced(tx, _checked_sections(config)):
-        return {
-            **config.policies,
-            **config.enabled_subjects,
-        }  # A rollback. Each run still checks its own.
+    if settings.was_replaced(tx, _checked_as_json(config)):
+        return _checked_sections(config)  # A rollback. Each run still checks its own.
     known = {row.name: spec for row in definitions.listing(tx) if (spec := changes.readable(row))}
     return {**known, **{name: one for name, (one, _) in applied_subjects.readable(tx).items()}}
 

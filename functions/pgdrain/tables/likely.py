@@ -22,8 +22,11 @@ def likely_columns(
 
 
 def names_for(table: str) -> list[str]:
-    stems = {table, table.removesuffix("s"), table.removesuffix("es"), re.sub("ies$", "y", table)}
-    return [f"{stem}_id" for stem in stems]
+    return [f"{stem}_id" for stem in singulars(table)]
+
+
+def singulars(word: str) -> set[str]:
+    return {word, word.removesuffix("s"), word.removesuffix("es"), re.sub("ies$", "y", word)}
 
 
 @query
