@@ -1,6 +1,7 @@
 """Real servers on loopback, one of each for a pytest process, and a fresh database for a test."""
 
 import atexit
+import gc
 import os
 import socket
 import uuid
@@ -16,6 +17,15 @@ from pgdrain_cli.sandbox.programs import programs
 from tests.support.postgres import Postgres
 
 pytest_plugins = ["tests.support.fixtures"]
+
+
+# The CDK, boto3 and the collected tests are millions of objects that live until the end, so
+# looking through them for garbage only costs time.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def isolate(endpoint):
