@@ -4,7 +4,6 @@ import base64
 import dataclasses
 import sys
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar
 
 import click
@@ -20,6 +19,7 @@ from pgdrain_cli.choosing import Reach
 from pgdrain_cli.commands.work import work_here
 from pgdrain_cli.invocation import Invocation, by_option, complete_name
 from pgdrain_cli.options import Command, Group
+from pgdrain_cli.out_files import draft_of
 from pgdrain_cli.outcomes import Outcome
 from pgdrain_cli.render import erasures as render
 
@@ -102,21 +102,12 @@ def export(call: Invocation, subject: str, key: str, out: Path) -> None:
     """
     if out.exists():
         raise BadArgument(f"--out: {out} exists. Remove it, or name another file.")
-    try:
-        with NamedTemporaryFile(
-            dir=out.parent, prefix=".pgdrain-"
-        ) as file:  # Only its owner can read it.
-            if call.stack:
-                packed = call.perform("export", Packed, subject=subject, key=key)
-                index, _ = packed.index, file.write(base64.b64decode(packed.zip))
-            else:
-                index = export_to(call.db, subject, key, file)
-            file.flush()
-            out.hardlink_to(file.name)
-    except OSError as error:
-        raise BadArgument(
-            f"--out: {out} cannot be written: {error.strerror}. Name another."
-        ) from None
+    with draft_of(out, may_replace=False) as draft, draft.open("wb") as file:
+        if call.stack:
+            packed = call.perform("export", Packed, subject=subject, key=key)
+            index, _ = packed.index, file.write(base64.b64decode(packed.zip))
+        else:
+            index = export_to(call.db, subject, key, file)
     call.show(index, lambda one: render.exported(one, out), 1 if index.problems else 0)
 
 

@@ -1,9 +1,9 @@
 """`report`."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 from msgspec.structs import asdict
@@ -13,6 +13,7 @@ from pgdrain.operations.lookup import instant
 from pgdrain_cli.choosing import Reach
 from pgdrain_cli.invocation import Invocation, login_name
 from pgdrain_cli.options import Command
+from pgdrain_cli.out_files import draft_of
 from pgdrain_cli.render.text import some, wrapped
 from pgdrain_cli.report import facts, page
 from pgdrain_cli.report.findings import Level, Verdict
@@ -36,11 +37,13 @@ def report(call: Invocation, since: str | None, out: Path | None) -> None:
         raise BadArgument("Name the page to write, as in --out audit.html, or give --json.")
     if since is not None:
         instant(since, "--since")
+    if out and os.path.lexists(out) and not _is_a_report(out):
+        raise BadArgument(f"--out: {out} exists, and is not an earlier report. Name another.")
 
     def look(one: Invocation) -> None:
         one.show(page.judged(facts.gather(one, since)), lambda _: ())
 
-    with _replacing(out) if out else nullcontext() as draft:
+    with draft_of(out, may_replace=True) if out else nullcontext() as draft:
         if (outcome := call.gather(look)).is_error:
             call.tell(outcome)  # No database has answered, so this exits.
         each = outcome.result["databases"] if call.members else {"": outcome.result}
@@ -57,25 +60,12 @@ def report(call: Invocation, since: str | None, out: Path | None) -> None:
     call.show(result, lambda _: _summary(whole, out), int(whole.verdict is not Verdict.HOLDS))
 
 
-@contextmanager
-def _replacing(out: Path) -> Iterator[Path]:
-    """The page appears whole or not at all, and only its owner can read it."""
-    try:
-        if out.exists() and not (out.is_file() and _is_a_report(out)):
-            raise BadArgument(f"--out: {out} exists, and is not an earlier report. Name another.")
-        with TemporaryDirectory(dir=out.parent, prefix=".pgdrain-") as folder:
-            (draft := Path(folder, "page")).touch(0o600)
-            yield draft
-            draft.replace(out)
-    except OSError as error:
-        raise BadArgument(
-            f"--out: {out} cannot be written: {error.strerror}. Name another."
-        ) from None
-
-
 def _is_a_report(path: Path) -> bool:
-    with path.open("rb") as file:
-        return page.MARK.encode() in file.read(1000)
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return page.MARK.encode() in file.read(1000)
+    return False
 
 
 def _summary(whole: Report, out: Path | None) -> Iterator[str]:
