@@ -70,9 +70,19 @@ def grants(needs: Iterable[Need], role: str) -> list[str]:
 
 
 def grant(need: Need, role: str) -> str:
-    return f"GRANT {need.privilege} ON {need.kind} {need.name} TO {role};".replace(
-        " ON TABLE ", " ON ", 1
-    )
+    on = need.name if need.kind == "TABLE" else f"{need.kind} {need.name}"
+    return f"GRANT {need.privilege} ON {on} TO {role};"
+
+
+def inserted_into(source: str) -> list[str]:
+    """The tables of its INSERTs and MERGEs, as it writes their names."""
+    adds = ("insert", "merge")
+    return [name for verb, name in _WRITE.findall(source) if verb.lower().startswith(adds)]
+
+
+def functions_called(tx: Transaction, source: str) -> list[int]:
+    """The users' own, without those that they call in turn."""
+    return called(tx, [_folded(name) for name in _CALL.findall(source)])
 
 
 class _Search:
@@ -103,7 +113,7 @@ class _Search:
                     self._need(oid, privilege)
         for name in _SEQUENCE.findall(source):
             self._need(self._find(name, path), "USAGE")
-        called_here = called(self._tx, [_folded(name) for name in _CALL.findall(source)])
+        called_here = functions_called(self._tx, source)
         self._needs |= dict.fromkeys(to_call(self._tx, called_here))
         self._add(called_here)
 

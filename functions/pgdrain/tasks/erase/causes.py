@@ -17,7 +17,7 @@ def in_words(error: psycopg.Error | PgdrainError) -> str:
     function = re.search(r"PL/pgSQL function (.+?)\(", error.diag.context or "")
     is_raised = error.diag.source_function == "exec_stmt_raise"
     if function and function[1] == "pgdrain.unless":
-        return f"{said}."
+        return error.diag.message_primary or ""
     where = f" in the function {function[1]}" if function else ""
     if code.startswith(_WITHOUT_VALUES) and not is_raised:
         return f"Postgres answered{where}: {said}."

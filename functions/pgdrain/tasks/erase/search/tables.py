@@ -17,7 +17,8 @@ from pgdrain.engine.batches.hold_guard import Guard
 from pgdrain.engine.batches.sizing import TARGET_SECONDS
 from pgdrain.store import Transaction, query
 from pgdrain.tasks.erase.causes import in_words
-from pgdrain.tasks.erase.search import Obstacle, Purpose, Search, parents
+from pgdrain.tasks.erase.search import Found, Obstacle, Purpose, Search, parents
+from pgdrain.tasks.erase.search.histories import Histories
 from pgdrain.tasks.erase.search.statements import Statements
 from pgdrain.tasks.erase.tree import Fate
 
@@ -37,7 +38,8 @@ class _Row(NamedTuple):
 class Tables:
     def __init__(self, search: Search, purpose: Purpose) -> None:
         self._search, self._purpose, self._batcher = search, purpose, search.batcher
-        self._guard, self._saved_at = Guard(), time.monotonic()
+        self._guard, self._histories = Guard(), Histories(search.tree)
+        self._saved_at = time.monotonic()
 
     def search(self) -> bool:
         """Follows each way from the parents that it has not yet been followed from, if any."""
@@ -110,14 +112,15 @@ class Tables:
 
     def _judge(self, sql: Statements, rows: list[_Row]) -> bool:
         """Says whether rows that had to wait for others of these may be free now."""
-        (judging := _Judging(sql, self._guard)).through(rows)
+        (judging := _Judging(sql, self._guard, self._histories)).through(rows)
         return judging.has_done and judging.has_left
 
 
 class _Judging(Halving[Batch, _Row]):
-    def __init__(self, sql: Statements, guard: Guard) -> None:
+    def __init__(self, sql: Statements, guard: Guard, histories: Histories) -> None:
         super().__init__(sql.search.batcher)
         self._sql, self._search, self._guard = sql, sql.search, guard
+        self._histories = histories
         self.has_done = self.has_left = False
 
     def fitting(self, items: object, start: int) -> int:
@@ -125,20 +128,26 @@ class _Judging(Halving[Batch, _Row]):
 
     def act(self, batch: Batch, part: Part[_Row]) -> None:
         sql, tx = self._sql, batch.tx
-        is_guarded = sql.purpose.acts and self._search.has_holds
-        with self._guard.around(tx, sql.step.table.tree) if is_guarded else nullcontext() as own:
+        if sql.purpose.acts:
+            found = self._change(tx, part.items)
+        else:
             found = self._search.judge(tx, sql.judge(part.items), sql.notes_parents)
-            done = len({one.row for one in found if one.is_done})
-            if done:  # COMMIT would run them outside statement_timeout.
-                tx.run_with_next("SET CONSTRAINTS ALL IMMEDIATE")
-            if own:
-                (own.deleted if sql.step.fate is Fate.DELETED else own.updated)[sql.place.oid] += (
-                    done
-                )
+        done = _done(found)
         sql.purpose.take(tx, sql.step, sql.place, found)
         self._search.save(batch, done)
         self.has_done |= bool(done)
         self.has_left |= any(one.obstacle == Obstacle.LATER for one in found)
+
+    def _change(self, tx: Transaction, rows: Sequence[_Row]) -> list[Found]:
+        sql, step = self._sql, self._sql.step
+        holds = self._guard.around(tx, step.table.tree) if self._search.has_holds else nullcontext()
+        with self._histories.around(tx, step), holds as own:
+            found = self._search.judge(tx, sql.judge(rows), sql.notes_parents)
+            if done := _done(found):  # COMMIT would run them outside statement_timeout.
+                tx.run_with_next("SET CONSTRAINTS ALL IMMEDIATE")
+            if own:
+                (own.deleted if step.fate is Fate.DELETED else own.updated)[sql.place.oid] += done
+        return found
 
     def try_part(self, part: Part[_Row]) -> Sequence[Part[_Row]]:
         return super().try_part(part) if self._search.requests else []
@@ -146,6 +155,10 @@ class _Judging(Halving[Batch, _Row]):
     def blame(self, item: _Row, rejected: Rejected) -> None:
         requests = self._search.db.read(parents.requests, [item.parent])
         self._sql.purpose.reject(requests, self._sql.place, rejected)
+
+
+def _done(found: list[Found]) -> int:
+    return len({one.row for one in found if one.is_done})
 
 
 @query

@@ -58,6 +58,20 @@ class Step:
         return quoted(self.table.name)
 
     @property
+    def overwritten(self) -> list[str]:
+        return [one.column for one in self.new_values]
+
+    @property
+    def sets_off_triggers(self) -> bool:
+        table = self.table
+        return table.reacts_to_delete if self.fate is Fate.DELETED else table.reacts_to_update
+
+    @property
+    def is_personal(self) -> bool:
+        """A link to another row that goes says nothing of the person."""
+        return self.fate is not Fate.UNLINKED or any(way.parent == PERSON for way in self.ways)
+
+    @property
     def cut_name(self) -> str:
         """For rows that are the person's only by a link which a policy has cut and archived."""
         return self.name + _CUT
@@ -116,6 +130,7 @@ class Tree:
     steps: list[Step]  # in the order in which an erasure takes them
     copies: dict[int, list[Place]]  # by the oid of a step's table
     ignored: tuple[str, ...] = ()  # as the config has them
+    ignored_oids: set[int] = field(default_factory=set)
     added_later: set[tuple[int, str]] = field(default_factory=set)
     created: str | None = None  # the column for the time at which a person's row was created
 
@@ -145,6 +160,11 @@ class Tree:
     @cached_property
     def oids(self) -> list[int]:
         return sorted({place.oid for one in self.steps for place in self.places(one)})
+
+    @cached_property
+    def named(self) -> set[int]:
+        """The tables for which the subject says what becomes of their rows."""
+        return {*self.oids, *self.ignored_oids}
 
     @cached_property
     def _by_name(self) -> dict[str, Step]:

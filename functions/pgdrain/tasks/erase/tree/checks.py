@@ -13,29 +13,23 @@ from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree, coverage, trigger
 _KEYS = {Fate.DELETED: "children", Fate.SCRUBBED: "scrub", Fate.UNLINKED: "unlink"}
 
 
-def check(tx: Transaction, tree: Tree, ignored: set[int]) -> None:
-    grants, named = [], {*tree.oids, *ignored}
+def check(tx: Transaction, tree: Tree) -> None:
+    grants = []
     for step in tree.steps:
         table, key = step.table, "table" if step.name == PERSON else _KEYS[step.fate]
-        goes, written = step.fate is Fate.DELETED, [one.column for one in step.new_values]
+        goes = step.fate is Fate.DELETED
         checks.require_no_rule(table, key, table.has_delete_rule if goes else table.has_update_rule)
-        if barred := [name for name in written if not step.columns[name].may_update]:
+        if barred := [name for name in step.overwritten if not step.columns[name].may_update]:
             grants += checks.missing(table, key, f"UPDATE ({listed(map(quoted, barred))})")
-        if table.reacts_to_delete if goes else table.reacts_to_update:
-            inserts = list(triggers.inserts(tx, table.tree, step.columns, written or None))
-            # A link to another row that goes says nothing of the person.
-            links = written if step.fate is Fate.UNLINKED else None
-            is_personal = not links or any(way.parent == PERSON for way in step.ways)
-            for one in triggers.unnamed(inserts, named) if is_personal else ():
-                raise coverage.unnamed_history(tx, one, table, tree.root.table, links)
-    grants += trigger_needs.grants(
-        trigger_needs.of_changes(tx, changes(tree)), tree.root.table.role
-    )
+        for trigger, history in triggers.unnamed(triggers.of_step(tx, step), tree.named):
+            raise coverage.unnamed_history(tx, tree, step, trigger, history)
+    needs = trigger_needs.of_changes(tx, changes(tree))
+    grants += trigger_needs.grants(needs, tree.root.table.role)
     checks.require_none(grants, f"Keys and triggers need more of the role {tree.root.table.role}.")
     for step, other in permutations(tree.steps, 2):
         if step.table.oid == other.table.oid and other.fate is not Fate.UNLINKED:
             _require_not_hidden(step, other)
-    if overwritten := [one.column for one in tree.root.new_values if one.column in tree.root.key]:
+    if overwritten := [name for name in tree.root.overwritten if name in tree.root.key]:
         said = f"scrub: a request names its row by {overwritten[0]}. Take that out of `scrub`."
         raise Refused(said, code=Code.BAD_SCRUB)
 
@@ -45,7 +39,7 @@ def changes(tree: Tree) -> list[Change]:
         Change(
             step.table.oid,
             "DELETE" if step.fate is Fate.DELETED else "UPDATE",
-            tuple(one.column for one in step.new_values),
+            tuple(step.overwritten),
         )
         for step in tree.steps
     ]
@@ -68,7 +62,7 @@ def cannot_stay(table: Member, link: Link) -> Refused:
 def _require_not_hidden(step: Step, other: Step) -> None:
     """An unlink waits for the scrubs of its table, so it hides no row from them."""
     read = {name for way in other.ways for name in way.reads}
-    hidden = [one.column for one in step.new_values if one.column in read]
+    hidden = [name for name in step.overwritten if name in read]
     is_by_that_key = {way.link.way for way in other.ways} == {way.link.way for way in step.ways}
     if step.fate is Fate.UNLINKED and (
         other.fate is Fate.SCRUBBED or all(w.link.key for w in other.ways)

@@ -13,7 +13,7 @@ from pgdrain.rows.family.catalog import Member
 from pgdrain.store import Transaction, literal, quoted
 from pgdrain.tables import likely
 from pgdrain.tables.catalog import FoundTable, columns, find_table
-from pgdrain.tasks.erase.tree import triggers
+from pgdrain.tasks.erase.tree import Fate, Step, Tree, triggers
 
 
 class Uncovered(Refused):
@@ -56,9 +56,9 @@ def refusal(
     shared = dict.fromkeys(subject.allow_shared)
     for oid, links in changes:
         table_columns = {column.name: column for column in columns(tx, oid)}
-        written = triggers.inserts(tx, known[oid].tree, table_columns, links)
-        for insert in triggers.unnamed(list(written), {*known, *going}):
-            joins = _joins(tx, insert.table, known[oid], known[own], links)
+        readings = triggers.read(tx, known[oid].tree, table_columns, links)
+        for _, history in triggers.unnamed(readings, {*known, *going}):
+            joins = _joins(tx, history, known[oid], known[own], links)
             children |= dict.fromkeys(joins)
             # An old row can name several people, and must go with any one of them.
             shared |= dict.fromkeys(one.table for one in joins[1:])
@@ -71,16 +71,16 @@ def refusal(
 
 
 def unnamed_history(
-    tx: Transaction, insert: triggers.Insert, of: Member, own: Member, links: list[str] | None
+    tx: Transaction, tree: Tree, step: Step, trigger: str, history: FoundTable
 ) -> Refused:
-    """`links` are the columns by which rows that stay refer to the person."""
-    joins = _joins(tx, insert.table, of, own, links)
+    links = step.overwritten if step.fate is Fate.UNLINKED else None
+    joins = _joins(tx, history, step.table, tree.root.table, links)
     lines = "".join(f"\n{toml(one)}" for one in joins)
     if joins[1:]:
         lines += f"\nallow_shared = {toml([joins[0].table])}"
     return Refused(
-        f"The trigger {insert.trigger} would copy what an erasure takes from {of.label} into "
-        f"{insert.table.label}. Name that table in `children` or `scrub`, with an `on` that finds "
+        f"The trigger {trigger} would copy what an erasure takes from {step.table.label} into "
+        f"{history.label}. Name that table in `children` or `scrub`, with an `on` that finds "
         f"the person's rows there, or in `ignore`.{' This may fit:' * bool(lines)}{lines}",
         code=Code.KEY_NOT_COVERED,
     )
@@ -89,6 +89,7 @@ def unnamed_history(
 def _joins(
     tx: Transaction, history: FoundTable, table: Member, own: Member, links: list[str] | None
 ) -> list[Child]:
+    """`links` are the columns by which rows that stay refer to the person."""
     return _by_links(tx, history, own, links) if links else _by_name(tx, history, table, own)
 
 

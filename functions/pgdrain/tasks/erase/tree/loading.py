@@ -84,9 +84,10 @@ class _Loader:
         self._require_all_used()
         steps = self._in_order()
         tree = Tree(steps, places.of_copies(self._tx, steps, self._copies))
-        tree.ignored, tree.added_later = self._subject.ignore, self._named.added_later
+        tree.ignored, tree.ignored_oids = self._subject.ignore, self._named.ignored
+        tree.added_later = self._named.added_later
         tree.created = created_column(self._tx, self._subject, self._root)
-        checks.check(self._tx, tree, self._named.ignored)
+        checks.check(self._tx, tree)
         return tree
 
     def _load(self, oids: set[int]) -> None:
