@@ -298,3 +298,28 @@ def test_it_names_where_data_may_live_on(project, report):
 
     assert "a copy of what is removed, in public.past" in said
     assert "may name a person: public.visits.user_id" in said
+
+
+def test_a_change_to_a_list_names_only_the_entries_that_differ(project, report):
+    project.table(expired=0, live=0)
+    project.sql("create table a (t_id int); create table b (like a); create table c (like a)")
+    for tables, column in (("ab", "t.id"), ("bc", "t.id"), ("bc", "t.id + 0")):
+        project.policy(children=[{"table": n, "on": f"{n}.t_id = {column}"} for n in tables])
+
+    assert [said for _, _, said in changes(report()["policies"][0])[1:]] == [
+        "The tables whose rows go too changed. Added: c. Removed: a.",
+        "The tables whose rows go too changed. Defined anew: b and c.",
+    ]
+
+
+def test_a_history_is_named_although_its_trigger_builds_the_name_as_its_owner(project, report):
+    project.table(expired=0, live=0)
+    project.sql("""
+        create table t_history (like t);
+        create function keep() returns trigger language plpgsql security definer as $$ begin
+            execute format('insert into %I_history select $1.*', tg_table_name) using old;
+            return null; end $$;
+        create trigger keep after delete on t for each row execute function keep()""")
+    project.policy()
+
+    assert report()["policies"][0]["copied_into"] == ["public.t_history"]

@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from typing import Any, TypeVar
 
@@ -91,8 +91,11 @@ def of_a_change(key: str, old: Any, new: Any) -> str:
         return "Switched on." if new else "Switched off."
     if key == "schedule":
         return f"It now runs {_schedule(new)}. Before, it ran {_schedule(old)}."
+    what = KEYS.get(key, f"The technical setting {key}")
+    if old and new and isinstance(old, list | tuple) and isinstance(new, list | tuple):
+        return f"{what} changed. {' '.join(_differences(old, new)) or 'Only their order is new.'}"
     before, after = (_value(one) or _DEFAULTS.get(key, "none") for one in (old, new))
-    return f"{KEYS.get(key, f'The technical setting {key}')} changed from {before} to {after}."
+    return f"{what} changed from {before} to {after}."
 
 
 def day(at: date) -> str:
@@ -121,6 +124,24 @@ def _of_relatives(rule: Policy | Subject) -> Iterator[str]:
 def _columns(entries: tuple[str | NewValue, ...]) -> str:
     names = [one if isinstance(one, str) else one.column for one in entries]
     return f"{listed(names)} {'are' if names[1:] else 'is'}"
+
+
+def _differences(old: Sequence[Any], new: Sequence[Any]) -> Iterator[str]:
+    """It names each entry by its table or column, and leaves out the SQL that goes with it."""
+    came = dict.fromkeys(_name(one) for one in new if one not in old)
+    went = dict.fromkeys(_name(one) for one in old if one not in new)
+    before, after = set(map(_name, old)), set(map(_name, new))
+    for said, names in (
+        ("Added", [name for name in came if name not in before]),
+        ("Removed", [name for name in went if name not in after]),
+        ("Defined anew", [name for name in came | went if name in before & after]),
+    ):
+        if names:
+            yield f"{said}: {listed(names)}."
+
+
+def _name(entry: Any) -> str:
+    return str(entry.get("table") or entry.get("column") if isinstance(entry, dict) else entry)
 
 
 def _value(value: Any) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from pgdrain.errors import BadArgument
 from pgdrain.tables import trigger_needs
-from pgdrain.tables.trigger_needs import Change, Need
+from pgdrain.tables.trigger_needs import Need
+from pgdrain.tables.trigger_sources import Change
 from pgdrain_cli.suggestions.quoting import in_sql
 from pgdrain_cli.suggestions.schema import Role, Table
 from pgdrain_cli.suggestions.tables import Findings

@@ -14,8 +14,9 @@ from pgdrain.rows.schemas import Scope
 from pgdrain.store import Database, Transaction, brief
 from pgdrain.tables import trigger_needs
 from pgdrain.tables.likely import singulars
-from pgdrain.tables.trigger_needs import Change, Need
-from pgdrain.tasks.erase.tree import Fate, Tree, checks, coverage, loading
+from pgdrain.tables.trigger_needs import Need
+from pgdrain.tables.trigger_sources import Change
+from pgdrain.tasks.erase.tree import Fate, Tree, coverage, loading
 from pgdrain_cli.suggestions import words
 from pgdrain_cli.suggestions.evidence import is_a_history
 from pgdrain_cli.suggestions.schema import Schema, Table
@@ -46,7 +47,7 @@ def suggest(db: Database, schema: Schema, path: str) -> People | None:
         settings = Scope(path, now, now).settings() | {"lock_timeout": "'500ms'"}
         with db.transaction(read_only=True, **settings) as tx:
             tree = _covering(tx, found.keys)
-            found.changes = checks.changes(tree)
+            found.changes = [step.change for step in tree.steps]
             found.needs = trigger_needs.of_changes(tx, found.changes)
         found.questions = list(_questions(schema, table, tree))
     except (Refused, psycopg.Error) as error:

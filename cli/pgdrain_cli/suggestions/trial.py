@@ -8,7 +8,8 @@ from pgdrain.errors import Busy, Code, Notice, Refused
 from pgdrain.operations.plan import scope_now
 from pgdrain.store import Database, Transaction
 from pgdrain.tables import trigger_needs
-from pgdrain.tables.trigger_needs import Change, Need
+from pgdrain.tables.trigger_needs import Need
+from pgdrain.tables.trigger_sources import Change
 from pgdrain.tasks.drain.planning import planner, review, space
 from pgdrain_cli.suggestions.proposal import Proposal
 from pgdrain_cli.suggestions.relatives import Relatives

@@ -15,7 +15,11 @@ _NOT_TABLES = {"v": "a view", "m": "a materialized view", "f": "a foreign table"
 
 
 def find_table(
-    tx: Transaction, written: str, key: str = "table", schema: str | None = None
+    tx: Transaction,
+    written: str,
+    key: str = "table",
+    schema: str | None = None,
+    may_be_foreign: bool = False,
 ) -> catalog.FoundTable:
     """`key` is the config's key or the command's argument, for messages.
 
@@ -40,7 +44,7 @@ def find_table(
             code=Code.BAD_TABLE,
         )
     (table,) = found.values()
-    if table.kind not in "rp":
+    if table.kind not in ("rpf" if may_be_foreign else "rp"):
         kind = _NOT_TABLES.get(table.kind, "not a table")
         raise Refused(
             f"{key}: {table.label} is {kind}. Name the table that holds the rows.",

@@ -1,29 +1,3 @@
--- name: set_off
--- Bits of tgtype: 4 insert, 8 delete, 16 update.
-with recursive tree (oid) as (
-    select %(oid)s::oid union select inhrelid from pg_inherits join tree on inhparent = tree.oid
-)
-select distinct tgfoid::bigint from pg_trigger
-where tgrelid in (table tree) and tgenabled in ('O', 'A') and not tgisinternal
-  and tgtype & case %(verb)s when 'INSERT' then 4 when 'DELETE' then 8 when 'UPDATE' then 16 end > 0
-  and (%(columns)s::text[] = '{}' or tgattr::int2[] <@ '{}'
-       or exists (select from pg_attribute where attrelid = tgrelid and attnum = any(tgattr::int2[])
-                    and attname = any(%(columns)s::text[]::name[])))
-
--- name: called
-select p.oid::bigint from pg_proc p join pg_namespace n on n.oid = pronamespace
-where proname = any(%(names)s::text[]::name[]) and nspname !~ '^(pg_|information_schema$|pgdrain$)'
-limit 50
-
--- name: run_as_the_caller
--- Its own schema comes last, for a tenant's function that runs with that schema in the path.
-select p.oid::bigint, coalesce(pg_get_function_sqlbody(p.oid), prosrc) as source,
-       coalesce((select string_to_array(translate(replace(substr(setting, 13), ', ', ','), '"', ''), ',')
-                 from unnest(proconfig) setting where starts_with(setting, 'search_path=')),
-                current_schemas(false)::text[] || nspname::text) as path
-from pg_proc p join pg_namespace n on n.oid = pronamespace
-where p.oid = any(%(oids)s::oid[]) and not prosecdef
-
 -- name: to_call
 select need.* from pg_proc p, lateral (
     select 'USAGE', 'SCHEMA', pronamespace::regnamespace::text, has_schema_privilege(pronamespace, 'USAGE')
@@ -35,15 +9,6 @@ select need.* from pg_proc p, lateral (
     where prorettype <> 'trigger'::regtype and not has_function_privilege('public', p.oid, 'EXECUTE')
 ) need (privilege, kind, name, is_held)
 where p.oid = any(%(oids)s::oid[])
-
--- name: relation
-select c.oid::bigint
-from unnest(coalesce(%(path)s::text[], current_schemas(false)::text[])) with ordinality as path (name, place)
-join pg_namespace n on n.nspname = path.name::name and n.nspname !~ '^(pg_|information_schema$)',
-lateral (select oid from pg_class
-         where relname = %(name)s::text::name and relnamespace = n.oid and relkind not in ('i', 'I', 'c')
-         offset 0) c
-order by place limit 1
 
 -- name: needed
 with wanted (oid, privilege) as (

@@ -34,14 +34,6 @@ class Trigger(NamedTuple):
     arguments: list[str]  # if that is moddatetime, which stamps the column that it is given
     # The same of tsvector_update_trigger, which fills the first from the rest.
     searchable: list[str]
-    is_for_each_row: bool
-    may_spare_pgdrain: bool  # Its source or its WHEN has that name.
-
-
-def row_triggers(tx: Transaction, oids: list[int], updated: list[str] | None) -> list[Trigger]:
-    """Those of `triggers` that work on each row that pgdrain changes."""
-    found = triggers(tx, oids, updated)
-    return [one for one in found if one.is_for_each_row and not one.may_spare_pgdrain]
 
 
 def stamps(tx: Transaction, oids: list[int], written: set[str]) -> Iterator[tuple[str, set[str]]]:
@@ -83,7 +75,7 @@ def checks(tx: Transaction, oid: int, columns: list[str]) -> list[tuple[str, str
 
 
 @query
-def triggers(tx: Transaction, oids: list[int], updated: list[str] | None) -> list[Trigger]:
+def row_triggers(tx: Transaction, oids: list[int], updated: list[str] | None) -> list[Trigger]:
     """Those that an update of these columns sets off or, without any, a delete."""
 
 

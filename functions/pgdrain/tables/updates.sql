@@ -66,19 +66,18 @@ from rows from (jsonb_to_recordset(%(changes)s) as (oid oid, columns name[], key
     with ordinality as given (oid, columns, key, place)
 order by place
 
--- name: triggers
+-- name: row_triggers
 -- Bits of tgtype: 1 row, 2 before, 8 delete, 16 update.
 select distinct tgname as name, tgtype & 2 > 0 as is_before, prosrc as source,
        case when proname = 'moddatetime' then string_to_array(encode(tgargs, 'escape'), '\000')
             else '{}' end as arguments,
        case when proname ~ '^tsvector_update_trigger' then string_to_array(encode(tgargs, 'escape'), '\000')
-            else '{}' end as searchable,
-       tgtype & 1 > 0 as is_for_each_row,
-       concat(prosrc, pg_get_triggerdef(t.oid)) ~ 'pgdrain' as may_spare_pgdrain
+            else '{}' end as searchable
 from pg_trigger t join pg_proc p on p.oid = tgfoid
-where tgrelid = any(%(oids)s::oid[]) and tgenabled <> 'D' and not tgisinternal
+where tgrelid = any(%(oids)s::oid[]) and tgenabled <> 'D' and not tgisinternal and tgtype & 1 > 0
   and tgtype & case when %(updated)s::text[] is null then 8 else 16 end > 0
   and (%(updated)s::text[] is null or tgattr::int2[] <@ '{}'
        or exists (select from pg_attribute where attrelid = tgrelid and attnum = any(tgattr::int2[])
                     and attname = any(%(updated)s::text[]::name[])))
+  and concat(prosrc, pg_get_triggerdef(t.oid)) !~ 'pgdrain'
 order by 1

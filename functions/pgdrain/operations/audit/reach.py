@@ -9,8 +9,8 @@ from pgdrain.errors import Refused
 from pgdrain.operations import subjects
 from pgdrain.rows.schemas import Schemas, search_path
 from pgdrain.store import Database, Transaction
-from pgdrain.tables import names, trigger_needs
-from pgdrain.tables.trigger_needs import Change
+from pgdrain.tables import names, trigger_chains
+from pgdrain.tables.trigger_sources import Change
 
 
 def copied_into(db: Database) -> dict[str, list[str]]:
@@ -35,5 +35,6 @@ def not_reached(db: Database) -> dict[str, list[str]]:
 def _inserted(tx: Transaction, policy: Policy) -> list[str]:
     going = [names.find_table(tx, one) for one in [policy.table, *policy.child_tables]]
     changes = [Change(one.oid, "UPDATE" if policy.scrub else "DELETE") for one in going]
-    written = {n.name for n in trigger_needs.of_changes(tx, changes) if n.privilege == "INSERT"}
-    return sorted(written - {one.label for one in going})
+    writes = {write for one in trigger_chains.follow(tx, changes) for write in one.writes}
+    tables = (trigger_chains.table_of(tx, one.oid) for one in writes if one.verb == "INSERT")
+    return sorted({one.label for one in tables if one} - {one.label for one in going})

@@ -183,7 +183,7 @@ class Erasure:
     def _conclude(self, search: Search, erase: Erase, tx: Transaction) -> list[int]:
         """Ends each request that is clear or stuck, and returns those that need another round."""
         progress = self._progress
-        if search.marks(tx) != (progress.holds, progress.version):
+        if search.is_outdated(tx):
             raise Changed
         clear, rest, stuck = list[int](), list[int](), defaultdict(list)
         for one in records.of_run(tx, self._run_id):

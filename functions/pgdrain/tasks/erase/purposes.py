@@ -121,10 +121,7 @@ class Erase(Survey):
             tx, requests, [(*key, rows) for key, rows in counts.items()], search.progress.round
         )
         # The statement has locked its tables by now, so they cannot change before the commit.
-        if still_open < len(requests) or search.marks(tx) != (
-            search.progress.holds,
-            search.progress.version,
-        ):
+        if still_open < len(requests) or search.is_outdated(tx):
             raise Changed
         search.progress.has_changed = True
 

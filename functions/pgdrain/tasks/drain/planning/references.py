@@ -10,7 +10,7 @@ from pgdrain.rows.indexes import how_to_build
 from pgdrain.rows.target import Target
 from pgdrain.store import Transaction
 from pgdrain.tables import catalog, relations, trigger_needs
-from pgdrain.tables.trigger_needs import Change
+from pgdrain.tables.trigger_sources import Change
 
 
 @dataclass

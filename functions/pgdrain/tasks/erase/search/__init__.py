@@ -93,6 +93,7 @@ class Search:
         self.run_id, self.progress = run_id, progress
         self.requests: list[int] = []  # those that it still searches for
         self.notes_keys = False  # of every row, because more than its children may be found by it
+        self._checked: Transaction | None = None
         self._few_parents: dict[object, list[int]] = {}
         self._exempt: dict[tuple[int, bool], str | None] = {}
 
@@ -110,6 +111,20 @@ class Search:
     def marks(self, tx: Transaction) -> tuple[str, str]:
         """One changes with the holds, and the other with the tables and their copies."""
         return parents.marks(tx, self.tree.oids)
+
+    def check_early(self, tx: Transaction, statement: str) -> None:
+        """For a statement whose triggers may alter a table themselves, as by adding a partition.
+
+        EXPLAIN locks what the statement will, so from then on only this transaction can alter it.
+        """
+        tx.run_with_next(f"EXPLAIN {statement}")
+        self._checked = tx if self.marks(tx)[1] == self.progress.version else None
+
+    def is_outdated(self, tx: Transaction) -> bool:
+        """Whether the holds or the tables have changed since the tree was loaded."""
+        holds, version = self.marks(tx)
+        is_altered = version != self.progress.version and tx is not self._checked
+        return is_altered or holds != self.progress.holds
 
     def parents(self, names: list[str], after: int, most: int, last: int = 0) -> list[int]:
         """The next ones that are noted under these names. Most ways ask for the same few."""

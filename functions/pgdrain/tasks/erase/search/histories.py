@@ -1,46 +1,76 @@
 """Keeps a batch's triggers from copying the person into a table that the subject does not name.
 
-A trigger's source does not always show where it writes, but Postgres's counts of inserted rows do.
+Their sources tell which copies they may make. Postgres's counts tell which tables they did write.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from pgdrain.control import batches
 from pgdrain.engine.batches.batcher import Again
 from pgdrain.rows.family import catalog
-from pgdrain.store import Transaction
+from pgdrain.store import Transaction, query
+from pgdrain.tables import trigger_chains
+from pgdrain.tables.catalog import columns
 from pgdrain.tasks.erase.tree import Step, Tree, coverage, triggers
+from pgdrain.tasks.erase.tree.triggers import Copy
+
+
+class Written(NamedTuple):
+    oid: int
+    name: str
+    rows: dict[str, int]  # by INSERT and by UPDATE, perhaps in earlier transactions too
+    is_counted: bool
 
 
 class Histories:
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._met = tree, set[int]()
-        self._readings: dict[Step, list[triggers.Reading]] = {}
+        self._tree, self._met = tree, dict[str, int]()
+        self._copies: dict[Step, list[Copy]] = {}
 
     @contextmanager
     def around(self, tx: Transaction, step: Step) -> Iterator[None]:
         """Fails the batch if the triggers of the statement inside may have made such a copy."""
-        if step not in self._readings:
-            self._readings[step] = triggers.of_step(tx, step)
-        readings = self._readings[step]
-        if not (suspects := [one.trigger for one in readings if not one.is_harmless]):
+        if step not in self._copies:
+            found = triggers.of_step(tx, self._tree, step)
+            named = self._tree.named
+            self._copies[step] = [c for c in found if not (c.into and c.into.oid in named)]
+        if not self._copies[step]:
             yield
             return
-        harmless = {
-            table.whole for one in readings if one.is_harmless for table in one.inserts_into
-        }
-        # A count may be of earlier transactions too, so it must be read beforehand.
-        before = {one.oid: one.inserted for one in batches.writes(tx, sorted(self._met))}
+        before = {one.oid: one for one in written(tx, list(self._met.values()))}
         yield
-        for now in batches.writes(tx, None):
-            if now.whole in self._tree.named or now.whole in harmless:
+        for now in written(tx, None):
+            if now.oid not in self._tree.named:
+                self._judge(tx, step, now, before.get(now.oid))
+
+    def _judge(self, tx: Transaction, step: Step, now: Written, before: Written | None) -> None:
+        table = trigger_chains.table_of(tx, now.oid)
+        if not table or self._tree.named.intersection(table.lineage):
+            return
+        for trigger, into, _ in self._copies[step]:
+            oid, verb, some = into or (now.oid, "INSERT", ())
+            if oid not in table.lineage or not _can_hold_values(tx, now.oid, some):
                 continue
-            if now.inserted and now.oid not in before:
-                self._met.add(now.oid)
-                raise Again
-            if now.inserted > before.get(now.oid, 0) or not now.is_counted:
-                (history,) = catalog.members(tx, [now.whole])
-                names = " or ".join(suspects)
-                refusal = coverage.unnamed_history(tx, self._tree, step, names, history)
+            if now.is_counted and not before and self._is_first_meeting(now):
+                raise Again  # Its count was not read beforehand.
+            if not (now.is_counted and before and now.rows[verb] == before.rows[verb]):
+                (history,) = catalog.members(tx, table.lineage[-1:])
+                refusal = coverage.unnamed_history(tx, self._tree, step, trigger, history)
                 batches.refuse(tx, str(refusal))
+
+    def _is_first_meeting(self, table: Written) -> bool:
+        """A table that the trigger itself makes has another oid at each try, but one name."""
+        is_first, self._met[table.name] = table.name not in self._met, table.oid
+        return is_first
+
+
+def _can_hold_values(tx: Transaction, oid: int, only: tuple[str, ...]) -> bool:
+    """A counter cannot."""
+    return any(not only or name in only for name in triggers.personal(columns(tx, oid)))
+
+
+@query
+def written(tx: Transaction, oids: list[int] | None) -> list[Written]:
+    """These tables, or else those that this transaction may have written."""

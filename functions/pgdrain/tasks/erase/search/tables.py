@@ -140,6 +140,8 @@ class _Judging(Halving[Batch, _Row]):
 
     def _change(self, tx: Transaction, rows: Sequence[_Row]) -> list[Found]:
         sql, step = self._sql, self._sql.step
+        if step.sets_off_triggers:
+            self._search.check_early(tx, sql.judge(rows[:1]))
         holds = self._guard.around(tx, step.table.tree) if self._search.has_holds else nullcontext()
         with self._histories.around(tx, step), holds as own:
             found = self._search.judge(tx, sql.judge(rows), sql.notes_parents)

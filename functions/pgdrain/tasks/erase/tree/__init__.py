@@ -10,6 +10,7 @@ from pgdrain.rows.family.catalog import Member
 from pgdrain.rows.target import Scrubbed
 from pgdrain.store import quoted
 from pgdrain.tables.catalog import FoundColumn
+from pgdrain.tables.trigger_sources import Change
 
 PERSON = "person"  # the name of the step for the subject's own table
 _CUT = " by a cut link"
@@ -60,6 +61,11 @@ class Step:
     @property
     def overwritten(self) -> list[str]:
         return [one.column for one in self.new_values]
+
+    @property
+    def change(self) -> Change:
+        verb = "DELETE" if self.fate is Fate.DELETED else "UPDATE"
+        return Change(self.table.oid, verb, tuple(self.overwritten))
 
     @property
     def sets_off_triggers(self) -> bool:

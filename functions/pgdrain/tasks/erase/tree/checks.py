@@ -7,7 +7,6 @@ from pgdrain.rows.family import Link, checks
 from pgdrain.rows.family.catalog import Member
 from pgdrain.store import Transaction, listed, quoted
 from pgdrain.tables import trigger_needs
-from pgdrain.tables.trigger_needs import Change
 from pgdrain.tasks.erase.tree import PERSON, Fate, Step, Tree, coverage, triggers
 
 _KEYS = {Fate.DELETED: "children", Fate.SCRUBBED: "scrub", Fate.UNLINKED: "unlink"}
@@ -21,9 +20,9 @@ def check(tx: Transaction, tree: Tree) -> None:
         checks.require_no_rule(table, key, table.has_delete_rule if goes else table.has_update_rule)
         if barred := [name for name in step.overwritten if not step.columns[name].may_update]:
             grants += checks.missing(table, key, f"UPDATE ({listed(map(quoted, barred))})")
-        for trigger, history in triggers.unnamed(triggers.of_step(tx, step), tree.named):
+        for trigger, history in triggers.unnamed(tx, triggers.of_step(tx, tree, step), tree.named):
             raise coverage.unnamed_history(tx, tree, step, trigger, history)
-    needs = trigger_needs.of_changes(tx, changes(tree))
+    needs = trigger_needs.of_changes(tx, [step.change for step in tree.steps])
     grants += trigger_needs.grants(needs, tree.root.table.role)
     checks.require_none(grants, f"Keys and triggers need more of the role {tree.root.table.role}.")
     for step, other in permutations(tree.steps, 2):
@@ -32,17 +31,6 @@ def check(tx: Transaction, tree: Tree) -> None:
     if overwritten := [name for name in tree.root.overwritten if name in tree.root.key]:
         said = f"scrub: a request names its row by {overwritten[0]}. Take that out of `scrub`."
         raise Refused(said, code=Code.BAD_SCRUB)
-
-
-def changes(tree: Tree) -> list[Change]:
-    return [
-        Change(
-            step.table.oid,
-            "DELETE" if step.fate is Fate.DELETED else "UPDATE",
-            tuple(step.overwritten),
-        )
-        for step in tree.steps
-    ]
 
 
 def cannot_stay(table: Member, link: Link) -> Refused:

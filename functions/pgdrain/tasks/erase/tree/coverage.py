@@ -13,7 +13,10 @@ from pgdrain.rows.family.catalog import Member
 from pgdrain.store import Transaction, literal, quoted
 from pgdrain.tables import likely
 from pgdrain.tables.catalog import FoundTable, columns, find_table
+from pgdrain.tables.trigger_sources import Change
 from pgdrain.tasks.erase.tree import Fate, Step, Tree, triggers
+
+_ANY_ROWS_ID = re.compile(r"(?i)(row|record|object|entity|resource|target|auditable)_?(id|pk)")
 
 
 class Uncovered(Refused):
@@ -55,9 +58,10 @@ def refusal(
     changes = [(oid, None) for oid in sorted(going)] + [each for each in cut.items() if each[1]]
     shared = dict.fromkeys(subject.allow_shared)
     for oid, links in changes:
-        table_columns = {column.name: column for column in columns(tx, oid)}
-        readings = triggers.read(tx, known[oid].tree, table_columns, links)
-        for _, history in triggers.unnamed(readings, {*known, *going}):
+        change = Change(oid, "UPDATE" if links else "DELETE", tuple(links or ()))
+        taken = triggers.of_the_person if oid == own else triggers.personal
+        copies = triggers.copies(tx, change, {oid: links or taken(columns(tx, oid))})
+        for _, history in triggers.unnamed(tx, copies, {*known, *going}):
             joins = _joins(tx, history, known[oid], known[own], links)
             children |= dict.fromkeys(joins)
             # An old row can name several people, and must go with any one of them.
@@ -106,8 +110,12 @@ def _by_links(tx: Transaction, history: FoundTable, own: Member, links: list[str
 
 
 def _by_name(tx: Transaction, history: FoundTable, table: Member, own: Member) -> list[Child]:
-    """By a column that is named after the table, as user_id is after users."""
-    found = (c.name for c in columns(tx, history.oid) if c.name in likely.names_for(table.name))
+    """By a column that is named after the table, as user_id is after users, or by a copy's id."""
+    has = [one.name for one in columns(tx, history.oid)]
+    if any(map(_ANY_ROWS_ID.fullmatch, has)):  # Then user_id is who made the change.
+        return []
+    is_a_copy = table.columns.keys() <= set(has)
+    found = ["id"] if is_a_copy else [name for name in has if name in likely.names_for(table.name)]
     on = f"{_spelt(history.name)}.{{}} = {_spelt(table.name)}.id"
     parent = None if table.oid == own.oid else _name(tx, table)
     each = [Child(_name(tx, history), on.format(_spelt(name)), parent) for name in found]

@@ -33,7 +33,7 @@ def find(tx: Transaction, subject: Subject, own_member: Member) -> Named:
     scrubs = [(naming.whole_table(tx, one.table, "scrub"), one) for one in subject.scrub]
     for name in subject.ignore:
         with suppress(Refused):  # It may be left only in archives.
-            ignored.add(names.find_table(tx, name, "ignore").whole)
+            ignored.add(names.find_table(tx, name, "ignore", may_be_foreign=True).whole)
     oids = (
         [one.oid for one in children] + [one.oid for one in unlinked] + [t.oid for t, _ in scrubs]
     )

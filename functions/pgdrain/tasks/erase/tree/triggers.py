@@ -1,68 +1,105 @@
-"""What the sources of triggers tell of the copies that they make while an erasure works."""
+"""The copies that triggers may make of what an erasure takes, as far as their sources tell."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
-from pgdrain.errors import Refused
-from pgdrain.rows.family import mentioned
+from pgdrain.rows.family import catalog, mentioned
+from pgdrain.rows.family.catalog import Member
 from pgdrain.store import Transaction
-from pgdrain.tables import names, trigger_needs, updates
-from pgdrain.tables.catalog import FoundColumn, FoundTable
-from pgdrain.tasks.erase.tree import Step
+from pgdrain.tables import trigger_chains
+from pgdrain.tables.catalog import FoundColumn, columns
+from pgdrain.tables.trigger_chains import Fired
+from pgdrain.tables.trigger_sources import Change
+from pgdrain.tasks.erase.tree import Fate, Step, Tree
 
-_WHOLE_ROW = re.compile(r"(?i)\bold\b(?!\s*\.\s*[\w\"])(?!\s*\)\s*->>)")
-_NOT_COPIES = re.compile(r"(?i)--.*|\breturn\b[^;]*|\b(els)?if\b[^;]*?\bthen\b")
-_IMPERSONAL = re.compile(r"\w*int\w*|uuid|boolean|time.*|date|numeric")
-_PLPGSQL = re.compile(r"(?i)\bbegin\b")
-_QUERY = re.compile(r"(?i)\b(select|table|using|execute)\b")
+_NOT_COPIES = re.compile(r"(?i)\breturn\b[^;]*|\b(els)?if\b[^;]*?\bthen\b")
+_MARKS = r"uuid|boolean|time.*|interval"
+_IMPERSONAL = re.compile(rf"{_MARKS}|smallint|integer|bigint|numeric|real|double precision|date")
+
+Taken = Mapping[int, list[str]]  # for each table, the columns that say something of the person
 
 
-class Reading(NamedTuple):
+class Copy(NamedTuple):
     trigger: str
-    inserts_into: list[FoundTable]
-    copies_values: bool  # that the erasure takes
-    is_indirect: bool  # It may get at a row without naming OLD, or write where it does not say.
-
-    @property
-    def is_harmless(self) -> bool:
-        return not (self.copies_values or self.is_indirect)
+    into: Change | None  # None if it may insert anywhere
+    is_certain: bool = False
 
 
-def of_step(tx: Transaction, step: Step) -> list[Reading]:
-    """Those that could see something of the person."""
-    if not (step.sets_off_triggers and step.is_personal):
-        return []
-    return list(read(tx, step.table.tree, step.columns, step.overwritten or None))
+def of_step(tx: Transaction, tree: Tree, step: Step) -> list[Copy]:
+    """Those with a known table come first."""
+    found = copies(tx, step.change, _taken(tree)) if step.sets_off_triggers else ()
+    return sorted(found, key=lambda one: one.into is None)
 
 
-def read(
-    tx: Transaction, oids: list[int], columns: dict[str, FoundColumn], overwritten: list[str] | None
-) -> Iterator[Reading]:
-    """For a delete from these tables or, with `overwritten`, for an update of those columns."""
-    taken = [name for name, one in columns.items() if not _IMPERSONAL.fullmatch(one.bare)]
-    for one in updates.triggers(tx, oids, updated=overwritten):
-        source = _NOT_COPIES.sub("", one.source)
-        old = " ".join(re.findall(rf"(?i)\bold\s*\.\s*{updates.NAME}", source))
-        is_plain = _PLPGSQL.search(source) and not _QUERY.search(source)
-        yield Reading(
-            one.name,
-            [] if one.may_spare_pgdrain else list(_tables(tx, source)),
-            copies_values=bool(_WHOLE_ROW.search(source) or mentioned(overwritten or taken, old)),
-            is_indirect=not is_plain or bool(trigger_needs.functions_called(tx, one.source)),
-        )
+def copies(tx: Transaction, change: Change, taken: Taken) -> Iterator[Copy]:
+    for one in trigger_chains.follow(tx, [change]):
+        own = taken.get(one.by.oid)
+        if own is None and one.by.verb == "DELETE":  # A trigger deletes it with the person's rows.
+            own = personal(columns(tx, one.by.oid))
+        names_old = own is not None and _names(one.source, "old", own)
+        if not (names_old or one.reads & taken.keys() or _may_see(one, own)):
+            continue
+        may_spare = "pgdrain" in one.source + one.trigger.condition
+        is_sure = names_old and one.by == change and not may_spare
+        for write in (write for write in one.writes if write.verb != "DELETE"):
+            yield Copy(one.trigger.name, write, is_sure and write.verb == "INSERT")
+        if one.by.oid not in taken and one.by.verb != "DELETE":  # It may fill in the new row.
+            yield Copy(one.trigger.name, one.by)
+        if one.is_opaque:
+            yield Copy(one.trigger.name, None)
 
 
-def unnamed(found: Iterable[Reading], named: Container[int]) -> Iterator[tuple[str, FoundTable]]:
+def unnamed(
+    tx: Transaction, found: Iterable[Copy], named: Set[int]
+) -> Iterator[tuple[str, Member]]:
     """Each trigger that is sure to copy into a table which the subject does not name."""
-    for one in found:
-        for table in one.inserts_into:
-            if one.copies_values and table.whole not in named:
-                yield one.trigger, table
+    for trigger, into, is_certain in found:
+        table = trigger_chains.table_of(tx, into.oid) if into and is_certain else None
+        if table and named.isdisjoint(table.lineage):
+            yield trigger, catalog.members(tx, table.lineage[-1:])[0]
 
 
-def _tables(tx: Transaction, source: str) -> Iterator[FoundTable]:
-    for written in trigger_needs.inserted_into(source):
-        with suppress(Refused):  # It may be a view, or a name that the function makes up.
-            yield names.find_table(tx, written)
+def personal(each: Iterable[FoundColumn]) -> list[str]:
+    return [one.name for one in each if not _IMPERSONAL.fullmatch(one.bare)]
+
+
+def of_the_person(each: Iterable[FoundColumn]) -> list[str]:
+    """In a person's own row, a date or a number may be a birthday or a telephone's."""
+    return [
+        one.name
+        for one in each
+        if not re.fullmatch(_MARKS, one.bare)
+        and not (_IMPERSONAL.fullmatch(one.bare) and one.name.lower().endswith(("id", "count")))
+    ]
+
+
+def _taken(tree: Tree) -> Taken:
+    taken = defaultdict[int, list[str]](list)
+    for step in (step for step in tree.steps if step.is_personal):
+        if step.fate is not Fate.DELETED:
+            names = step.overwritten
+        elif step is tree.root:
+            names = of_the_person(c for c in step.columns.values() if c.name not in step.key)
+        else:
+            names = personal(step.columns.values())
+        for oid in {*step.table.tree, *step.table.heirs}:
+            taken[oid] += names
+    return dict(taken)
+
+
+def _may_see(fired: Fired, own: list[str] | None) -> bool:
+    """Whether it can get at those columns of its row without naming OLD."""
+    if own is None:
+        return False
+    left = [name for name in own if name not in fired.by.columns and fired.by.verb != "DELETE"]
+    names_new = bool(left) and _names(fired.source, "new", left)
+    return names_new or fired.trigger.has_old_table or fired.is_opaque
+
+
+def _names(source: str, row: str, own: list[str]) -> bool:
+    """Whether it names the whole of OLD or NEW, or one of these columns there."""
+    column = r"""\s*\.\s*"?(\w+)|\s*\)\s*->>\s*'(\w+)'"""
+    uses = re.findall(rf"(?i)\b{row}\b(?:{column})?", _NOT_COPIES.sub("", source))
+    return any(not name or mentioned(own, name) for name in map("".join, uses))
