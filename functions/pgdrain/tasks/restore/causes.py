@@ -70,5 +70,8 @@ def _tests(staged: Staged, part: Part, nodes: Collection[int]) -> Iterator[tuple
             f" AND NOT EXISTS (SELECT FROM {table} parent WHERE {match} AND {among})"
             for table, among in places
         )
-        said = f"The row of {parent.label} that its {key.columns} refers to is gone."
+        said = (
+            f"The row of {parent.label} that its {key.columns} refers to is gone. If a run of any "
+            "policy deleted it, restore that run first."
+        )
         yield Cause("23503", said), f"pg_catalog.num_nulls({columns}) = 0{lacks}"
