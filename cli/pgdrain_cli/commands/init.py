@@ -45,6 +45,7 @@ def init(call: Invocation, role: str) -> None:
     each = [_as_json(name, one) for name, one in named.items()]
     needed = list(grants.for_policies(found, findings))
     to_erase = [one for one in grants.for_the_subject(found, findings) if one not in needed]
+    to_hold = grants.for_holds(found, findings, needed + to_erase)
     result = {
         "config": str(call.config_path),
         "policies": [one for one in each if not one["question"]],
@@ -58,8 +59,9 @@ def init(call: Invocation, role: str) -> None:
             for table, why in findings.passed_over
         ],
         "role": role,
-        "grants": needed + to_erase,
+        "grants": needed + to_erase + to_hold,
         "subject_grants": to_erase,
+        "hold_grants": to_hold,
         "notes": grants.notes(found),
     }
     call.show(result, _script)
@@ -129,8 +131,9 @@ def _script(result: dict[str, Any]) -> Iterator[str]:
         "administrator run this first:"
     )
     yield from comment(f"{_outcome(result)} {ask}", "--")
-    to_erase = result["subject_grants"]
-    yield from (one for one in result["grants"] if one not in to_erase)
+    to_erase, to_hold = result["subject_grants"], result["hold_grants"]
+    yield from (one for one in result["grants"] if one not in to_erase + to_hold)
     yield from ["-- Only the subject needs these:", *to_erase] if to_erase else []
+    yield from ["-- Only legal holds need these:", *to_hold] if to_hold else []
     for note in result["notes"]:
         yield from comment(note, "--")

@@ -26,8 +26,7 @@ def for_policies(found: Role, findings: Findings) -> Iterator[str]:
     yield f"GRANT CONNECT, CREATE ON DATABASE {in_sql(found.database)} TO {role};"
     yield f"GRANT pg_monitor TO {role};"
     needs, tables = list[Need](), findings.schema.tables
-    changes = [change for one in findings.suggestions for change in one.changes]
-    changes += findings.people.changes if findings.people else []
+    changes = _all_changes(findings)
     if any(tables[one.oid].has_row_security for one in changes if one.oid in tables):
         yield f"ALTER ROLE {role} BYPASSRLS;"
     for one in (one for one in findings.suggestions if one.needs_grant):
@@ -40,6 +39,22 @@ def for_the_subject(found: Role, findings: Findings) -> Iterator[str]:
     if people := findings.people:
         needs = [*_of_changes(findings, people.changes), *people.needs]
         yield from _statements(needs, in_sql(found.role))
+
+
+def for_holds(found: Role, findings: Findings, granted: list[str]) -> list[str]:
+    """A hold flows down, so a run reads the keys of each table above one that it changes."""
+    schema = findings.schema
+    oids = list(dict.fromkeys(one.oid for one in _all_changes(findings)))
+    changed = len(oids)
+    for oid in oids:  # The list grows meanwhile.
+        oids += {key.parent: None for key in schema.keys_from[oid] if key.parent not in oids}
+    needs = [need for oid in oids[changed:] for need in _needs(schema.tables[oid])]
+    return [one for one in _statements(needs, in_sql(found.role)) if one not in granted]
+
+
+def _all_changes(findings: Findings) -> list[Change]:
+    changes = [change for one in findings.suggestions for change in one.changes]
+    return changes + (findings.people.changes if findings.people else [])
 
 
 def _statements(needs: list[Need], role: str) -> Iterator[str]:
@@ -68,8 +83,7 @@ def _needs(table: Table, change: Change | None = None) -> Iterator[Need]:
 def notes(found: Role) -> list[str]:
     said = [
         "CREATE is for the first `apply`, which makes the schema pgdrain. pg_monitor shows "
-        "replica lag. `restore` also needs INSERT, a legal hold needs SELECT on the tables that "
-        "lead to its rows, and a job needs whatever its own SQL needs."
+        "replica lag. `restore` also needs INSERT, and a job needs whatever its own SQL needs."
     ]
     if not found.role_exists:
         said.append(f"Give the role a password, as with psql's \\password {found.role}")

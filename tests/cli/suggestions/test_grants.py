@@ -87,6 +87,26 @@ def test_plain_and_partitioned_tables_drain_under_exactly_the_printed_grants(pro
                 role.execute(more)
 
 
+def test_a_hold_far_above_a_policy_needs_no_further_grant(project, say, grant):
+    project.sql("""
+        create schema billing;
+        create table billing.plans (id int primary key);
+        create table shops (id int primary key, plan_id int references billing.plans);
+        create table sessions (id int primary key, shop_id int references shops,
+                               expires_at timestamptz);
+        insert into billing.plans values (1), (2); insert into shops values (1, 1), (2, 2);
+        insert into sessions
+        select n, n % 2 + 1, case when n <= 600 then '2020-01-01Z' else now() + interval '1 day' end
+        from generate_series(1, 1000) n""")
+    dsn = grant("pgdrain")
+    say("apply", dsn=dsn)
+
+    say("exempt", "add", "billing.plans", "id", "1", "--reason", "A case", dsn=dsn)
+
+    receipt = drain(project, dsn, "expired_sessions")
+    assert (receipt["state"], receipt["rows_deleted"]) == ("complete", 300)
+
+
 def test_any_name_stays_text_in_the_config_its_comments_and_the_grants(project, say, grant):
     script = """set role app; create schema {0};
         create table {0}.{0} (id int primary key, "Purge At" date);
