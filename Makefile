@@ -36,7 +36,7 @@ quick: lint ## Lint, and run the tests that are not slow
 	$(BIN)/pytest -n 2 -m "not slow" $(addprefix --ignore=tests/,$(SLOW_TO_IMPORT)) $(ARGS)
 
 test: .venv/.dev .venv/.cdk ## Run all tests
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev ## Check style, types and imports
 	$(BIN)/ruff check
