@@ -5,12 +5,14 @@ import gc
 import os
 import socket
 import uuid
+from pathlib import Path
 
 import boto3
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pgdrain.store import Database, schema
 from pgdrain_cli.sandbox.aws import create_queues, isolated_environment, moto_server
 from pgdrain_cli.sandbox.host import LOOPBACK
 from pgdrain_cli.sandbox.programs import programs
@@ -18,6 +20,9 @@ from tests.support.postgres import Postgres
 
 pytest_plugins = ["tests.support.fixtures"]
 
+
+# The tests in these folders copy the control schema, because migrating is a tenth of their time.
+BEGIN_MIGRATED = ("archive", "engine", "erase", "families", "holds", "policies", "tables", "tasks")
 
 # The CDK, boto3 and the collected tests are millions of objects that live until the end, so
 # looking through them for garbage only costs time.
@@ -71,14 +76,27 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def migrated(postgres):
+    """The name of a template that has the control schema, with nothing applied."""
+    with psycopg.connect(postgres.dsn(), autocommit=True) as admin:
+        admin.execute("CREATE DATABASE migrated OWNER app")
+    with Database(postgres.dsn("migrated", "app")) as db:
+        db.once(schema.migrate)
+    return "migrated"
+
+
 @pytest.fixture
-def database(postgres):
-    """The name of an empty database that `app` owns."""
-    name = f"test_{uuid.uuid4().hex[:12]}"
+def database(postgres, request):
+    """The name of a database that `app` owns, and that has no tables of an application."""
+    name, template = f"test_{uuid.uuid4().hex[:12]}", "template1"
+    folder = request.path.relative_to(Path(__file__).parent).parts[0]
+    if folder in BEGIN_MIGRATED and not request.node.get_closest_marker("unmigrated"):
+        template = request.getfixturevalue("migrated")
     # Copying files is quicker than the default of 15 and later, which logs every page.
     strategy = "STRATEGY file_copy" if postgres.version >= 15 else ""
     with psycopg.connect(postgres.dsn(), autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} OWNER app {strategy}")
+        admin.execute(f"CREATE DATABASE {name} OWNER app TEMPLATE {template} {strategy}")
     yield name
     # A new connection, for the test may have restarted the server.
     with psycopg.connect(postgres.dsn(), autocommit=True) as admin:

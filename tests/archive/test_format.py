@@ -63,6 +63,7 @@ def test_format_1_restores_into_a_new_database_without_a_config(project, folder)
     assert restored == contents(project, *TABLES)
 
 
+@pytest.mark.unmigrated
 def test_a_manifest_that_is_junk_or_of_a_later_format_is_refused(project, folder):
     whole = (folder / "manifest.json").read_bytes()
     for junk in [b"", b"[]", b"\xff\xfe", b'{"format": 1}', b"[" * 100_000, whole[:-9]]:

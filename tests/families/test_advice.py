@@ -20,6 +20,7 @@ def codes(found):
     return [notice["code"] for notice in found["notices"]]
 
 
+@pytest.mark.unmigrated
 def test_plan_draws_the_family_with_estimates_and_needs_no_control_schema(project):
     forest(project, expired=50)
     project.sql("""

@@ -40,6 +40,7 @@ def test_auto_takes_the_index_only_when_it_skips_most_of_the_table(project, expi
     assert (found["walk"], found["share"]) == (walk, share)
 
 
+@pytest.mark.unmigrated
 def test_plan_changes_nothing_and_needs_no_apply(project):
     fill(project, "true", rows=100)
 
