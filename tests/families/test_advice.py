@@ -189,6 +189,7 @@ def test_a_run_goes_on_when_only_its_first_rows_are_blocked(project):
 
 
 @pytest.mark.slow
+@pytest.mark.unmigrated
 def test_init_suggests_the_family_and_its_grants_are_enough(project):
     project.sql("""
         create schema shop; create schema extra;

@@ -10,6 +10,8 @@ from tests.archive import folders
 from tests.families.support import THREE
 from tests.policies.support import codes, notice, plan, refusal
 
+pytestmark = pytest.mark.unmigrated
+
 
 @pytest.fixture
 def recent(project):
