@@ -1,6 +1,7 @@
 """Triggers that copy the person in ways that one look at their source does not show."""
 
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -44,12 +45,22 @@ def name_it(project, **keys):
     project.apply(subjects={"user": {"table": "users", "children": ["sessions"]} | keys})
 
 
+def relays(count):
+    """A trigger that passes the row through so many functions before the last one copies it."""
+    names = ["logged", *(f"relay_{n}" for n in range(count))]
+    made = "create function {1}(who users) returns bool language sql as 'select {0}(who)';"
+    return "".join(made.format(*pair) for pair in pairwise(names)) + trigger(
+        f"perform {names[-1]}(old)"
+    )
+
+
 UNGUESSABLE = into("reverse('yrotsih_sresu')")
 COUNTER = trigger(
     "update users set visits = visits - 1 where id = old.user_id", "after delete on sessions", "n"
 )
 SHOWN = {
     "a function that is given the row": trigger("perform logged(old)"),
+    "the last of many functions": relays(60),
     "a name with a suffix": trigger(into("tg_table_name || '_history'")),
     "a name in an argument": trigger(into("tg_argv[0]"), arguments="users_history"),
     "a value out of JSON": trigger("insert into users_history values (1, to_jsonb(old)->>'email')"),
@@ -125,6 +136,13 @@ def test_no_join_is_offered_by_a_column_that_says_who_made_the_change(project):
 
     with pytest.raises(Refused, match=r"into public.audit\. .* or in `ignore`\.$"):
         user(project, audit + trigger("insert into audit values (null, old.id, to_jsonb(old))"))
+
+
+def test_a_plain_copy_is_joined_by_its_id_whatever_its_other_columns_are_called(project):
+    copy = "alter table users add target_id int; create table old_users (like users);"
+
+    with pytest.raises(Refused, match=re.escape('on = "old_users.id = users.id"')):
+        user(project, copy + trigger("insert into old_users select old.*"))
 
 
 def test_a_history_on_another_server_is_refused_until_it_is_ignored(project):

@@ -1,15 +1,12 @@
 """Which triggers a change sets off, directly or through each other, and where each one writes."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from pgdrain.store import Transaction, query
 from pgdrain.tables import trigger_sources as sources
 from pgdrain.tables.trigger_sources import Change, Trigger
 
-_MOST_CHANGES = 200
-_MOST_FUNCTIONS = 50  # of one trigger
 # Extensions write such functions as hstore() in C, and they change no table. A trigger in C may.
 _PLAIN = ("sql", "plpgsql", "internal", "c")
 
@@ -32,7 +29,7 @@ class Fired(NamedTuple):
 
 def follow(tx: Transaction, changes: Iterable[Change]) -> Iterator[Fired]:
     known = list(dict.fromkeys(changes))
-    for change in islice(known, len(known) + _MOST_CHANGES):  # The list grows meanwhile.
+    for change in known:  # The list grows meanwhile, but holds each change only once.
         for trigger in sources.set_off(tx, change):
             yield (fired := _read(tx, trigger, change))
             known += [one for one in fired.writes if one not in known]
@@ -41,7 +38,7 @@ def follow(tx: Transaction, changes: Iterable[Change]) -> Iterator[Fired]:
 def _read(tx: Transaction, trigger: Trigger, by: Change) -> Fired:
     functions, statements = [trigger.function], list[str]()
     writes, reads, is_opaque = dict[Change, None](), set[int](), trigger.function.language == "c"
-    for function in islice(functions, _MOST_FUNCTIONS):  # This one grows too.
+    for function in functions:  # This one grows too.
         for statement in function.statements:
             for write in sources.writes(statement):
                 if oid := sources.find(tx, write.table, function):

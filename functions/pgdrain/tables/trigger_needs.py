@@ -5,7 +5,6 @@ It follows the functions that they call, and the triggers that their own writes 
 
 import re
 from collections.abc import Iterable
-from itertools import islice
 from typing import NamedTuple
 
 from pgdrain.store import Transaction, query
@@ -13,7 +12,6 @@ from pgdrain.tables import trigger_sources as sources
 from pgdrain.tables.trigger_sources import Change, Function
 
 _LOCKS = re.compile(r"(?i)\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b")
-_MOST_FUNCTIONS = 200
 
 
 class Need(NamedTuple):
@@ -56,7 +54,7 @@ class _Search:
         self._fired, self._functions = set[Change](), list[Function]()
 
     def finish(self) -> list[Need]:
-        for function in islice(self._functions, _MOST_FUNCTIONS):  # The list grows meanwhile.
+        for function in self._functions:  # The list grows meanwhile.
             for statement in function.statements:
                 self._read(statement, function)
             if called := sources.called(self._tx, function):

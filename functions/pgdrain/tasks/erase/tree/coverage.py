@@ -112,9 +112,9 @@ def _by_links(tx: Transaction, history: FoundTable, own: Member, links: list[str
 def _by_name(tx: Transaction, history: FoundTable, table: Member, own: Member) -> list[Child]:
     """By a column that is named after the table, as user_id is after users, or by a copy's id."""
     has = [one.name for one in columns(tx, history.oid)]
-    if any(map(_ANY_ROWS_ID.fullmatch, has)):  # Then user_id is who made the change.
-        return []
     is_a_copy = table.columns.keys() <= set(has)
+    if not is_a_copy and any(map(_ANY_ROWS_ID.fullmatch, has)):
+        return []  # Its user_id is who made the change.
     found = ["id"] if is_a_copy else [name for name in has if name in likely.names_for(table.name)]
     on = f"{_spelt(history.name)}.{{}} = {_spelt(table.name)}.id"
     parent = None if table.oid == own.oid else _name(tx, table)
