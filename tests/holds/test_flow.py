@@ -3,7 +3,7 @@
 import pytest
 
 from pgdrain.errors import Refused
-from pgdrain.rows.holds import bearing
+from pgdrain.rows.holds import bearing, exemptions
 from tests.archive import folders
 from tests.families.support import THREE, exempt, ids, outcome
 from tests.holds.support import HELPDESK, hold
@@ -198,6 +198,19 @@ def test_the_holds_of_other_tenants_are_not_read(project):
         project.sql(f"drop schema other_{n} cascade")
 
     assert outcome(project.run(workers=1)) == ("complete", 1, 0)
+
+
+def test_a_holds_table_is_found_without_reading_every_table_of_its_name(project):
+    hold(project)
+    project.sql("".join(f"create schema own_{n} create table customers ();" for n in range(100)))
+    read = "select pg_stat_get_xact_tuples_returned('pg_class_relname_nsp_index'::regclass)"
+
+    with project.db.transaction() as tx:
+        exemptions.in_force(tx)  # The first parse reads that index too.
+        (before,) = tx.connection.execute(read).fetchone()
+        assert [one.label for one in exemptions.in_force(tx)] == ["public.customers"]
+        (after,) = tx.connection.execute(read).fetchone()
+    assert 0 < after - before < 10
 
 
 def test_one_command_also_holds_the_tables_that_no_key_leads_to(project):

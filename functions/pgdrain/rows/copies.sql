@@ -1,7 +1,7 @@
 -- name: are_recorded
-select from pg_class c join pg_namespace n on n.oid = relnamespace
-where (nspname, relname) = ('pgdrain', 'copies')
-  and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
+select from pg_class
+where relnamespace = to_regnamespace('pgdrain') and relname = 'copies'
+  and has_schema_privilege(relnamespace, 'usage') and has_table_privilege(oid, 'select')
 
 -- name: find
 -- A table that has taken the original's name counts as the original, unless that is asked for too.

@@ -38,15 +38,17 @@ from (select w.*, newest_table from pgdrain.exempt_ways w join pgdrain.exempt_co
         and (%(schemas)s::text[] is null or child_schema = any(%(schemas)s::text[]::name[]))
       offset 0) w
 where not exists (select from pg_class where oid = child offset 0)
-  and not exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
-                  where (nspname, relname) = (child_schema, child_name) offset 0)
+  and not exists (select from pg_class
+                  where relnamespace = (select oid from pg_namespace where nspname = child_schema)
+                    and relname = child_name offset 0)
   and exists (select from pgdrain.exempt_values where column_id = w.column_id offset 0)
 
 -- name: labels_in_use
 select child_label from pgdrain.exempt_ways
 where column_id = %(column_id)s
-  and exists (select from pg_class c join pg_namespace n on n.oid = relnamespace
-              where (nspname, relname) = (child_schema, child_name) and relkind in ('r', 'p') offset 0)
+  and exists (select from pg_class
+              where relnamespace = (select oid from pg_namespace where nspname = child_schema)
+                and relname = child_name and relkind in ('r', 'p') offset 0)
 
 -- name: placed_on
 select table_label as "table", column_name as "column" from pgdrain.exempt_columns where id = %(column_id)s

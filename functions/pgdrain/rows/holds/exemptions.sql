@@ -2,9 +2,9 @@
 select from pgdrain.exempt_columns limit 1
 
 -- name: can_be_read
-select from pg_class c join pg_namespace n on n.oid = c.relnamespace
-where (n.nspname, c.relname) = ('pgdrain', 'exempt_ways')
-  and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
+select from pg_class
+where relnamespace = to_regnamespace('pgdrain') and relname = 'exempt_ways'
+  and has_schema_privilege(relnamespace, 'usage') and has_table_privilege(oid, 'select')
 
 -- name: in_force
 -- In a table that it has been seen in, a column is known by its number, which a rename keeps. Any

@@ -27,10 +27,10 @@ select distinct column_id, relid from (
     from pgdrain.exempt_sightings s, pg_catalog.parse_ident(s.table_label) part,
          lateral (select oid from pg_catalog.pg_class where oid = s.relation
                   union all
-                  select t.oid from pg_catalog.pg_class t
-                  join pg_catalog.pg_namespace n on n.oid = t.relnamespace
-                  where (n.nspname, t.relname) = (part[1]::name, part[2]::name)
-                    and t.relkind in ('r', 'p')) t
+                  -- A join could read each tenant's table of this name, and all schemas for each.
+                  select oid from pg_catalog.pg_class
+                  where relname = part[2]::name and relkind in ('r', 'p') and relnamespace = (
+                      select oid from pg_catalog.pg_namespace where nspname = part[1]::name)) t
     union all
     select c.id, t.oid from pgdrain.exempt_columns c, pg_catalog.unnest(c.partitions) partition,
          lateral (select oid from pg_catalog.pg_class

@@ -140,8 +140,8 @@ set search_path = pg_catalog as $$
     )
     select pgdrain.note_copy(moved.oid, own.oid, false)
     from going join pg_class own using (oid)
-    join pg_namespace n on n.nspname = (target ->> 'move_to')::name
-    join pg_class moved on (moved.relname, moved.relnamespace) = (own.relname, n.oid)
+    join pg_class moved on moved.relname = own.relname and moved.relnamespace = (
+        select oid from pg_namespace where nspname = (target ->> 'move_to')::name)
 $$;
 
 create function pgdrain.note_planned_moves() returns trigger language plpgsql as $$
