@@ -2,6 +2,7 @@
 
 import pytest
 
+from pgdrain.tasks.restore import loader, ranges
 from tests.archive.folders import archive, contents, counts, restore
 from tests.families.support import THREE, ids
 from tests.support.command import call
@@ -40,6 +41,26 @@ def test_a_row_that_a_trigger_drops_or_rejects_blocks_only_itself(project):
         ("299",): "Too old.",
     }
     assert (receipt["rows_restored"], len(ids(project))) == (297, 297)
+
+
+def test_rows_that_must_wait_for_a_later_transaction_are_not_staged(project, monkeypatch):
+    project.table(expired=200, live=0)
+    archive(project, batch_rows=10)
+    trigger(project, "before insert", "return new")
+    # Each transaction puts back 3 rows, and time alone would let a batch grow for ever.
+    limits = {"FIRST_ROWS_UNDER_TRIGGERS": 3, "FASTEST_GROWTH": 1, "TARGET_SECONDS": 3600}
+    for name, value in (limits | {"FIRST_BYTES": 1}).items():
+        monkeypatch.setattr(ranges, f"_{name}", value)
+    staged, stage = [], loader.Stage
+
+    def counted(tx, place, rows, fit):
+        staged.append(len(rows.lines))
+        return stage(tx, place, rows, fit)
+
+    monkeypatch.setattr(loader, "Stage", counted)
+
+    assert restore(project)["rows_restored"] == 200
+    assert 6 < max(staged) <= 10
 
 
 @pytest.mark.parametrize("cure", ["skip", "grant"])

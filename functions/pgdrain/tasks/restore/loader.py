@@ -147,7 +147,7 @@ class Loader:
         settling = Settling(staged, fate, self.lessons, is_guarded)
         is_slow = reacts or bool(staged.changes)
         settling.run(None if self._is_searching else most_rows if is_slow else len(wanted))
-        if is_slow:
+        if is_slow and not self._is_searching:
             loaded.rows, loaded.seconds = len(fate.put), time.monotonic() - started
         fate.wanted -= settling.later
         loaded.settled = settled | fate.wanted if settling.later else None

@@ -54,7 +54,7 @@ class Range:
         self._at, self._end = msgspec.convert(turn.lease.position, Position), turn.lease.hi
         self._batcher = RangeBatcher[Batch](turn, None, 0, **stage.SETTINGS)
         self._lessons, self._is_done = Lessons(), False
-        self._rows_under_triggers = _FIRST_ROWS_UNDER_TRIGGERS
+        self._rows_under_triggers, self._most_staged = _FIRST_ROWS_UNDER_TRIGGERS, _MOST_ROWS
 
     def work(self) -> None:
         while not self._is_done:
@@ -94,7 +94,8 @@ class Range:
         )
         may_join = True
         while self._at.place == place and not self._is_done:
-            end, most = len(rows) if self._at.left is None else self._at.left, size.rows * may_join
+            end = len(rows) if self._at.left is None else self._at.left
+            most = min(size.rows, self._most_staged) * may_join
             fitting = len([*takewhile(most.__ge__, accumulate(reversed(rows[:end])))])
             batches = slice(self._at.first if self._at.settled else end - max(fitting, 1), end)
             try:
@@ -127,11 +128,14 @@ class Range:
         return at, is_done, seconds
 
     def _learn(self, loaded: Loaded, seconds: float) -> None:
-        """Staging locks none of the user's rows, and is done again for each part of a batch."""
+        """Staging locks none of the user's rows, but is done again for each part of a batch.
+
+        So batches are joined only as far as one transaction can put their rows back.
+        """
         if loaded.rows:
             target = min(max(_TARGET_SECONDS, seconds - loaded.seconds), 2 * _TARGET_SECONDS)
             most = _FASTEST_GROWTH * self._rows_under_triggers
-            self._rows_under_triggers = max(
+            self._most_staged = self._rows_under_triggers = max(
                 int(min(loaded.rows * target / loaded.seconds, most)), 1
             )
 
