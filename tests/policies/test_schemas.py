@@ -7,6 +7,7 @@ from pgdrain.engine.context import WorkerContext
 from pgdrain.engine.scheduler.tick import tick
 from pgdrain.engine.worker import Worker
 from pgdrain.errors import Refused
+from pgdrain.rows.family import catalog
 from tests.archive import folders
 from tests.families.support import exempt
 from tests.policies.support import apply, codes, notice, plan, refusal, run
@@ -438,3 +439,16 @@ def test_a_schema_that_is_renamed_while_others_are_planned_is_drained_once(proje
 
     assert (receipt["state"], receipt["schemas_covered"]) == ("complete", 2)
     assert lines(receipt) == {"s2": 3, "s3": 3}
+
+
+def test_a_table_is_examined_without_reading_the_triggers_of_other_schemas(project):
+    each = "create schema s{} create table t (id int primary key, parent int references t);"
+    project.sql("".join(each.format(n) for n in range(200)))
+    read = "select seq_tup_read + idx_tup_fetch from pg_stat_xact_sys_tables where relname = %s"
+
+    with project.db.transaction() as tx:
+        (oid,) = tx.connection.execute("select 's7.t'::regclass::oid").fetchone()
+        (before,) = tx.connection.execute(read, ["pg_trigger"]).fetchone()
+        assert [one.label for one in catalog.members(tx, [oid])] == ["s7.t"]
+        (after,) = tx.connection.execute(read, ["pg_trigger"]).fetchone()
+    assert 0 < after - before < 20

@@ -141,17 +141,17 @@ select c.oid::bigint, n.nspname as schema, c.relname as name,
            as has_delete_rule,
        exists (select from pg_rewrite where ev_class = c.oid and ev_type = '2' and ev_enabled <> 'D')
            as has_update_rule,
-       exists (select from pg_trigger where tgrelid = any(oids) and tgtype & 11 = 11 and tgenabled <> 'D')
-           as may_skip_delete,
-       exists (select from pg_trigger where tgrelid = any(oids) and tgtype & 19 = 19 and tgenabled <> 'D')
-           as may_skip_update,
-       c.relhasrules or exists (select from pg_trigger where tgrelid = any(oids) and tgtype & 8 > 0
-                                  and tgenabled <> 'D' and not tgisinternal) as reacts_to_delete,
-       c.relhasrules or exists (select from pg_trigger where tgrelid = any(oids) and tgtype & 16 > 0
-                                  and tgenabled <> 'D'
-                                  and (not tgisinternal or tgfoid::regproc::text ~ '_(cascade|set)'))
-           as reacts_to_update,
+       skips_delete is true as may_skip_delete, skips_update is true as may_skip_update,
+       c.relhasrules or on_delete is true as reacts_to_delete,
+       c.relhasrules or on_update is true as reacts_to_update,
        (select min(relname::text) from pg_class where oid = any(oids) and relkind = 'f')
            as foreign_partition
-from trees join pg_class c on c.oid = root join pg_namespace n on n.oid = c.relnamespace
+from trees join pg_class c on c.oid = root join pg_namespace n on n.oid = c.relnamespace,
+-- OFFSET 0 makes it search by table, and not read the triggers of every tenant's foreign keys.
+lateral (select bool_or(tgtype & 11 = 11) as skips_delete, bool_or(tgtype & 19 = 19) as skips_update,
+                bool_or(tgtype & 8 > 0 and not tgisinternal) as on_delete,
+                bool_or(tgtype & 16 > 0 and (not tgisinternal or tgfoid::regproc::text ~ '_(cascade|set)'))
+                    as on_update
+         from unnest(oids) one, lateral (select * from pg_trigger where tgrelid = one offset 0) t
+         where tgenabled <> 'D') triggers
 order by c.oid
